@@ -1,0 +1,56 @@
+"""Pixel geometry. Images are indexed [y, x], with north up and east towards x = 0."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Direction:
+    """Right ascension and declination in radians, in ICRS or in FK5 at J2000."""
+
+    ra: float = 0.0
+    dec: float = 0.0
+    frame: str = "FK5"
+
+    def separation(self, other: "Direction") -> float:
+        """The angle to `other` in radians, accurate down to microarcseconds."""
+        across = math.cos(self.dec) * math.cos(other.dec) * math.sin((self.ra - other.ra) / 2) ** 2
+        return 2 * math.asin(min(1.0, math.sqrt(math.sin((self.dec - other.dec) / 2) ** 2 + across)))
+
+
+@dataclass(frozen=True)
+class ImageGrid:
+    """`size` × `size` pixels of `cell` radians; pixel `size // 2` is the phase centre."""
+
+    size: int
+    cell: float
+    centre: Direction = field(default_factory=Direction)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    @property
+    def width(self) -> float:
+        """The field of view in radians."""
+        return self.size * self.cell
+
+    @property
+    def north(self) -> np.ndarray:
+        """The direction cosine m of each row."""
+        return (np.arange(self.size) - self.size // 2) * self.cell
+
+    @property
+    def east(self) -> np.ndarray:
+        """The direction cosine l of each column."""
+        return -self.north
+
+    def offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """East and north offsets in radians, which broadcast to (y, x)."""
+        return self.east[None, :], self.north[:, None]
+
+    def w_phase(self, w_max: float) -> float:
+        """The largest phase in radians that a w of `w_max` wavelengths adds, at the field's corner."""
+        return math.pi * w_max * self.width**2 / 2

@@ -1,0 +1,1 @@
+"""The imaging methods, one package each."""

@@ -1,0 +1,70 @@
+"""Station gains against a model, with V = g₁ g₂* M.
+
+In ln V the gains are linear and the noise is σ/|V|, so the normal matrices depend on the data
+alone. They are inverted once, and a solve then costs less than one step of the fit.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kinems.imagers.kine.data_products import FLOOR
+from kinems.imagers.kine.samples import Samples
+
+
+class GainProblem(NamedTuple):
+    """One frame's Stokes I. Stations and slots are renumbered from 0, in order."""
+
+    log_vis: Any  # (sample,)
+    ends: Any  # (3, sample): each sample's two stations and its slot
+    sample: Any  # (station, station, slot), the sample on each baseline
+    weight: Any  # (station, station, slot), its squared SNR, negated where the baseline is reversed
+    amplitude_inverse: Any  # (station, station, slot)
+    phase_inverse: Any
+
+
+def gain_problem(samples: Samples, amplitude_error: float) -> GainProblem:
+    """Phases are free; ln |g| has a Gaussian prior about 0 of width `amplitude_error`."""
+    first, second = np.unique(samples.stations, return_inverse=True)[1].T
+    slot = np.unique(samples.slot, return_inverse=True)[1]
+    count = second.max() + 1
+    sample, weight = np.zeros((slot.max() + 1, count, count), int), np.zeros((slot.max() + 1, count, count))
+    sample[slot, first, second] = sample[slot, second, first] = np.arange(len(samples))
+    weight[slot, first, second], weight[slot, second, first] = samples.snr**2, -(samples.snr**2)
+    degree = np.eye(count) * abs(weight).sum(axis=-1, keepdims=True)
+    amplitude = np.linalg.inv(degree + abs(weight) + np.eye(count) / max(amplitude_error, 1e-9) ** 2)
+    phase = np.linalg.pinv(degree - abs(weight), rtol=1e-11, hermitian=True)
+    matrices = (np.moveaxis(matrix, 0, -1) for matrix in (sample, weight, amplitude, phase))
+    return GainProblem(np.log(samples.vis[:, 0] + FLOOR), np.array([first, second, slot]), *matrices)
+
+
+def unit_gains(problem: GainProblem) -> np.ndarray:
+    """ln g = 0, (..., station, slot)."""
+    return np.zeros(problem.weight.shape[:-3] + problem.weight.shape[-2:], np.complex64)
+
+
+def on_baselines(problem: GainProblem, log_gains: Array) -> Array:
+    """ln(g₁ g₂*) for each sample."""
+    first, second, slot = problem.ends
+    return log_gains[first, slot] + log_gains[second, slot].conj()
+
+
+def log_misfit(problem: GainProblem, model: Array) -> Array:
+    """ln(V / M) for each sample."""
+    return problem.log_vis - jax.lax.complex(0.5 * jnp.log(model.real**2 + model.imag**2 + FLOOR), jnp.angle(model + FLOOR))
+
+
+def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:
+    """Improve ln g, given ln(V / M). Each step is exact in amplitude, and never worsens the phases."""
+
+    def step(_: int, log_gains: Array) -> Array:
+        left = misfit - on_baselines(problem, log_gains)
+        amplitude_pull = (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1)
+        phase_pull = (problem.weight * jnp.sin(left.imag)[problem.sample]).sum(axis=1)
+        amplitude = (problem.amplitude_inverse * amplitude_pull).sum(axis=1)
+        return jax.lax.complex(amplitude, log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
+
+    return jax.lax.fori_loop(0, steps, step, log_gains, unroll=steps <= 3)

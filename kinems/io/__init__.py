@@ -1,0 +1,1 @@
+"""Every file format that kinems reads or writes."""

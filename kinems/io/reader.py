@@ -1,0 +1,214 @@
+"""From paths to `Visibilities`: one field, the wanted Stokes parameters, one list of stations."""
+
+import logging
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from operator import getitem
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from kinems.core.census import VLBI_BASELINE
+from kinems.core.choices import Choices
+from kinems.core.errors import InputError
+from kinems.core.stokes import PARALLEL_HANDS, recipe
+from kinems.core.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
+from kinems.core.visibilities import Source, Status, Visibilities, window_dataset
+from kinems.io.correlations import to_stokes
+from kinems.io.measurement_set import MeasurementSet
+from kinems.io.recording import Field, Recording, Window
+from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
+
+log = logging.getLogger(__name__)
+
+SAME_STATION = 5.0  # metres; allows for decades of plate motion
+OBSERVATIONS_PER_FILE = 100_000
+
+
+def open_recording(path: Path) -> Recording:
+    if not path.exists():
+        raise InputError(f"{path} does not exist", "Check the path")
+    if path.is_file():
+        from kinems.io.uvfits import Uvfits  # astropy is slow to import
+
+        return Uvfits(path)
+    if not (path / "table.dat").is_file():
+        cause = f"{path} is a folder but not a Measurement Set: it has no table.dat"
+        raise InputError(cause, "Give the set's own folder, or a UVFITS file")
+    return MeasurementSet(path)
+
+
+def choose_fields(recording: Recording, wanted: str | None) -> list[Field]:
+    """The fields that `--field` names by number, name or pattern. They must share a phase centre."""
+    fields = recording.fields
+    if wanted is not None:
+        text = wanted.strip()
+        fields = (
+            [field for field in fields if str(field.id) == text]
+            or [field for field in fields if field.name.strip() == text]
+            or [field for field in fields if fnmatchcase(field.name.strip().casefold(), text.casefold())]
+        )
+    if len({(field.longitude, field.latitude, field.frame) for field in fields}) == 1:
+        return fields
+    listed = fields or recording.fields
+    names = ", ".join(f"{field.id} ({field.name})" for field in listed[:30]) + ", ..." * (len(listed) > 30)
+    if wanted is None:
+        cause = f"{recording.path} has {len(fields)} fields"
+    else:
+        cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
+    raise InputError(cause, f"Choose one with --field: {names}")
+
+
+def read(
+    recordings: Sequence[Recording],
+    choices: Choices,
+    *,
+    field: str | None = None,
+    stokes: str | None = None,
+    data_column: str | None = None,
+) -> Visibilities:
+    """Lazy visibilities: no row of the main table's arrays is read here."""
+    columns = [recording.data_column(data_column) for recording in recordings]
+    why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
+    choices.record("data_column", ",".join(dict.fromkeys(columns)), why)
+    fields = [choose_fields(recording, field) for recording in recordings]
+    choices.record("field", fields[0][0].name, None if field else "the only one with data")
+    windows = [
+        [window for one in chosen for window in recording.windows(one, column)]
+        for recording, chosen, column in zip(recordings, fields, columns, strict=True)
+    ]
+    every_window = [window for group in windows for window in group]
+    stokes = _choose_stokes(stokes, every_window, recordings, choices)
+    parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
+    centres = [phase_centre(chosen[0]) for chosen in fields]
+    highest = max(window.frequency.max() for window in every_window)
+    for recording, (centre, _) in zip(recordings, centres, strict=True):
+        _check_centre(recording, centre.separation(centres[0][0]), highest)
+
+    names, station_maps = _merge_stations(recordings)
+    datasets = []
+    for index, recording in enumerate(recordings):
+        for window in windows[index]:
+            recipes = [_recipe(name, window, stokes == "pseudoI") for name in parameters]
+            if recipes[0] is None:
+                if set(window.correlations) & set(PARALLEL_HANDS):
+                    log.warning(f"Window {window.id} of {recording.path} cannot give {stokes}; left out")
+                continue
+            north, stations = centres[index][1], station_maps[index]
+            arrays = _stokes_arrays(window, recipes, stokes == "pseudoI")
+            datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
+    source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
+    return Visibilities(tuple(datasets), parameters, tuple(names), source)
+
+
+def _recipe(parameter: str, window: Window, either_hand: bool) -> dict[int, complex] | None:
+    candidates = (parameter, *PARALLEL_HANDS) if either_hand else (parameter,)
+    return next(filter(None, (recipe(name, window.correlations) for name in candidates)), None)
+
+
+def _choose_stokes(
+    wanted: str | None, windows: list[Window], recordings: Sequence[Recording], choices: Choices
+) -> str:
+    def available(parameter: str) -> bool:
+        return any(_recipe(parameter, window, wanted == "pseudoI") for window in windows)
+
+    present = list(dict.fromkeys(name for window in windows for name in window.correlations))
+    hands = [hand for hand in PARALLEL_HANDS if hand in present]
+    if wanted is None and hands and not available("I"):
+        only = hands[0] if len(hands) == 1 else "pseudoI"
+        return choices.record("stokes", only, "no window holds both parallel hands")
+    stokes = wanted or "I"
+    parameters = ["I"] if stokes == "pseudoI" else [stokes] if stokes in PARALLEL_HANDS else list(stokes)
+    if missing := [name for name in parameters if not available(name)]:
+        usable = ["I"] * available("I") + hands
+        mend = f"Use --stokes {' or '.join(usable)}" if usable else "Imaging needs a parallel hand, such as RR"
+        raise InputError(f"Stokes {', '.join(missing)} cannot be formed from {', '.join(present)}", mend)
+    if len(parameters) > 1 and any(recording.mixed_feeds for recording in recordings):
+        cause = "Some stations have linear feeds and some circular, so polarisation cannot be formed"
+        raise InputError(cause, "Convert the data to one basis, or use --stokes I")
+    return choices.record("stokes", stokes)
+
+
+def _check_centre(recording: Recording, offset: float, frequency: float) -> None:
+    """Inputs must share a phase centre, except that VLBI catalogue positions improve over the years."""
+    extent = np.linalg.norm(np.ptp(recording.station_positions, axis=0))
+    if offset * extent * frequency / SPEED_OF_LIGHT < 0.01:
+        return
+    cause = f"The phase centre of {recording.path} is {ANGLE.format(offset, 3)} from the first input's"
+    if extent < VLBI_BASELINE or offset > ARCSEC:
+        raise InputError(cause, "Image the inputs separately, or shift them to one phase centre")
+    log.warning(f"{cause}; it is imaged about its own centre")
+
+
+def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], list[np.ndarray]]:
+    """One list of stations, and for each recording the place in it of every antenna row."""
+    names: list[str] = []
+    known: dict[str, list[tuple[int, np.ndarray]]] = {}
+    maps = []
+    for recording in recordings:
+        places = []
+        for name, position in zip(recording.station_names, recording.station_positions, strict=True):
+            namesakes = known.setdefault(name.strip(), [])
+            near = [place for place, other in namesakes if np.linalg.norm(position - other) < SAME_STATION]
+            if not near:
+                near = [len(names)]
+                names.append(name.strip() + (f"#{len(namesakes) + 1}" if namesakes else ""))
+                namesakes.append((near[0], position))
+            places.append(near[0])
+        maps.append(np.array(places, np.int32))
+    return names, maps
+
+
+def _row_status(flag_row: np.ndarray, first: np.ndarray, second: np.ndarray, uvw: np.ndarray) -> np.ndarray:
+    causes = [first == second, flag_row, ~np.isfinite(uvw).all(axis=1)]
+    return np.select(causes, [Status.AUTOCORRELATION, Status.FLAGGED, Status.NOT_FINITE]).astype(np.uint8)
+
+
+def _stokes_arrays(window: Window, recipes: list, either_hand: bool) -> dict[str, da.Array]:
+    order = np.argsort(window.frequency)
+    ascending = slice(None) if (np.diff(order) > 0).all() else order
+
+    def convert(data: np.ndarray, weight: np.ndarray, flag: np.ndarray, *rows: np.ndarray) -> tuple:
+        formed = to_stokes(data, weight, flag, _row_status(*rows), recipes=recipes, either_hand=either_hand)
+        return tuple(array[..., ascending] for array in formed)
+
+    formed = da.blockwise(
+        convert, "r", window.data, "rcp", window.weight, "rwp", window.flag, "rcp", window.flag_row, "r",
+        window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", concatenate=True, meta=np.empty(0, object),
+    )  # fmt: skip
+    sizes = {"s": len(recipes), "c": len(order)}
+    parts = (("vis", "src", np.complex64), ("weight", "src", np.float32), ("status", "rc", np.uint8))
+    return {
+        name: da.blockwise(
+            getitem, axes, formed, "r", place, None,
+            new_axes={axis: sizes[axis] for axis in axes if axis in sizes}, meta=np.empty((0,) * len(axes), dtype),
+        )
+        for place, (name, axes, dtype) in enumerate(parts)
+    }  # fmt: skip
+
+
+def _dataset(
+    window: Window, arrays: dict[str, da.Array], time_scale: str, north: float, stations: np.ndarray, file: int
+) -> xr.Dataset:
+    def usable_uvw(uvw: np.ndarray) -> np.ndarray:
+        return rotate_uvw(np.nan_to_num(uvw, posinf=0, neginf=0), north)
+
+    def station_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return stations[np.column_stack([first, second])]
+
+    order = np.argsort(window.frequency)
+    return window_dataset(
+        **arrays,
+        uvw=window.uvw.map_blocks(usable_uvw, meta=np.empty((0, 0))),
+        time=window.time.map_blocks(to_utc, time_scale, meta=np.empty(0)),
+        stations=da.blockwise(
+            station_pairs, "re", window.antenna1, "r", window.antenna2, "r",
+            new_axes={"e": 2}, meta=np.empty((0, 0), np.int32),
+        ),
+        scan=window.scan,
+        observation=window.observation + np.int64(file * OBSERVATIONS_PER_FILE),
+        frequency=window.frequency[order],
+        channel_width=window.channel_width[order],
+    )  # fmt: skip

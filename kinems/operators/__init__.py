@@ -1,0 +1,1 @@
+"""The measurement operator and imaging weights."""

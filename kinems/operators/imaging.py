@@ -1,0 +1,78 @@
+"""Dirty images, PSFs and residuals, streamed block by block through the wgridder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from kinems.core.errors import InputError
+from kinems.core.grid import ImageGrid
+from kinems.core.timeline import Spans
+from kinems.core.visibilities import Block, Visibilities
+from kinems.operators.weighting import Weighting
+from kinems.operators.wgridder import WGridder
+
+T = TypeVar("T", bound=tuple)
+
+
+@dataclass(frozen=True)
+class DirtyImages:
+    """(frame, stokes, y, x) in Jy/beam; NaN for a plane without data."""
+
+    dirty: np.ndarray
+    psf: np.ndarray
+    residual: np.ndarray | None
+    noise: np.ndarray  # (frame, stokes), the thermal rms that the natural weights imply
+    beyond_nyquist: int  # usable samples left out because the pixels are too coarse for them
+
+
+def dirty_images(
+    visibilities: Visibilities,
+    grid: ImageGrid,
+    frames: Spans,
+    weighting: Weighting,
+    *,
+    model: np.ndarray | None = None,
+    threads: int | None = None,
+) -> DirtyImages:
+    """With a `model`, (frame, stokes, y, x) in Jy/pixel, also the image of data minus model."""
+    tapers = {}
+    if weighting.scheme != "natural":
+        densities = _sum_by_frame(visibilities, frames, lambda _, block: (weighting.density(grid, block),))
+        tapers = {frame: weighting.taper(density) for frame, (density,) in densities.items()}
+
+    def grid_block(frame: int, block: Block) -> tuple[np.ndarray, ...]:
+        gridder = WGridder(grid, block.uvw, block.frequency, threads)
+        weights = weighting.weights(grid, block, tapers.get(frame))
+        planes = []
+        for stokes, (vis, weight) in enumerate(zip(block.vis, weights, strict=True)):
+            values = [vis, np.broadcast_to(np.complex64(1), vis.shape)]
+            if model is not None:
+                values.append(vis - gridder.forward(model[frame, stokes].astype(np.float32)))
+            planes.append([gridder.adjoint(value, weight) for value in values])
+        variance = np.divide(weights, block.weight, out=np.zeros_like(weights), where=weights > 0)
+        variance *= weights
+        totals = (total.sum(axis=(1, 2), dtype=float) for total in (weights, variance))
+        return np.array(planes), *totals, np.array(np.count_nonzero(block.weight[0]) - np.count_nonzero(weights[0]))
+
+    sums = _sum_by_frame(visibilities, frames, grid_block)
+    images, total, variance, beyond = map(np.array, zip(*(sums[f] for f in range(len(frames))), strict=True))
+    if not total.any():
+        raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
+    total[total == 0] = np.nan
+    dirty, psf, *residual = np.moveaxis(images / total[..., None, None, None].astype(np.float32), 2, 0)
+    return DirtyImages(dirty, psf, next(iter(residual), None), np.sqrt(variance) / total, int(beyond.sum()))
+
+
+def _sum_by_frame(visibilities: Visibilities, frames: Spans, measure: Callable[[int, Block], T]) -> dict[int, T]:
+    def each_frame(block: Block) -> dict[int, T]:
+        if len(frames) == 1:
+            return {0: measure(0, block)}
+        index = frames.index(block.time)
+        return {frame: measure(frame, block.rows(index == frame)) for frame in np.unique(index).tolist()}
+
+    def add(a: dict, b: dict) -> dict:
+        return a | b | {key: tuple(map(np.add, a[key], b[key])) for key in a.keys() & b.keys()}
+
+    return visibilities.reduce(each_frame, add)

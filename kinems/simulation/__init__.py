@@ -1,0 +1,1 @@
+"""Known skies, arrays, gains and noise."""
