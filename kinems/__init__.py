@@ -1,0 +1,13 @@
+"""Radio interferometric imaging. Each function is the command of the same name, with the same options."""
+
+from kinems.commands import COMMANDS
+from kinems.core.errors import FitError, InputError
+
+image = COMMANDS["image"].function()
+info = COMMANDS["info"].function()
+render = COMMANDS["render"].function()
+flow = COMMANDS["flow"].function()
+simulate = COMMANDS["simulate"].function()
+demo = COMMANDS["demo"].function()
+
+__all__ = ["FitError", "InputError", "demo", "flow", "image", "info", "render", "simulate"]

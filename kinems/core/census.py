@@ -1,6 +1,8 @@
 """What one pass over the visibilities tells: how much is usable, and where it lies."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -30,6 +32,11 @@ class Census:
     @classmethod
     def of(cls, visibilities: Visibilities) -> "Census":
         return visibilities.reduce(_count, _merge)
+
+    @classmethod
+    def of_blocks(cls, blocks: Iterable[Block]) -> "Census | None":
+        counts = list(map(_count, blocks))
+        return reduce(_merge, counts) if counts else None
 
     @property
     def is_vlbi(self) -> bool:

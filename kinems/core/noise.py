@@ -15,27 +15,35 @@ MEDIAN_ABS_NORMAL = 0.67449
 def noise_scale(visibilities: Visibilities) -> float | None:
     """The noise over 1/√weight, from neighbours in time or frequency; None if there are too few.
 
-    The sky and the gains can only add to a difference, so the smaller of the two estimates wins.
+    The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
+    apart in time give only an upper limit, which counts if the weights break it.
     """
     measured = visibilities.reduce(lambda block: [_differences(block)], add)
-    pooled = (np.concatenate(direction) for direction in zip(*measured, strict=True))
-    scales = [np.median(values) / MEDIAN_ABS_NORMAL for values in pooled if len(values) >= FEWEST_PAIRS]
-    # Noiseless simulations and repeated channels differ only by rounding, and tell nothing.
-    return min((float(scale) for scale in scales if scale > 0), default=None)
+    far, *near = (_scale(np.concatenate(direction)) for direction in zip(*measured, strict=True))
+    return min(filter(None, near), default=far if 0 < far < 0.8 else None)
 
 
-def _differences(block: Block) -> tuple[np.ndarray, np.ndarray]:
+def _scale(differences: np.ndarray) -> float:
+    """0 where they tell nothing: too few, or mere rounding, as in a noiseless simulation."""
+    return float(np.median(differences) / MEDIAN_ABS_NORMAL) if len(differences) >= FEWEST_PAIRS else 0.0
+
+
+def _differences(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Between successive samples of a baseline however far apart, those close in time, and channels."""
     order = np.lexsort((block.time, *block.stations.T))
     step = np.diff(block.time[order])
-    close = (np.diff(block.stations[order], axis=0) == 0).all(axis=1) & (step > 0) & (step < NEIGHBOUR_SECONDS)
+    successive = (np.diff(block.stations[order], axis=0) == 0).all(axis=1) & (step > 0)
     stride = 1 + block.status.size // PAIRS_PER_BLOCK
-    earlier, later = order[:-1][close][::stride], order[1:][close][::stride]
     vis, weight = block.vis[0], block.weight[0]
+
+    def in_time(pairs: np.ndarray) -> np.ndarray:
+        earlier, later = order[:-1][pairs][::stride], order[1:][pairs][::stride]
+        return _radial(vis[earlier], vis[later], weight[earlier], weight[later])
+
     lag = min(3, max(1, vis.shape[1] - 1))  # smoothing correlates adjacent channels
-    return (
-        _radial(vis[earlier], vis[later], weight[earlier], weight[later]),
-        _radial(vis[::stride, :-lag], vis[::stride, lag:], weight[::stride, :-lag], weight[::stride, lag:]),
-    )
+    low, high = np.s_[::stride, :-lag], np.s_[::stride, lag:]
+    in_frequency = _radial(vis[low], vis[high], weight[low], weight[high])
+    return in_time(successive), in_time(successive & (step < NEIGHBOUR_SECONDS)), in_frequency
 
 
 def _radial(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.ndarray) -> np.ndarray:

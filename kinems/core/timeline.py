@@ -8,6 +8,7 @@ import numpy as np
 from kinems.core.units import DAY
 
 MJD_ZERO = datetime(1858, 11, 17)
+JD_OF_MJD_ZERO = 2400000.5
 LONGEST_RUN = 26 * 3600.0  # a run may pause for half a day, but ends within about one
 SHORTEST_BREAK = 4 * 3600.0  # a shorter pause never separates epochs
 SAME_DUMP = 0.5  # baselines stamped this close together belong to one integration

@@ -40,11 +40,15 @@ class Dimension:
             raise InputError(f"{option} {str(text)!r} must be finite{' and above zero' * positive}", mend)
         return value
 
-    def format(self, value: float, digits: int = 4) -> str:
-        """`value` in the largest unit that keeps the number at 1 or more."""
+    def unit_for(self, value: float) -> str:
+        """The largest unit that keeps the number at 1 or more."""
         fitting = [unit for unit, scale in self.units.items() if abs(value) >= scale * (1 - 1e-9)]
-        unit = fitting[-1] if fitting else next(iter(self.units))
-        return f"{value / self.units[unit]:.{digits}g}{unit}"
+        return fitting[-1] if fitting else next(iter(self.units))
+
+    def format(self, value: float, digits: int = 4) -> str:
+        unit = self.unit_for(value)
+        rounded = float(f"{value / self.units[unit]:.{digits}g}")
+        return f"{rounded:g}{unit}"
 
 
 ANGLE = Dimension(
@@ -67,4 +71,4 @@ BASELINE = Dimension(
     {"lambda": 1.0, "klambda": 1e3, "Mlambda": 1e6, "Glambda": 1e9},
     {"λ": "lambda", "kλ": "klambda", "Mλ": "Mlambda", "Gλ": "Glambda"},
 )
-FLUX = Dimension("a flux density", "0.6Jy", {"uJy": 1e-6, "mJy": 1e-3, "Jy": 1.0}, {"µJy": "uJy", "": "Jy"})
+FLUX = Dimension("a flux", "0.6Jy", {"uJy": 1e-6, "mJy": 1e-3, "Jy": 1.0}, {"µJy": "uJy", "": "Jy"})

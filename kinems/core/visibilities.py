@@ -1,6 +1,6 @@
 """Lazy, chunked Stokes visibilities, and the one way to stream over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import reduce
@@ -94,6 +94,7 @@ class Visibilities:
     windows: tuple[xr.Dataset, ...]
     stokes: tuple[str, ...]
     stations: tuple[str, ...]
+    positions: np.ndarray  # (station, 3), metres
     source: Source
 
     def cached(self) -> "Visibilities":
@@ -101,6 +102,11 @@ class Visibilities:
         if sum(window.vis.size for window in self.windows) > BLOCK_SAMPLES:
             return self
         return replace(self, windows=dask.compute(*self.windows))
+
+    def blocks(self) -> Iterator[Block]:
+        """Every block in turn."""
+        for window in self.windows:
+            yield from (block.compute() for block in _lazy_blocks(window)) if window.chunks else [_block(window)]
 
     def reduce(self, measure: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         """`measure` every block and `combine` the results in a tree, in the blocks' order."""

@@ -87,7 +87,7 @@ def read(
     for recording, (centre, _) in zip(recordings, centres, strict=True):
         _check_centre(recording, centre.separation(centres[0][0]), highest)
 
-    names, station_maps = _merge_stations(recordings)
+    names, positions, station_maps = _merge_stations(recordings)
     datasets = []
     for index, recording in enumerate(recordings):
         for window in windows[index]:
@@ -100,7 +100,7 @@ def read(
             arrays = _stokes_arrays(window, recipes, stokes == "pseudoI")
             datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
     source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
-    return Visibilities(tuple(datasets), parameters, tuple(names), source)
+    return Visibilities(tuple(datasets), parameters, tuple(names), positions, source)
 
 
 def _recipe(parameter: str, window: Window, either_hand: bool) -> dict[int, complex] | None:
@@ -142,23 +142,25 @@ def _check_centre(recording: Recording, offset: float, frequency: float) -> None
     log.warning(f"{cause}; it is imaged about its own centre")
 
 
-def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], list[np.ndarray]]:
-    """One list of stations, and for each recording the place in it of every antenna row."""
+def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
+    """The stations' names and positions, and for each recording the station of every antenna row."""
     names: list[str] = []
-    known: dict[str, list[tuple[int, np.ndarray]]] = {}
+    positions: list[np.ndarray] = []
+    known: dict[str, list[int]] = {}
     maps = []
     for recording in recordings:
         places = []
         for name, position in zip(recording.station_names, recording.station_positions, strict=True):
             namesakes = known.setdefault(name.strip(), [])
-            near = [place for place, other in namesakes if np.linalg.norm(position - other) < SAME_STATION]
+            near = [place for place in namesakes if np.linalg.norm(position - positions[place]) < SAME_STATION]
             if not near:
                 near = [len(names)]
                 names.append(name.strip() + (f"#{len(namesakes) + 1}" if namesakes else ""))
-                namesakes.append((near[0], position))
+                positions.append(position)
+                namesakes.append(near[0])
             places.append(near[0])
         maps.append(np.array(places, np.int32))
-    return names, maps
+    return names, np.array(positions), maps
 
 
 def _row_status(flag_row: np.ndarray, first: np.ndarray, second: np.ndarray, uvw: np.ndarray) -> np.ndarray:

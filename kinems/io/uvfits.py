@@ -12,10 +12,10 @@ from astropy.utils.exceptions import AstropyWarning
 
 from kinems.core.errors import InputError
 from kinems.core.stokes import FITS_CODES
+from kinems.core.timeline import JD_OF_MJD_ZERO
 from kinems.core.units import DAY, SPEED_OF_LIGHT
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window
 
-JD_OF_MJD_ZERO = 2400000.5
 _CORRELATIONS = {code: name for name, code in FITS_CODES.items()}
 
 

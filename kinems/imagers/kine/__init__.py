@@ -1,0 +1,111 @@
+"""kine: a neural field fitted to VLBI data, for images and videos."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kinems.core.errors import InputError
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Job, Observation, Reconstruction
+from kinems.core.units import MAS
+from kinems.imagers.kine.alignment import parse_feature, recentred
+from kinems.imagers.kine.assessment import assess
+from kinems.imagers.kine.calibration import Solution, gain_table, predict, self_calibrate
+from kinems.imagers.kine.objective import DataModel
+from kinems.imagers.kine.planning import Plan, Planner, parse_products
+from kinems.imagers.kine.preparation import Preparer, in_units_of
+from kinems.imagers.kine.recipes import BLOCK, recipe_for
+from kinems.imagers.kine.samples import Samples
+from kinems.imagers.kine.video import VideoFit
+from kinems.options import ImageOptions
+
+LARGEST_SIZE = 1024
+MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
+MOST_STATIONS = 128
+
+
+class Kine:
+    def __init__(self, options: ImageOptions, job: Job) -> None:
+        self.options, self.job = options, job
+        self._preparer: Preparer | None = None
+        parse_feature(options.align)
+        if options.data_products is not None:
+            parse_products(options.data_products)
+        if options.flux and options.light_curve:
+            raise InputError("--flux and --light-curve both set the flux", "Give one of them")
+        if options.size and options.size > LARGEST_SIZE:
+            cause = f"--size {options.size} is past kine's limit of {LARGEST_SIZE}"
+            raise InputError(cause, "Use a smaller --size, or --method dirty")
+
+    def choose_grid(self, observation: Observation) -> ImageGrid:
+        if (stations := len(observation.census.stations)) > MOST_STATIONS:
+            raise InputError(f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty")
+        return self._planner(observation).choose_grid()
+
+    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        options, stokes = self.options, observation.visibilities.stokes
+        self._check(observation, grid)
+        plan = self._planner(observation).plan(grid)
+        prepared, times = plan.prepared, plan.prepared.frames.middle
+        recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
+        self.job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
+        architecture = recipe.architecture(
+            grid.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
+        )
+        video = VideoFit(plan, architecture, recipe, options, self.job)
+
+        polarised = len(stokes) > 1
+        at_once = polarised and plan.gains == "none"
+        field, history = video.train("Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once))
+        cubes = field.render(times, grid, grid)
+        predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
+        calibrated = prepared.samples.calibrated(solution.on_samples)
+        if polarised and not at_once:
+            complex_data = DataModel(("vis",), False, 0.0, options.noise_budget, polarised=True)
+            field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
+            cubes, history = field.render(times, grid, grid), np.append(history, more)
+            predicted = self._predict(plan, cubes["model"])
+
+        figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes)
+        figures |= {
+            "samples": len(calibrated),
+            "noise_scale": self._planner(observation).preparer.noise_scale,
+            "steps": len(history),
+            "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
+            "alignment_mas": (plan.offsets / MAS).tolist(),
+        }
+        gains = None
+        if plan.gains != "none":
+            if plan.offsets.any():  # the table is for the data as they are on disk
+                solution = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), cubes["model"])[1]
+            gains = gain_table(prepared.samples, solution, observation.visibilities.stations)
+        visibilities = calibrated.as_visibilities(observation.visibilities)
+        return Reconstruction(
+            grid, prepared.frames, visibilities, cubes.pop("model"), cubes, figures, gains, field.stored(), failure
+        )
+
+    def _check(self, observation: Observation, grid: ImageGrid) -> None:
+        options, frames = self.options, len(observation.frames)
+        if frames * len(observation.visibilities.stokes) * grid.size**2 > MOST_PIXELS:
+            cause = f"{frames} frames of {grid.size}² pixels are past kine's limit of {MOST_PIXELS:,} values"
+            raise InputError(cause, "Use a smaller --size or longer --frames")
+        if options.static and frames == 1:
+            raise InputError("--static needs a video, and there is one frame", "Set --frames, such as --frames 60s")
+        if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
+            cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
+            raise InputError(cause, "Use a smaller --cell, or leave it out")
+
+    def _planner(self, observation: Observation) -> Planner:
+        self._preparer = self._preparer or Preparer(observation, self.options, self.job)
+        return Planner(self._preparer, self.options, self.job)
+
+    def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
+        return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)
+
+    def _calibrate(self, plan: Plan, samples: Samples, model: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """The model's visibilities in units of the flux, and the gains of `samples` against them."""
+        predicted = self._predict(plan, model)
+        if plan.gains == "none":
+            return predicted, Solution(np.ones(len(samples)), np.ones((len(samples), 2)), 0)
+        unit = in_units_of(samples, plan.flux).with_noise_budget(self.options.noise_budget)
+        return predicted, self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error)

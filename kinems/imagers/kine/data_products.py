@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from kinems.imagers.kine.closures import QUADRANGLE, TRIANGLE, ClosureKind, independent_closures
 from kinems.imagers.kine.samples import Samples
@@ -64,9 +62,9 @@ class Terms(NamedTuple):
     precision: Any  # (term,), 1/σ²
 
 
-def measure(name: str, samples: Samples, gain_error: float) -> Terms:
-    """The Stokes I terms of one frame. Amplitudes also carry `gain_error` for each of two stations."""
-    product, vis, sigma = PRODUCTS[name], samples.vis[:, 0], samples.sigma[:, 0]
+def measure(name: str, samples: Samples, gain_error: float, stokes: int = 0) -> Terms:
+    """The terms of one frame. Amplitudes also carry `gain_error` for each of two stations."""
+    product, vis, sigma = PRODUCTS[name], samples.vis[:, stokes], samples.sigma[:, stokes]
     if name == "vis":
         return Terms(np.arange(len(vis))[:, None], vis, sigma**-2.0)
     if name == "amp":
@@ -82,9 +80,9 @@ def measure(name: str, samples: Samples, gain_error: float) -> Terms:
     return Terms(members, value, 1 / (variance if product.relative else variance * value**2))
 
 
-def misfit(name: str, terms: Terms, model: Array) -> tuple[Array, Array]:
+def misfit(name: str, terms: Terms, model: Any) -> tuple[Any, Any]:
     """One frame's summed χ² against the model's visibilities, and its degrees of freedom."""
     product = PRODUCTS[name]
     residual = product.value(model, terms.members) - terms.value
     total = (terms.precision * (residual.real**2 + residual.imag**2)).sum()
-    return total, product.degrees * jnp.count_nonzero(terms.precision).astype(total.dtype)
+    return total, product.degrees * (terms.precision > 0).sum().astype(total.dtype)

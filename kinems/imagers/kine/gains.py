@@ -19,11 +19,14 @@ class GainProblem(NamedTuple):
     """One frame's Stokes I. Stations and slots are renumbered from 0, in order."""
 
     log_vis: Any  # (sample,)
+    precision: Any  # (sample,), the squared SNR
     ends: Any  # (3, sample): each sample's two stations and its slot
     sample: Any  # (station, station, slot), the sample on each baseline
     weight: Any  # (station, station, slot), its squared SNR, negated where the baseline is reversed
     amplitude_inverse: Any  # (station, station, slot)
     phase_inverse: Any
+    prior: Any  # 1/σ² of ln |g|
+    freedom: Any  # the degrees of freedom left once the gains are solved
 
 
 def gain_problem(samples: Samples, amplitude_error: float) -> GainProblem:
@@ -35,10 +38,13 @@ def gain_problem(samples: Samples, amplitude_error: float) -> GainProblem:
     sample[slot, first, second] = sample[slot, second, first] = np.arange(len(samples))
     weight[slot, first, second], weight[slot, second, first] = samples.snr**2, -(samples.snr**2)
     degree = np.eye(count) * abs(weight).sum(axis=-1, keepdims=True)
-    amplitude = np.linalg.inv(degree + abs(weight) + np.eye(count) / max(amplitude_error, 1e-9) ** 2)
+    prior = np.array(max(amplitude_error, 1e-7) ** -2)
+    amplitude = np.linalg.inv(degree + abs(weight) + prior * np.eye(count))
     phase = np.linalg.pinv(degree - abs(weight), rtol=1e-11, hermitian=True)
     matrices = (np.moveaxis(matrix, 0, -1) for matrix in (sample, weight, amplitude, phase))
-    return GainProblem(np.log(samples.vis[:, 0] + FLOOR), np.array([first, second, slot]), *matrices)
+    freedom = np.array(2 * len(samples) - (phase * (degree - abs(weight))).sum())
+    ends = np.array([first, second, slot])
+    return GainProblem(np.log(samples.vis[:, 0] + FLOOR), samples.snr**2, ends, *matrices, prior, freedom)  # type: ignore[call-arg]
 
 
 def unit_gains(problem: GainProblem) -> np.ndarray:
@@ -68,3 +74,10 @@ def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: in
         return jax.lax.complex(amplitude, log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
 
     return jax.lax.fori_loop(0, steps, step, log_gains, unroll=steps <= 3)
+
+
+def gain_misfit(problem: GainProblem, misfit: Array, log_gains: Array) -> tuple[Array, Array]:
+    """The summed χ² of the visibilities and of the gains' prior, and its degrees of freedom."""
+    left = misfit - on_baselines(problem, log_gains)
+    chi2 = problem.precision @ (left.real**2 + 4 * jnp.sin(left.imag / 2) ** 2)
+    return chi2 + problem.prior * (log_gains.real**2).sum(), problem.freedom

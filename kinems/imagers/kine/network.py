@@ -5,21 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 
-class Layer(nn.Module):
-    """A dense layer whose bias is the last row of its matrix, so that SOAP preconditions both."""
-
-    width: int
-    gain: float = 2.0  # He's
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        initial = nn.initializers.variance_scaling(self.gain, "fan_in", "uniform")
-        matrix = self.param("matrix", initial, (x.shape[-1] + 1, self.width))
-        return x @ matrix[:-1] + matrix[-1]
-
-
 class Network(nn.Module):
-    """A GELU perceptron, (point, input) to (point, output). The first hidden layer is added to the last."""
+    """A GELU perceptron, (point, input) to (point, output). The first hidden layer is added to the last.
+
+    Each layer's bias is the last row of its matrix, so that SOAP preconditions the two together.
+    """
 
     width: int
     depth: int
@@ -28,12 +18,17 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, training: bool = False) -> Array:
-        hidden = []
-        for _ in range(self.depth):
-            x = Layer(self.width)(x)
+        he = nn.initializers.he_uniform
+        quiet = he() if self.batch_norm else nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
+        first = self.param("first", he(), (x.shape[-1] + 1, self.width))
+        hidden = self.param("hidden", he(batch_axis=0), (self.depth - 1, self.width + 1, self.width))
+        last = self.param("last", quiet, (self.width + 1, self.outputs))
+        activations = []
+        for matrix in (first, *hidden):
+            x = x @ matrix[:-1] + matrix[-1]
             if self.batch_norm:
                 # Every step sees the whole grid, so the last step's statistics are the ones to keep.
                 x = nn.BatchNorm(use_running_average=not training, momentum=0.0)(x)
             x = nn.gelu(x)
-            hidden.append(x)
-        return Layer(self.outputs, 2.0 if self.batch_norm else 0.01)(jnp.add(hidden[0], hidden[-1]))
+            activations.append(x)
+        return jnp.add(activations[0], activations[-1]) @ last[:-1] + last[-1]

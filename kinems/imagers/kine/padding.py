@@ -21,10 +21,10 @@ def stacked(trees: Sequence[T], *, single: bool = True) -> T:
     """Each leaf padded with zeros and stacked on a new first axis. Axes of under 8 keep their length."""
 
     def stack(*leaves: np.ndarray) -> np.ndarray:
-        shape = [rounded_up(int(size)) for size in np.max([leaf.shape for leaf in leaves], axis=0)]
+        shape = [rounded_up(int(size)) for size in np.max([np.shape(leaf) for leaf in leaves], axis=0)]
         whole = np.zeros((len(leaves), *shape), _SINGLE[leaves[0].dtype.kind] if single else leaves[0].dtype)
-        for frame, leaf in zip(whole, leaves, strict=True):
-            frame[tuple(map(slice, leaf.shape))] = leaf
+        for frame, leaf in enumerate(leaves):
+            whole[frame, *map(slice, leaf.shape)] = leaf
         return whole
 
     return jax.tree.map(stack, *trees)

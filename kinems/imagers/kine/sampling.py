@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from scipy.ndimage import gaussian_filter
 
+from kinems.imagers.kine.padding import rounded_up
+
 REFINEMENT = 3
 
 
@@ -21,8 +23,20 @@ class Sampling(NamedTuple):
     def dense(cls, size: int) -> "Sampling":
         return cls(_lattice(size, 1), ())
 
+    @staticmethod
+    def counts_for(images: list[np.ndarray], frames: int) -> tuple[int, int] | None:
+        """The points that the emission in any of these (y, x) images calls for; None if that saves little."""
+        needed = []
+        for image in images:
+            ordered = np.cumsum(np.sort(image, axis=None)[::-1])
+            needed.append(np.searchsorted(ordered, np.array([0.98, 0.9]) * ordered[-1]) * [2 / REFINEMENT**2, 1])
+        size, fewest = len(images[0]), 1536 if frames == 1 else 512
+        middle, fine = (rounded_up(int(np.clip(count, fewest, 32 * fewest))) for count in np.max(needed, axis=0))
+        middle = min(middle, _side(size, REFINEMENT) ** 2)
+        return (middle, fine) if middle + fine < 0.6 * size**2 else None
+
     @classmethod
-    def adapted(cls, brightness: np.ndarray, counts: tuple[int, int]) -> "Sampling":
+    def adapted(cls, brightness: np.ndarray, counts: tuple[int, ...]) -> "Sampling":
         """The `counts` brightest points of the middle and finest lattices, for a (y, x) image."""
         size = len(brightness)
         pixels, chosen = [_lattice(size, REFINEMENT**2)], []

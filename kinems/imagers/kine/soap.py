@@ -22,7 +22,7 @@ class SoapState(NamedTuple):
     layers: list[_Layer]
 
 
-def scale_by_soap(b1: float = 0.95, b2: float = 0.95, refresh: int = 10) -> optax.GradientTransformation:
+def scale_by_soap(b1: float = 0.95, b2: float = 0.99, refresh: int = 10) -> optax.GradientTransformation:
     """Every parameter must be a matrix or a stack of them. Bases are renewed every `refresh` steps."""
 
     def init(params: Any) -> SoapState:

@@ -1,0 +1,3 @@
+from kinems.cli.app import app
+
+app(prog_name="kinems")

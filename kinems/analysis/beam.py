@@ -1,0 +1,52 @@
+"""The restoring beam."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from kinems.core.cube import Beam
+from kinems.core.grid import ImageGrid
+from kinems.core.units import FWHM_PER_SIGMA
+
+LOBE_LEVEL = 0.35  # the main lobe is fitted down to here, as in CASA
+LOBE_REACH = 128  # pixels
+
+
+def fit_beam(psf: np.ndarray, cell: float) -> Beam:
+    """The Gaussian that best matches the main lobe of a (y, x) PSF that peaks at 1."""
+    middle = len(psf) // 2
+    reach = min(LOBE_REACH, (len(psf) - 1) // 2)
+    psf = psf[middle - reach : middle + reach + 1, middle - reach : middle + reach + 1].astype(float)
+    east, north = np.broadcast_arrays(*ImageGrid(len(psf), 1.0).offsets())
+    labels = ndimage.label((psf > LOBE_LEVEL) & _falling(psf, reach))[0]
+    lobe = (labels == labels[reach, reach]) | ((abs(east) <= 1) & (abs(north) <= 1))
+    east, north, level = east[lobe], north[lobe], psf[lobe].clip(0.01, 1)
+    # ln PSF is a quadratic form; weighting by the PSF makes this a fit to the PSF itself, nearly.
+    terms = np.column_stack([east**2, 2 * east * north, north**2]) * level[:, None]
+    ee, en, nn = np.linalg.lstsq(terms, -2 * np.log(level) * level)[0]
+    curvature, directions = np.linalg.eigh([[ee, en], [en, nn]])
+    major, minor = FWHM_PER_SIGMA * cell / np.sqrt(curvature.clip(min=(FWHM_PER_SIGMA / len(psf)) ** 2))
+    return Beam(float(major), float(minor), float((np.arctan2(*directions[:, 0]) + np.pi / 2) % np.pi - np.pi / 2))
+
+
+def typical_beam(beams: list[Beam]) -> Beam:
+    """The one of median area."""
+    return sorted(beams, key=lambda beam: beam.major * beam.minor)[len(beams) // 2]
+
+
+def convolve(model: np.ndarray, beam: Beam, cell: float) -> np.ndarray:
+    """Jy/pixel (..., y, x) to Jy/beam."""
+    size = model.shape[-1]
+    padded = ImageGrid(fft.next_fast_len(size + min(size, int(4 * beam.major / cell) + 2)), cell)
+    response = fft.rfft2(fft.ifftshift(beam.at(*padded.offsets())))
+    planes = [
+        fft.irfft2(fft.rfft2(plane, padded.shape) * response, padded.shape)[:size, :size].astype(np.float32)
+        for plane in model.reshape(-1, size, size)
+    ]
+    return np.reshape(planes, model.shape)
+
+
+def _falling(psf: np.ndarray, centre: int) -> np.ndarray:
+    """Where the PSF is no higher than one pixel nearer its centre; sparse arrays' sidelobes join the lobe."""
+    offsets = np.indices(psf.shape) - centre
+    radius = np.hypot(*offsets).clip(min=1)
+    return psf <= ndimage.map_coordinates(psf, centre + offsets * (1 - 1 / radius), order=1) + 1e-3

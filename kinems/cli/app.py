@@ -1,0 +1,87 @@
+"""The `kinems` command: options from their definitions, errors as exit statuses."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kinems.commands import COMMANDS, Command
+from kinems.core.errors import FitError, InputError
+from kinems.options import flag_name, value_hint, value_type
+
+BAD_INPUT, BAD_FIT, INTERRUPTED = 2, 3, 130
+_ARGUMENTS = {
+    "vis": Annotated[list[Path], typer.Argument(help="Measurement Sets or UVFITS files.")],
+    "prefix": Annotated[Path, typer.Argument(help="The prefix of a kine run, or its saved field.")],
+}
+
+app = typer.Typer(
+    help="Radio interferometric images and videos from Measurement Sets and UVFITS files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"kinems {version('kinems')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """Only here to give `--version` a home."""
+
+
+def _parameter(spec: Field) -> inspect.Parameter:
+    rules = spec.metadata
+    names = filter(None, (flag_name(spec.name), rules["short"]))
+    kind: Any = value_type(spec)
+    option = typer.Option(*names, help=rules["help"], metavar=value_hint(spec) or None, rich_help_panel=rules["group"])
+    return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=spec.default, annotation=Annotated[kind | None, option])
+
+
+def _callback(command: Command) -> Callable[..., None]:
+    def run(quiet: bool, **keywords: Any) -> None:
+        from kinems.cli import display
+
+        try:
+            with display.progress(quiet) as progress:
+                result = command.function()(**keywords, progress=progress)
+        except InputError as error:
+            display.fail(str(error))
+            raise typer.Exit(BAD_INPUT) from None
+        except FitError as error:
+            if error.result is not None:
+                display.show(error.result)
+            display.fail(str(error))
+            raise typer.Exit(BAD_FIT) from None
+        except OSError as error:
+            display.fail(str(error))
+            raise typer.Exit(1) from None
+        except KeyboardInterrupt:
+            display.fail("Interrupted. The same command resumes a fit from its checkpoint.")
+            raise typer.Exit(INTERRUPTED) from None
+        if not quiet or command.name == "info":
+            display.show(result)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    quiet = typer.Option("--quiet", "-q", help="Print only warnings and errors.", rich_help_panel="General")
+    parameters = [inspect.Parameter(name, keyword, annotation=kind) for name, kind in _ARGUMENTS.items() if name == command.argument]
+    parameters += [*map(_parameter, fields(command.options)), inspect.Parameter("quiet", keyword, default=False, annotation=Annotated[bool, quiet])]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+for _command in COMMANDS.values():
+    app.command(_command.name, help=_command.help)(_callback(_command))

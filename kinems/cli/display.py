@@ -1,0 +1,101 @@
+"""What the terminal shows: the log and progress on stderr, results on stdout."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+LOG_SECONDS = 15.0  # between progress lines, when there is no terminal to draw a bar on
+
+# Names in the data are text, never markup.
+_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        _err.print("Warning: " * warning + record.getMessage(), style="yellow" if warning else None)
+
+
+@contextmanager
+def progress(quiet: bool) -> Iterator[Callable[[str, float, float | None], None]]:
+    """Shows the log, and gives a progress callback."""
+    log, handler = logging.getLogger("kinems"), _Log()
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.addHandler(handler)
+    columns = (
+        bars.SpinnerColumn(), "{task.description}", bars.BarColumn(), "{task.fields[chi2]}",
+        bars.TimeElapsedColumn(), bars.TimeRemainingColumn(compact=True), "left",
+    )  # fmt: skip
+    bar = bars.Progress(*columns, console=_err, transient=True, disable=quiet or not _err.is_terminal)
+    task = bar.add_task("Starting", total=None, chi2="")
+    logged = time.monotonic()
+
+    def update(stage: str, fraction: float, chi2: float | None) -> None:
+        nonlocal logged
+        if stage != bar.tasks[0].description:
+            bar.reset(task, description=stage, chi2="")
+        if chi2 is None:
+            return
+        bar.update(task, completed=fraction, total=1, chi2=f"χ² {chi2:.3g}")
+        if not _err.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+            logged, left = time.monotonic(), bar.tasks[0].time_remaining
+            log.info(f"{stage}: {fraction:.0%}, χ² {chi2:.3g}" + (f", about {left:.0f} s left" if left else ""))
+
+    try:
+        with bar:
+            yield update
+    finally:
+        log.removeHandler(handler)
+
+
+def fail(message: str) -> None:
+    _err.print(f"Error: {message}", style="red")
+
+
+def show(result: Any) -> None:
+    if isinstance(result, dict):
+        _show_info(result)
+        return
+    summary = getattr(result, "summary", {})
+    if "chi2" in summary:
+        both = (f"{name} {value:.3g} ({summary['chi2_thermal'][name]:.3g})" for name, value in summary["chi2"].items())
+        _out.print(f"χ², and in brackets without the noise budget: {', '.join(both)}")
+    figures = {"flux": "Jy", "peak": "Jy/beam", "rms": "Jy/beam"}
+    if line := ", ".join(f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary):
+        _out.print(line[0].upper() + line[1:])
+    if summary.get("components"):
+        _table("Components", summary["components"])
+    _out.print("Wrote", *result.files, sep="\n  ")
+
+
+def _show_info(report: dict[str, Any]) -> None:
+    for described in report["inputs"]:
+        _out.print(f"{described['path']} ({described['telescope']})", style="bold")
+        _table("Fields", described["fields"])
+        _table("Windows", described["windows"])
+    for name, value in report.get("data", {}).items():
+        label = name.replace("_", " ").capitalize()
+        if name == "epochs":
+            _table(label, value)
+        elif isinstance(value, dict):
+            _out.print(f"{label}: {', '.join(f'{cause} {count:,}' for cause, count in value.items()) or 'none'}")
+        else:
+            _out.print(f"{label}: {' '.join(value) if isinstance(value, list) else value}")
+    if "refusal" in report:
+        _out.print(f"image would refuse: {report['refusal']}", style="yellow")
+    else:
+        _table("image would choose", [{"option": name, **choice} for name, choice in report["choices"].items()])
+
+
+def _table(title: str, rows: list[dict[str, Any]]) -> None:
+    table = Table(*(name.replace("_", " ") for name in rows[0]), title=title, title_justify="left", box=None)
+    for row in rows:
+        table.add_row(*map(str, row.values()))
+    _out.print(table, "")

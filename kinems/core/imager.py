@@ -1,0 +1,69 @@
+"""What an imaging method takes and gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from kinems.core.census import Census
+from kinems.core.choices import Choices
+from kinems.core.grid import ImageGrid
+from kinems.core.timeline import Spans
+from kinems.core.visibilities import Visibilities
+
+Arrays = dict[str, np.ndarray]
+Progress = Callable[[str, float, float | None], None]  # stage, fraction done, χ²
+
+
+def no_progress(stage: str, fraction: float, chi2: float | None) -> None:
+    """The progress callback of a caller who wants none."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    visibilities: Visibilities
+    census: Census
+    frames: Spans
+
+
+class Checkpoints(Protocol):
+    """Where unfinished fits keep their state."""
+
+    def load(self, name: str) -> Arrays | None: ...
+
+    def save(self, name: str, arrays: Arrays) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """An imager's surroundings. The two sky callbacks stand for files that the user gave."""
+
+    choices: Choices = field(default_factory=Choices)
+    progress: Progress = no_progress
+    checkpoints: Checkpoints | None = None
+    start: Callable[[ImageGrid, np.ndarray], np.ndarray] | None = None  # grid, times → (frame, y, x)
+    light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """`visibilities` are those that the model explains: averaged and calibrated, if the method did so."""
+
+    grid: ImageGrid
+    frames: Spans
+    visibilities: Visibilities
+    model: np.ndarray | None = None  # (frame, stokes, y, x), Jy/pixel
+    extras: Arrays = field(default_factory=dict)  # more cubes like the model, by product name
+    fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
+    gains: Arrays | None = None  # columns of a table
+    fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
+    failure: str | None = None  # how the fit fails to explain the data
+
+
+class Imager(Protocol):
+    """Made from the options and a Job. Every refusal comes before `reconstruct` starts to fit."""
+
+    def choose_grid(self, observation: Observation) -> ImageGrid: ...
+
+    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction: ...

@@ -1,0 +1,66 @@
+"""Self-calibration against a fitted video."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Arrays
+from kinems.core.units import DAY, SPEED_OF_LIGHT
+from kinems.imagers.kine.gains import gain_problem, log_misfit, solve_gains, unit_gains
+from kinems.imagers.kine.padding import stacked
+from kinems.imagers.kine.samples import Samples, runs
+from kinems.operators.wgridder import WGridder
+
+GAIN_STEPS = 60
+
+
+def predict(samples: Samples, model: np.ndarray, grid: ImageGrid) -> np.ndarray:
+    """The exact visibilities (sample, stokes) of a (frame, stokes, y, x) model, in its units."""
+    parts = []
+    for frame, images in zip(samples.by_frame(), model, strict=True):
+        gridder = WGridder(grid, frame.uvw, np.array([SPEED_OF_LIGHT]), threads=1)
+        parts.append(np.column_stack([gridder.forward(image.astype(float)) for image in images]))
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Solution:
+    on_samples: np.ndarray  # (sample,), g₁g₂*
+    ends: np.ndarray  # (sample, 2), g₁ and g₂
+    solved: int  # real numbers that were fitted
+
+
+def self_calibrate(samples: Samples, predicted: np.ndarray, gain_error: float) -> Solution:
+    """Gains for each slot, from Stokes I samples and a model's prediction, both in units of the flux."""
+    frames = samples.by_frame()
+    models = [predicted[run] for run in runs(samples.frame)]
+    problems, padded = stacked([(gain_problem(one, gain_error), m) for one, m in zip(frames, models, strict=True)])
+    log_gains = np.asarray(_solve(problems, padded, unit_gains(problems)))
+    ends = np.concatenate([
+        np.exp(gains[places[:2, : len(frame)], places[2, : len(frame)]].T.astype(complex))
+        for gains, places, frame in zip(log_gains, problems.ends, frames, strict=True)
+    ])  # fmt: skip
+    return Solution(ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - float(problems.freedom.sum())))
+
+
+@jax.jit
+@jax.vmap
+def _solve(problem: Any, model: jax.Array, log_gains: jax.Array) -> jax.Array:
+    return solve_gains(problem, log_misfit(problem, model), log_gains, GAIN_STEPS)
+
+
+def gain_table(samples: Samples, solution: Solution, names: tuple[str, ...]) -> Arrays:
+    """A row for each station of each slot."""
+    keys = samples.slot[:, None] * len(names) + samples.stations
+    first = np.unique(keys, return_index=True)[1]
+    gain, sample = solution.ends.ravel()[first], first // 2
+    return {
+        "mjd": samples.time[sample] / DAY,
+        "frequency_hz": samples.frequency[sample],
+        "station": np.array(names)[samples.stations.ravel()[first]],
+        "amplitude": abs(gain),
+        "phase_deg": np.degrees(np.angle(gain)),
+    }

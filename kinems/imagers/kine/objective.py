@@ -1,0 +1,106 @@
+"""What a fit minimises."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kinems.core.grid import ImageGrid
+from kinems.imagers.kine.architecture import Frames
+from kinems.imagers.kine.data_products import Terms, measure, misfit
+from kinems.imagers.kine.gains import GainProblem, gain_misfit, gain_problem, log_misfit, solve_gains
+from kinems.imagers.kine.padding import stacked
+from kinems.imagers.kine.samples import Samples
+from kinems.operators.differentiable import Operator, fastest_operator
+
+DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
+
+
+class Evidence(NamedTuple):
+    """The data of some frames, in units of each frame's estimated flux. Every leaf starts with a frame axis."""
+
+    operator: Operator
+    terms: dict[str, Terms]
+    gains: GainProblem | None  # if gains are fitted with the image
+    polarised: list[Terms]  # the complex visibilities of each Stokes parameter after I
+    thermal: Any  # the reduced χ² that thermal noise alone would give, with the noise budget in the errors
+
+
+@dataclass(frozen=True)
+class DataModel:
+    """How samples become evidence."""
+
+    products: tuple[str, ...]
+    fit_gains: bool
+    gain_error: float
+    noise_budget: float
+    polarised: bool = False
+
+    def evidence(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> Evidence:
+        operator = fastest_operator(grid, stacked([frame.uvw for frame in frames], single=False), threads)
+        return Evidence(operator, *stacked([self._measurements(frame) for frame in frames]))
+
+    def _measurements(self, thermal: Samples) -> tuple:
+        samples = thermal.with_noise_budget(self.noise_budget)
+        others = range(1, samples.vis.shape[1]) if self.polarised else ()
+        return (
+            {name: measure(name, samples, self.gain_error) for name in self.products},
+            gain_problem(samples, self.gain_error) if self.fit_gains else None,
+            [measure("vis", thermal.with_noise_budget(self.noise_budget / 3), 0.0, stokes) for stokes in others],
+            np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
+        )
+
+
+class Misfit(NamedTuple):
+    """Summed χ² and degrees of freedom, each (frame,), by data product."""
+
+    chi2: dict[str, Array]
+    freedom: dict[str, Array]
+
+    def by_frame(self) -> Array:
+        return sum(self.chi2.values()) / jnp.maximum(sum(self.freedom.values()), 1)
+
+    def reduced(self, name: str) -> Array:
+        return self.chi2[name].sum() / jnp.maximum(self.freedom[name].sum(), 1)
+
+
+def compare(images: Array, evidence: Evidence, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
+    """Images (frame, stokes, y, x) against the evidence; also the gains, improved if they are being fitted."""
+    return jax.vmap(partial(_compare_frame, gain_steps))(images, evidence, log_gains)
+
+
+def _compare_frame(gain_steps: int, images: Array, evidence: Evidence, log_gains: Array) -> tuple[Misfit, Array]:
+    model, *polarised = map(evidence.operator.forward, images)
+    found = {name: misfit(name, terms, model) for name, terms in evidence.terms.items()}
+    if evidence.gains is not None:
+        ratio = log_misfit(evidence.gains, model)
+        # χ² is stationary in the solved gains, so no gradient need pass through them.
+        log_gains = solve_gains(evidence.gains, jax.lax.stop_gradient(ratio), log_gains, gain_steps)
+        found["vis"] = gain_misfit(evidence.gains, ratio, log_gains)
+    if evidence.polarised:
+        parts = [misfit("vis", terms, vis) for terms, vis in zip(evidence.polarised, polarised, strict=True)]
+        found["polarised vis"] = jax.tree.map(lambda *sums: sum(sums), *parts)
+    return Misfit(*({name: pair[part] for name, pair in found.items()} for part in (0, 1))), log_gains
+
+
+class Prior(NamedTuple):
+    log_start: Any  # (frame, y, x), each frame summing to 1
+    entropy: Any  # χ² a nat, for the mean divergence of the frames from the start
+    free_flux: Any  # 1 if each frame's flux is fitted, 0 if it is held
+
+
+def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
+    """Data products count equally. Unless `published`, χ² enters by its logarithm, as if its scale were unknown."""
+    shape = jnp.exp(frames.log_shape)
+    divergence = (shape * (frames.log_shape - prior.log_start)).sum() / len(shape)
+    freedom = sum(count.sum() for count in fit.freedom.values())
+    penalty = prior.entropy * divergence / freedom - DYNAMIC_COST * frames.static.sum() / len(shape)
+    total = sum(map(fit.reduced, fit.chi2))
+    if published:
+        return total + penalty + (1 - prior.free_flux) * ((frames.flux - 1) ** 2).mean()
+    # Without the floor, sparse data would reward fitting the noise without bound.
+    return jnp.log(total / len(fit.chi2) + 0.3 * evidence.thermal.mean()) + penalty

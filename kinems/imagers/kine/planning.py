@@ -1,0 +1,228 @@
+"""Everything that kine decides from the data before it fits: grid, gains, products, flux and start."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import shift
+
+from kinems.core.errors import InputError
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Job
+from kinems.core.units import ANGLE
+from kinems.imagers.kine import start
+from kinems.imagers.kine.alignment import parse_feature, recentred, track
+from kinems.imagers.kine.data_products import PRODUCTS, measure
+from kinems.imagers.kine.objective import DataModel
+from kinems.imagers.kine.preparation import Prepared, Preparer, in_units_of, short_baseline_flux
+from kinems.imagers.kine.samples import Samples
+from kinems.imagers.kine.survey import Sketch, survey
+from kinems.operators.resolution import choose_cell, size_to_cover
+from kinems.options import DATA_PRODUCTS, ImageOptions
+
+SKETCH_PIXELS_PER_FRINGE = 2.5
+WIDEST_SEARCH = 64  # fringes
+LARGEST_DEFAULT_SIZE = 320
+SEARCHED_EPOCHS = 6
+UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude, as a first guess
+SHAPE_ENTROPY = 400.0
+IMAGE_ENTROPY = 100.0  # a start made from the same data is weaker evidence than a prior
+WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
+
+
+@dataclass(frozen=True)
+class Plan:
+    prepared: Prepared  # its samples are aligned
+    grid: ImageGrid
+    data_model: DataModel
+    gains: str  # none, fit or selfcal
+    flux: np.ndarray  # (frame,), Jy
+    free_flux: bool
+    start: np.ndarray  # (frame, y, x), each summing to 1
+    entropy: float
+    core: bool  # one peak dominates
+    offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
+
+    def unit_samples(self) -> Samples:
+        return in_units_of(self.prepared.samples, self.flux)
+
+
+@dataclass(frozen=True)
+class Planner:
+    preparer: Preparer
+    options: ImageOptions
+    job: Job
+
+    def choose_grid(self) -> ImageGrid:
+        census, centre = self.preparer.observation.census, self.preparer.observation.visibilities.source.centre
+        cell = choose_cell(census, self.options, self.job.choices)
+        if self.options.size:
+            return ImageGrid(self.options.size, cell, centre)
+        width = min(WIDEST_SEARCH / census.uv_max, 1.0)
+        prepared = self.preparer.prepare(width)
+        epochs = self._unit_epochs(prepared)
+        if self._is_blob(epochs):
+            wanted, why = 3 * self._blob_width(epochs), "three times the source's width on short baselines"
+        else:
+            width = min(width, max(3 / np.quantile(prepared.samples.length, 0.02), 16 / census.uv_max))
+            searched = [epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())]
+            coarse, sketches = self._survey(searched, width)
+            farthest = max(start.reach(sketch.image, coarse) for sketch in sketches)
+            wanted = 2.8 * farthest + 6 / census.uv_max
+            why = f"a quick image finds emission out to {ANGLE.format(farthest, 2)}"
+        size = self.job.choices.record("size", size_to_cover(wanted, cell, 64, LARGEST_DEFAULT_SIZE), why)
+        return ImageGrid(size, cell, centre)
+
+    def plan(self, grid: ImageGrid) -> Plan:
+        prepared = self.preparer.prepare(grid.width)
+        self.preparer.explain(prepared)
+        epochs = self._unit_epochs(prepared)
+        blob = self._is_blob(epochs)
+        coarse, sketches = self._survey(epochs, grid.width)
+        products, gains = self._products_and_gains(prepared.samples, sketches)
+        _require_terms(products, gains, prepared)
+        data_model = DataModel(products, gains == "fit", self._gain_error(sketches, blob, gains), self.options.noise_budget)
+        flux, free_flux = self._flux(prepared, products, blob)
+        fringe = 1 / prepared.samples.length.max()
+        video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
+        core = not blob and all(map(start.has_core, epochs))
+        offsets = self._offsets(video, grid, core)
+        if offsets.any():
+            moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
+            video = np.exp([shift(np.log(one), move, order=1, mode="nearest") for one, move in zip(video, moves, strict=True)])
+        offsets = offsets[prepared.epoch]
+        anchored = gains == "none" and "vis" in products
+        first, entropy = self._start(prepared, epochs, grid, video, blob, anchored)
+        entropy = self.job.choices.record("entropy", entropy if self.options.entropy is None else self.options.entropy)
+        return Plan(
+            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains, flux, free_flux,
+            first / first.sum(axis=(1, 2), keepdims=True), entropy, core, offsets,
+        )  # fmt: skip
+
+    def _unit_epochs(self, prepared: Prepared) -> list[Samples]:
+        return [in_units_of(epoch, short_baseline_flux(epoch)) for epoch in prepared.by_epoch()]
+
+    def _is_blob(self, epochs: list[Samples]) -> bool:
+        vlbi = self.preparer.observation.census.is_vlbi
+        return vlbi and np.mean([start.is_sparse_and_resolved(epoch) for epoch in epochs]).item() >= 0.5
+
+    def _blob_width(self, epochs: list[Samples]) -> float:
+        return float(np.median([start.gaussian_width(in_units_of(epoch, UNSEEN_FLUX)) for epoch in epochs]))
+
+    def _survey(self, epochs: list[Samples], width: float) -> tuple[ImageGrid, list[Sketch]]:
+        self.job.progress("Surveying", 0, None)
+        fringes = width * max(epoch.length.max() for epoch in epochs)
+        size = max(16, 8 * round(fringes * SKETCH_PIXELS_PER_FRINGE / 8))
+        coarse = ImageGrid(size, width / size)
+        return coarse, survey(epochs, coarse, self._trusted(epochs) is not None, self.options.threads)
+
+    def _trusted(self, epochs: list[Samples]) -> str | None:
+        """Why the data are taken as calibrated without a test, if they are."""
+        if self.options.gains != "auto":
+            return "as asked" if self.options.gains == "none" else None
+        if not self.preparer.observation.census.is_vlbi:
+            return "a connected array is taken as calibrated"
+        if np.median(np.concatenate([epoch.snr for epoch in epochs])) < WEAKEST_FOR_GAINS:
+            return "the source is too faint to solve for gains"
+        return None
+
+    def _products_and_gains(self, samples: Samples, sketches: list[Sketch]) -> tuple[tuple[str, ...], str]:
+        options, choices = self.options, self.job.choices
+        products = parse_products(options.data_products) if options.data_products else None
+        gains = options.gains
+        if gains == "auto":
+            unsound = sum(not sketch.calibrated for sketch in sketches)
+            where = f" in {unsound} of {len(sketches)} epochs" * (len(sketches) > 1)
+            why = self._trusted([samples]) or "station gains would explain no more than noise"
+            if unsound:
+                lost = not all(sketch.coherent for sketch in sketches)
+                why = "the phases are not calibrated" if lost else f"station gains explain much of the misfit{where}"
+            joint = "vis" in products if products else options.recipe == "fast"
+            gains = choices.record("gains", "none" if not unsound else "fit" if joint else "selfcal", why)
+        if products is None:
+            products = ("cphase", "logcamp", "logamp") if gains == "selfcal" else ("vis",)
+            why = "closures are blind to the gains, and amplitudes set the size"
+            choices.record("data_products", ",".join(products), why if gains == "selfcal" else "they hold all the information")
+        if gains == "fit" and "vis" not in products:
+            raise InputError("--gains fit needs complex visibilities", "Add vis to --data-products, or use --gains selfcal")
+        return products, gains
+
+    def _gain_error(self, sketches: list[Sketch], blob: bool, gains: str) -> float:
+        if self.options.gain_error is not None:
+            return self.options.gain_error
+        if gains == "none":
+            return self.job.choices.record("gain_error", 0.0)
+        if blob:
+            return self.job.choices.record("gain_error", 0.1, "too few stations to measure it")
+        scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
+        return self.job.choices.record("gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration")
+
+    def _flux(self, prepared: Prepared, products: tuple[str, ...], blob: bool) -> tuple[np.ndarray, bool]:
+        """Each frame's flux in Jy, and whether the fit may change it."""
+        times, record = prepared.frames.middle, self.job.choices.record
+        if self.job.light_curve is not None:
+            return self.job.light_curve(times), False
+        if given := self.options.quantity("flux"):
+            return np.full(len(times), given), False
+        if prepared.rapid and len(np.unique(prepared.short.frame)) > len(times) / 2:
+            frames = prepared.short.by_frame()
+            measured = [np.average(one.amplitude, weights=one.sigma[:, 0] ** -2.0) for one in frames]
+            flux = np.interp(times, times[[one.frame[0] for one in frames]], measured)
+            record("flux", float(f"{np.median(flux):.3g}"), "the median of a light curve from baselines within a site")
+            return flux, False
+        flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
+        flux = flux * (UNSEEN_FLUX if blob else 1)
+        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.options.static
+        record("flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free)
+        return flux, free
+
+    def _offsets(self, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
+        """Each epoch's offset from the feature on which the video is aligned."""
+        align = self.options.align.strip().lower()
+        if align == "auto":
+            why = "each epoch has its own origin" if core else "no one peak dominates"
+            align = self.job.choices.record("align", "core" if core and len(video) > 1 else "none", why if len(video) > 1 else None)
+        return np.zeros((len(video), 2)) if align == "none" else track(video, grid, parse_feature(align))
+
+    def _start(
+        self, prepared: Prepared, epochs: list[Samples], grid: ImageGrid, video: np.ndarray, blob: bool, anchored: bool
+    ) -> tuple[np.ndarray, float]:
+        """The start of every frame, and the default pull towards it. `anchored` data fix the position."""
+        options, count = self.options, len(prepared.frames)
+        shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
+        if self.job.start is not None:
+            return np.array([start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]), image_pull
+        centre = start.centroid(video.mean(axis=0) ** 2, grid) if anchored else (0.0, 0.0)
+        if options.start is not None:
+            image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
+        elif options.recipe == "paper":
+            width = 1.3 * self._blob_width(epochs) if blob else grid.width / 4
+            self.job.choices.record("start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across")
+            image = start.blurred_disc(grid, width, centre)
+        elif blob:
+            width = self._blob_width(epochs)
+            self.job.choices.record("start", ANGLE.format(width, 2), "a Gaussian as wide as the amplitudes imply")
+            image = start.gaussian(grid, max(width, grid.cell), centre)
+        else:
+            self.job.choices.record("start", "survey", "a quick sparse image, blurred")
+            return video[prepared.epoch], image_pull
+        return np.broadcast_to(image, (count, *grid.shape)), shape_pull
+
+
+def parse_products(text: str) -> tuple[str, ...]:
+    names = text.lower().replace(",", " ").split()
+    if not names or not set(names) <= set(DATA_PRODUCTS):
+        raise InputError(f"--data-products {text!r} is not known", f"Choose any of {','.join(DATA_PRODUCTS)}")
+    return tuple(name for name in DATA_PRODUCTS if name in names)
+
+
+def _require_terms(products: tuple[str, ...], gains: str, prepared: Prepared) -> None:
+    """Refuse a product, or a gain solution, that the data cannot give."""
+    frames = prepared.samples.by_frame()
+    for name in dict.fromkeys((*products, *["cphase"] * (gains == "fit"))):
+        if not any(len(measure(name, frame, 0.0).value) for frame in frames):
+            closure = PRODUCTS[name].closure
+            need = f"{closure.stations} stations detecting the source at once" if closure else "detections"
+            if name in products:
+                raise InputError(f"{name} needs {need}, and these data never have that", "Use other --data-products")
+            cause = f"The gains are unknown, and solving them needs {need}, which these data never have"
+            raise InputError(cause, "Calibrate the data; if they are calibrated, use --gains none")

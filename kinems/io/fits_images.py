@@ -1,0 +1,74 @@
+"""Writing cubes as FITS images that CASA and other radio tools open."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+
+from kinems.core.cube import SkyCube
+from kinems.core.stokes import FITS_CODES
+from kinems.core.timeline import iso_date
+from kinems.core.units import DAY, DEGREE
+
+
+def write_cube(path: Path, cube: SkyCube) -> None:
+    """Axes are RA, DEC, FREQ, STOKES. A video has TIME or FRAME for FREQ, and a TIMES table."""
+    hdus = [fits.PrimaryHDU(cube.values.swapaxes(0, 1).astype(np.float32), _header(cube))]
+    if cube.axes.is_video:
+        dates = fits.Column("MJD", "D", unit="d", array=cube.axes.times / DAY)
+        hdus.append(fits.BinTableHDU.from_columns([dates], name="TIMES"))
+    fits.HDUList(hdus).writeto(path)
+
+
+def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
+    """A four-axis file for each frame, for tools that refuse a time axis."""
+    folder.mkdir(exist_ok=True)
+    for frame in range(len(cube.values)):
+        one = slice(frame, frame + 1)
+        still = replace(cube, values=cube.values[one], axes=replace(cube.axes, times=cube.axes.times[one]))
+        write_cube(folder / f"t{frame:04d}-{name}.fits", still)
+
+
+def _header(cube: SkyCube) -> fits.Header:
+    axes, grid = cube.axes, cube.axes.grid
+    steps = np.diff(axes.times)
+    if not axes.is_video:
+        third = "FREQ", 1, axes.frequency, axes.bandwidth or 1.0, "Hz"
+    elif np.ptp(steps) < 1e-3:
+        third = "TIME", 1, 0.0, steps.mean(), "s"
+    else:
+        third = "FRAME", 1, 0.0, 1.0, ""  # CASA drops every coordinate if an axis is tabulated
+    # Planes that are not Stokes parameters, such as velocities, are simply numbered.
+    codes = [FITS_CODES[name] for name in axes.stokes if name in FITS_CODES]
+    world = (
+        ("RA---SIN", grid.size // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
+        ("DEC--SIN", grid.size // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
+        third,
+        ("STOKES", 1, codes[0], codes[1] - codes[0] if codes[1:] else 1, "") if codes else ("PLANE", 1, 1, 1, ""),
+    )
+    header = fits.Header({"BUNIT": cube.unit})
+    if cube.beam is not None:
+        header.update(BMAJ=cube.beam.major / DEGREE, BMIN=cube.beam.minor / DEGREE, BPA=cube.beam.angle / DEGREE)
+    for number, (kind, pixel, value, step, unit) in enumerate(world, 1):
+        cards = {"CTYPE": kind, "CRPIX": float(pixel), "CRVAL": float(value), "CDELT": float(step), "CUNIT": unit}
+        header.update({f"{key}{number}": value for key, value in cards.items()})
+    if not codes:
+        header.update({f"PLANE{number}": name for number, name in enumerate(axes.stokes, 1)})
+    header["RADESYS"] = grid.centre.frame
+    if grid.centre.frame == "FK5":
+        header["EQUINOX"] = 2000.0
+    header.update(SPECSYS=axes.source.spectral_frame, RESTFRQ=axes.frequency, TIMESYS="UTC")
+    header.update({"DATE-OBS": iso_date(axes.times[0]), "MJD-OBS": axes.times[0] / DAY})
+    if axes.is_video:
+        header.update(MJDREF=axes.times[0] / DAY, FREQ=axes.frequency)
+    header.update(OBJECT=_card_text(axes.source.name), TELESCOP=_card_text(axes.source.telescope))
+    header.update(OBSRA=header["CRVAL1"], OBSDEC=header["CRVAL2"], ORIGIN=f"kinems {version('kinems')}")
+    return header
+
+
+def _card_text(text: str) -> str:
+    """Printable ASCII that fits one card, even when its quotes are doubled."""
+    text = text.encode("unicode_escape").decode("ascii")
+    return text[: max(34, 68 - text.count("'"))]

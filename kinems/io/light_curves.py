@@ -1,0 +1,76 @@
+"""Reading a table of total flux against time."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from kinems.core.errors import InputError
+from kinems.core.timeline import JD_OF_MJD_ZERO, MJD_ZERO, iso_date
+from kinems.core.units import DAY
+
+_FORMAT = "Give each row an MJD or ISO date, then a flux in Jy with a decimal point"
+
+
+def parse_time(text: str) -> float:
+    """An MJD, a Julian date or an ISO date, as UTC seconds since MJD 0. Raises ValueError otherwise."""
+    if re.match(r"\d{4}-\d\d-", text):
+        moment = datetime.fromisoformat(text)
+        return ((moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None) - MJD_ZERO).total_seconds()
+    days = float(text) - JD_OF_MJD_ZERO * (float(text) > JD_OF_MJD_ZERO)
+    if not 15020 < days < 124593:  # the years 1900 to 2200
+        raise ValueError(f"{text} is not an MJD")
+    return days * DAY
+
+
+@dataclass(frozen=True)
+class LightCurve:
+    path: Path
+    times: np.ndarray
+    flux: np.ndarray
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        """Interpolated linearly. Times may lie beyond its ends by one of its steps."""
+        margin = np.median(np.diff(self.times)) if len(self.times) > 1 else DAY
+        outside = times[(times < self.times[0] - margin) | (times > self.times[-1] + margin)]
+        if outside.size:
+            span = f"{iso_date(self.times[0])} to {iso_date(self.times[-1])}"
+            cause = f"{self.path} runs from {span}, but there is a frame at {iso_date(outside[0])}"
+            raise InputError(cause, "Extend the light curve to cover every frame")
+        return np.interp(times, self.times, self.flux)
+
+
+def read_light_curve(path: Path) -> LightCurve:
+    """The first two columns. Title and header lines, blank rows and # comments are passed over."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text ({error})", "Check --light-curve") from error
+    rows: list[tuple[float, float]] = []
+    scale = 1.0
+    for number, line in enumerate(lines, 1):
+        cells = _cells(line)
+        if not rows and not (cells and re.fullmatch(r"[-+.,:\dTZeE]+", cells[0])):
+            scale = 1e-3 if re.search(r"(?<![a-z])mjy(?![a-z])", line, re.IGNORECASE) else scale
+        elif cells:
+            try:
+                rows.append((parse_time(cells[0]), scale * float(cells[1])))
+            except (ValueError, IndexError):
+                raise InputError(f"Line {number} of {path} reads {line.strip()!r}", _FORMAT) from None
+            if not 0 < rows[-1][1] < np.inf:
+                raise InputError(f"Line {number} of {path} has a flux of {cells[1]}", "Give fluxes above zero")
+    if not rows:
+        raise InputError(f"{path} has no rows of numbers", _FORMAT)
+    return LightCurve(path, *np.transpose(sorted(rows)))
+
+
+def _cells(line: str) -> list[str]:
+    """Where another mark parts the columns, a comma inside a number is a decimal comma."""
+    line = re.sub(r"(\d{4}-\d\d-\d\d) (\d\d:)", r"\1T\2", line.split("#")[0].replace('"', "").strip())
+    if not line.strip(",;|\t "):
+        return []
+    if re.match(r"[^,\s;|]+(,\d+)?\s*[;|\t]|[^,\s]+(,\d+)? +[-+.\d]", line):
+        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+    return re.split(r"\s*[,;|\t]\s*|\s+", line)

@@ -1,0 +1,44 @@
+"""Writing products so that none is ever seen half-written, and none is replaced unasked."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kinems.core.errors import InputError
+
+
+def product_path(prefix: Path, suffix: str) -> Path:
+    return prefix.with_name(f"{prefix.name}-{suffix}")
+
+
+def require_free(paths: Iterable[Path], overwrite: bool) -> None:
+    """Refuse, before any work, what could not be written afterwards."""
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists", "Add --overwrite to replace it, or choose another -o")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"{folder} is not a folder that can be written to", "Choose another -o")
+
+
+@contextmanager
+def staged(folder: Path, replaces: Iterable[Path] = ()) -> Iterator[Path]:
+    """A hidden folder whose contents move into `folder` once all of them are whole.
+
+    `replaces` lists earlier products to remove then, so that two runs' files never mix.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".kinems-", dir=folder) as scratch:
+        stage, old = Path(scratch, "new"), Path(scratch, "old")
+        stage.mkdir()
+        old.mkdir()
+        yield stage
+        written = sorted(stage.iterdir(), key=lambda path: path.name.endswith("summary.json"))
+        for path in {*replaces, *(folder / path.name for path in written if path.is_dir())}:
+            if path.exists():
+                shutil.move(path, old / path.name)
+        for path in written:
+            path.replace(folder / path.name)

@@ -1,0 +1,34 @@
+"""Moving images between grids with their flux conserved."""
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from kinems.core.grid import ImageGrid
+
+DEPTH = 1e-12  # of the peak; interpolation in the logarithm needs a floor
+
+
+def rebin(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:
+    """Jy/pixel (..., y, x): each pixel's flux is shared among the pixels that it overlaps."""
+    top = np.minimum(target.north[:, None] + target.cell / 2, source.north + source.cell / 2)
+    bottom = np.maximum(target.north[:, None] - target.cell / 2, source.north - source.cell / 2)
+    overlap = (top - bottom).clip(0) / source.cell
+    return overlap @ images @ overlap.T
+
+
+def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:
+    """A smooth (stokes, y, x) frame with positive Stokes I, on other pixels.
+
+    Log intensity and fractional polarisation are interpolated, which is exact for a Gaussian.
+    """
+    if np.isclose(target.cell, source.cell, rtol=1e-9, atol=0):
+        return rebin(frame, source, target)
+    cell = target.cell / np.ceil(2 * target.cell / source.cell) if target.cell > source.cell else target.cell
+    fine = ImageGrid(2 * int(np.ceil(source.width / cell / 2)) + 2, cell)
+    inside = (fine.north >= source.north[0] - source.cell / 2) & (fine.north < source.north[-1] + source.cell / 2)
+    spline = CubicSpline(source.north, np.eye(source.size))(fine.north.clip(*source.north[[0, -1]]))
+    intensity = frame[0] + DEPTH * frame[0].max()
+    bright = np.exp(spline @ np.log(intensity) @ spline.T) * np.outer(inside, inside)
+    bright *= frame[0].sum() / bright.sum()
+    fractions = spline @ (frame[1:] / intensity) @ spline.T
+    return rebin(np.concatenate([bright[None], bright * fractions]), fine, target)

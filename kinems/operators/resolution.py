@@ -1,0 +1,26 @@
+"""The pixels that a coverage calls for."""
+
+import math
+
+from kinems.core.census import Census
+from kinems.core.choices import Choices
+from kinems.core.units import ANGLE
+from kinems.options import ImageOptions
+
+PIXELS_PER_FRINGE = 5
+
+
+def choose_cell(census: Census, options: ImageOptions, choices: Choices) -> float:
+    """The pixel size in radians: the user's, or a round number near a fifth of the finest fringe."""
+    if cell := options.quantity("cell"):
+        return cell
+    fringe = 1 / census.uv_max
+    text = ANGLE.format(min(fringe / PIXELS_PER_FRINGE, 0.02), 2)
+    choices.record("cell", text, f"a fifth of the finest fringe, {ANGLE.format(fringe, 3)}")
+    return ANGLE.parse(text, "--cell")
+
+
+def size_to_cover(width: float, cell: float, smallest: int, largest: int) -> int:
+    """A multiple of 16 pixels that spans `width` radians, within these bounds and the horizon."""
+    within_horizon = max(16, int(1.4 / cell) // 16 * 16)
+    return min(max(smallest, 16 * math.ceil(width / cell / 16)), largest, within_horizon)

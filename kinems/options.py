@@ -1,0 +1,279 @@
+"""Every option, defined once. The command line, the Python functions and the options page read these."""
+
+import difflib
+import math
+import os
+import typing
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self
+
+from kinems.core.errors import InputError
+from kinems.core.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, Dimension
+
+LARGEST_SIZE = 16384
+DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
+ARRAYS = ("vlba", "eht", "vla", "meerkat")
+SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    group: str = "General",
+    choices: tuple[str, ...] = (),
+    unit: Dimension | None = None,
+    within: tuple[float, float] | None = None,
+    short: str | None = None,
+) -> Any:
+    """A value is one of `choices`, or a quantity in `unit`, or a number `within` these bounds."""
+    spec = {"help": help, "group": group, "choices": choices, "unit": unit, "within": within, "short": short}
+    return field(default=default, metadata=spec)
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(spec: Field) -> type:
+    """The type of an option, less its `| None`."""
+    return (typing.get_args(spec.type) or (spec.type,))[0]
+
+
+def value_hint(spec: Field) -> str:
+    """What to type after an option, for the help."""
+    unit = spec.metadata["unit"]
+    kinds = {bool: [], Path: ["PATH"], int: ["N"], float: ["X"], str: ["TEXT"]}[value_type(spec)]
+    return "|".join([*spec.metadata["choices"], *([unit.name.split()[-1].upper()] if unit else [])] or kinds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checked on creation. Choices take their listed spelling; quantities stay as typed."""
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            object.__setattr__(self, spec.name, spec.default if value is None else _checked(spec, value))
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
+        names = [spec.name for spec in fields(cls)]
+        for name in keywords.keys() - set(names):
+            guesses = difflib.get_close_matches(name, names, cutoff=0.5) or names
+            raise InputError(f"There is no option {name!r}", f"Try {', '.join(guesses)}")
+        return cls(**keywords)
+
+    def quantity(self, name: str) -> float | None:
+        """An option in radians, seconds, hertz, wavelengths or Jy; None if unset or one of its choices."""
+        value, spec = getattr(self, name), self.__dataclass_fields__[name].metadata
+        return None if value is None or value in spec["choices"] else spec["unit"].parse(value, flag_name(name))
+
+    def given(self, group: str | None = None) -> list[str]:
+        """The options, in one group or in all, that differ from their defaults."""
+        chosen = (spec for spec in fields(self) if group is None or spec.metadata["group"].startswith(group))
+        return [spec.name for spec in chosen if getattr(self, spec.name) != spec.default]
+
+
+def _checked(spec: Field, value: Any) -> Any:
+    flag, kind, rules = flag_name(spec.name), value_type(spec), spec.metadata
+    if kind is str:
+        value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        spellings = {choice.casefold(): choice for choice in rules["choices"]}
+        if value.strip().casefold() in spellings:
+            return spellings[value.strip().casefold()]
+        if rules["unit"]:
+            try:
+                rules["unit"].parse(value, flag)
+            except InputError as error:
+                words = f", or give {' or '.join(spellings)}" if spellings else ""
+                raise InputError(error.cause, error.mend + words) from None
+        elif spellings:
+            raise InputError(f"{flag} {value!r} is not known", f"Choose from {', '.join(rules['choices'])}")
+        return value
+    if kind is Path and isinstance(value, str | os.PathLike):
+        return Path(value).expanduser()
+    if kind is bool and value in (True, False):
+        return bool(value)
+    if kind in (int, float) and isinstance(value, Integral if kind is int else Real):
+        low, high = rules["within"]
+        if not (math.isfinite(value) and low <= float(value) <= high):
+            raise InputError(f"{flag} {value} is out of range", f"Give a value from {low:,} to {high:,}")
+        return kind(value)
+    wanted = {Path: "a path", bool: "True or False", int: "a whole number", float: "a number"}[kind]
+    raise InputError(f"{flag} cannot be {value!r}", f"Give {wanted}")
+
+
+def _seed() -> Any:
+    return option(0, "Seed of every random choice.", within=(0, 2**31 - 1))
+
+
+def _field() -> Any:
+    return option(None, "Field number, name or pattern; needed if there are several.", group="Data")
+
+
+def _data_column() -> Any:
+    return option(None, "Default: CORRECTED_DATA if filled, else DATA.", group="Data")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(Options):
+    field: str | None = _field()
+    data_column: str | None = _data_column()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WritingOptions(Options):
+    overwrite: bool = option(False, "Replace existing products.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(WritingOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
+    method: str = option("auto", "Imaging method; auto is kine.", choices=("auto", "kine", "dirty"))
+    seed: int = _seed()
+    threads: int | None = option(None, "Cores to use. Default: all.", within=(1, 4096))
+
+    field: str | None = _field()
+    data_column: str | None = _data_column()
+    stokes: str | None = option(
+        None,
+        "Default: I, or the only hand present. pseudoI keeps samples that have one good hand.",
+        group="Data",
+        choices=("I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"),
+    )
+    frames: str = option(
+        "auto",
+        "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all.",
+        group="Data",
+        choices=("auto", "all", "epoch", "scan"),
+        unit=DURATION,
+    )
+
+    size: int | None = option(None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE))
+    cell: str | None = option(None, "Pixel size. Default: a fifth of the finest fringe.", group="Image", unit=ANGLE)
+    weighting: str = option(
+        "briggs",
+        "Weights of the dirty image, PSF and residual.",
+        group="Image",
+        choices=("natural", "uniform", "briggs"),
+    )
+    robust: float = option(0.5, "Briggs robustness.", group="Image", within=(-5, 5))
+
+    data_products: str | None = option(
+        None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"
+    )
+    gains: str = option(
+        "auto",
+        "Station gains: none (calibrated data), fit (with the image), or selfcal (after it).",
+        group="kine: data",
+        choices=("auto", "none", "fit", "selfcal"),
+    )
+    gain_error: float | None = option(
+        None, "Fractional error of a station's amplitude. Default: from the data.", group="kine: data", within=(0, 1)
+    )
+    noise_budget: float = option(
+        0.01, "Fraction of each amplitude added to its noise.", group="kine: data", within=(0, 1)
+    )
+    average: str = option(
+        "auto",
+        "Longest average in time. auto: within scans, as smearing and coherence allow.",
+        group="kine: data",
+        choices=("auto", "scan", "none"),
+        unit=DURATION,
+    )
+    smearing: float = option(
+        0.05, "Amplitude that averaging may cost at the field's edge.", group="kine: data", within=(0, 0.5)
+    )
+    min_baseline: str = option(
+        "auto",
+        "Shortest baseline fitted. auto: leave out those within one site.",
+        group="kine: data",
+        choices=("auto", "none"),
+        unit=BASELINE,
+    )
+    flux: str | None = option(
+        None, "Total flux inside the field, in Jy. Default: from the data.", group="kine: data", unit=FLUX
+    )
+    light_curve: Path | None = option(None, "Table of MJD and total flux in Jy.", group="kine: data")
+
+    recipe: str = option("fast", "Network and optimiser.", group="kine: fit", choices=("fast", "paper"))
+    start: str | None = option(
+        None, "A FITS image, a saved field, or a Gaussian's FWHM. Default: from the data.", group="kine: fit"
+    )
+    entropy: float | None = option(
+        None, "Pull towards the start image, in χ² a nat. Default: the recipe's.", group="kine: fit", within=(0, 1e6)
+    )
+    steps: int | None = option(
+        None, "Most steps of each fit. Default: the recipe's.", group="kine: fit", within=(50, 10**6)
+    )
+    tolerance: float | None = option(
+        None, "Stop when χ² falls by less than this fraction. Default: the recipe's.", group="kine: fit", within=(0, 1)
+    )
+    align: str = option(
+        "auto",
+        "Hold a video still on: core, none, or the feature at EAST,NORTH in the first frame.",
+        group="kine: fit",
+    )
+    static: bool = option(False, "Fit a video as a static field plus a dynamic one.", group="kine: fit")
+    ensemble: int = option(1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderOptions(WritingOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: PREFIX-render.", short="-o")
+    times: str | None = option(None, "MJDs or ISO dates, separated by commas. Default: the fitted frames.")
+    every: str | None = option(None, "Evenly spaced frames, this far apart.", unit=DURATION)
+    size: int | None = option(None, "Pixels a side. Default: the fitted field of view.", within=(8, LARGEST_SIZE))
+    cell: str | None = option(None, "Pixel size. Default: as fitted.", unit=ANGLE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowOptions(WritingOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: PREFIX.", short="-o")
+    every: str | None = option(None, "Time between frames. Default: half the median gap.", unit=DURATION)
+    redshift: float | None = option(None, "Also give speeds in units of c.", within=(1e-4, 20))
+    threshold: float = option(1e-3, "Faintest emission measured, over the peak.", within=(1e-8, 1))
+    components: int = option(8, "Most Gaussian components in a frame.", within=(1, 30))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateOptions(WritingOptions):
+    output: Path = option(Path("simulated.ms"), "The Measurement Set to write.", short="-o")
+    seed: int = _seed()
+
+    sky: str = option("core-jet", f"A FITS model in Jy/pixel, or one of {', '.join(SKIES)}.", group="Sky")
+    flux: str | None = option(None, "Total flux in Jy. Default: 1, or the FITS model's.", group="Sky", unit=FLUX)
+    fwhm: str | None = option(
+        None, "Size of the sky's knots. Default: 0.4 of the finest fringe.", group="Sky", unit=ANGLE
+    )
+    speed: float = option(11.4, "Apparent speed of the knots, in units of c.", group="Sky", within=(0, 1000))
+    redshift: float = option(0.593, "Turns that speed into an angle a year.", group="Sky", within=(1e-4, 20))
+    polarisation: float = option(0.0, "Linearly polarised fraction.", group="Sky", within=(0, 1))
+
+    array: str = option("vlba", "Station layout.", group="Coverage", choices=ARRAYS)
+    frequency: str | None = option(None, "Default: the array's usual one.", group="Coverage", unit=FREQUENCY)
+    channels: int = option(1, "Channels, each 0.1% wide.", group="Coverage", within=(1, 512))
+    declination: float | None = option(
+        None, "In degrees. Default: one that suits the array.", group="Coverage", within=(-90, 90)
+    )
+    duration: str = option("8h", "Length of each epoch.", group="Coverage", unit=DURATION)
+    scans: int = option(12, "Scans in each epoch.", group="Coverage", within=(1, 10_000))
+    integrations: int = option(4, "Ten-second integrations in each scan.", group="Coverage", within=(1, 10_000))
+    epochs: int = option(1, "Number of epochs.", group="Coverage", within=(1, 10_000))
+    cadence: str = option("80d", "Time between epochs.", group="Coverage", unit=DURATION)
+    like: Path | None = option(None, "Take coverage, flags and noise from this set or UVFITS file.", group="Copy")
+    field: str | None = option(None, "The field of that set.", group="Copy")
+
+    noise: float | None = option(
+        None, "Stokes I noise of a sample, in Jy. Default: 0.2% of the flux.", group="Errors", within=(0, 1e9)
+    )
+    gain_error: float = option(0.0, "Fractional scatter of station amplitudes.", group="Errors", within=(0, 1))
+    phase_error: float = option(0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoOptions(WritingOptions):
+    output: Path = option(Path("kinems-demo"), "The folder to write in.", short="-o")
