@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from kinems.core.grid import ImageGrid
+from kinems.core.threads import thread_count
 from kinems.core.units import SPEED_OF_LIGHT
 from kinems.operators.wgridder import WGridder
 
@@ -30,6 +31,10 @@ class Operator(ABC):
     @abstractmethod
     def adjoint(self, vis: Array) -> Array:
         """Re Φ* vis."""
+
+    def workers(self, threads: int | None) -> int:
+        """How many Python threads may use operators of this kind at once."""
+        return thread_count(threads)
 
     def normal(self, image: Array, weight: Array) -> Array:
         """Re Φ* W Φ image."""
@@ -98,6 +103,10 @@ class GriddedOperator(Operator):
     def of(cls, grid: ImageGrid, uvw: np.ndarray, threads: int | None = None) -> "GriddedOperator":
         """`uvw` is (..., sample, 3) in wavelengths."""
         return cls(jnp.asarray(np.ascontiguousarray(uvw, np.float64).view(np.uint32)), grid, threads)
+
+    def workers(self, threads: int | None) -> int:
+        """A callback waits on JAX's thread pool while holding one of its threads, so several can deadlock."""
+        return 1
 
     def forward(self, image: Array) -> Array:
         return _grid(True, self, image)

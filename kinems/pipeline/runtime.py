@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from platformdirs import user_cache_path
 
+from kinems.core.threads import thread_count
+
 
 def configure_jax(threads: int | None = None) -> None:
     """Keep compiled code between runs, unless the caller has a cache of its own. Imports JAX."""
-    if threads:
-        os.environ.setdefault("PJRT_NPROC", str(threads))  # read when JAX first computes
+    # Read when JAX first computes. The wgridder's callback needs a second thread, or it may deadlock.
+    os.environ.setdefault("PJRT_NPROC", str(max(2, thread_count(threads))))
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -11,17 +11,18 @@ from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import parse_feature, recentred
 from kinems.imagers.kine.assessment import assess
 from kinems.imagers.kine.calibration import Solution, gain_table, predict, self_calibrate
-from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.planning import Plan, Planner, parse_products
 from kinems.imagers.kine.preparation import Preparer, in_units_of
 from kinems.imagers.kine.recipes import BLOCK, recipe_for
 from kinems.imagers.kine.samples import Samples
+from kinems.imagers.kine.survey import gains_help
 from kinems.imagers.kine.video import VideoFit
 from kinems.options import ImageOptions
 
 LARGEST_SIZE = 1024
 MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
 MOST_STATIONS = 128
+UNEXPLAINED_CHI2 = 2.0
 
 
 class Kine:
@@ -43,9 +44,27 @@ class Kine:
         return self._planner(observation).choose_grid()
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        options, stokes = self.options, observation.visibilities.stokes
         self._check(observation, grid)
-        plan = self._planner(observation).plan(grid)
+        planner = self._planner(observation)
+        plan = planner.plan(grid)
+        reconstruction = self._fit(observation, plan)
+        if plan.provisional and self._needs_gains(plan, reconstruction):
+            return self._fit(observation, planner.plan(grid, "a first fit without them left errors that they explain"))
+        return reconstruction
+
+    def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
+        assert reconstruction.model is not None
+        if max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
+            return False
+        samples = plan.unit_samples().with_noise_budget(self.options.noise_budget)
+        predicted = self._predict(plan, reconstruction.model)[:, 0]
+        solution = self_calibrate(samples, predicted, 0.1)
+        residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, solution.on_samples))
+        before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
+        return gains_help(before, after, solution.solved / len(samples))
+
+    def _fit(self, observation: Observation, plan: Plan) -> Reconstruction:
+        options, stokes, grid = self.options, observation.visibilities.stokes, plan.grid
         prepared, times = plan.prepared, plan.prepared.frames.middle
         recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
         self.job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
@@ -61,7 +80,7 @@ class Kine:
         predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
         calibrated = prepared.samples.calibrated(solution.on_samples)
         if polarised and not at_once:
-            complex_data = DataModel(("vis",), False, 0.0, options.noise_budget, polarised=True)
+            complex_data = replace(plan.data_model, products=("vis",), fit_gains=False, polarised=True)
             field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
             cubes, history = field.render(times, grid, grid), np.append(history, more)
             predicted = self._predict(plan, cubes["model"])

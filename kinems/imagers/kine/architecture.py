@@ -93,7 +93,7 @@ class Architecture:
             share = (outputs["share"] * placement.steady)[:, None, None]
             log_static = jnp.log(share) + _normalised(image(LOG_GAIN * outputs["static"]))[0]
             log_shape, static = jnp.logaddexp(log_static, jnp.log1p(1e-6 - share) + log_shape), jnp.exp(log_static)
-        fractions = jnp.zeros((len(flux), 0, self.size, self.size))
+        fractions = jnp.zeros((len(log_shape), 0, self.size, self.size))
         if polarised and self.polarisation:
             fractions = jax.vmap(jax.vmap(image, in_axes=-1))(self._fractions(outputs["dynamic"][..., 1:]))
         return Frames(log_shape, flux, fractions, static)

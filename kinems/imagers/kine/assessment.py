@@ -24,7 +24,7 @@ def assess(
     model = plan.data_model
     raw = plan.unit_samples()
 
-    def sums(budget: float) -> dict[str, np.ndarray]:
+    def sums(budget: float | tuple[float, ...]) -> dict[str, np.ndarray]:
         """Summed χ² and degrees of freedom, (2, frame)."""
         wanted = {name: (name, raw, 0) for name in model.products}
         wanted |= {"vis": ("vis", calibrated, 0)} if "vis" in wanted or plan.gains != "none" else {}

@@ -37,7 +37,7 @@ class DataModel:
     products: tuple[str, ...]
     fit_gains: bool
     gain_error: float
-    noise_budget: float
+    noise_budget: tuple[float, ...]  # for each Stokes parameter
     polarised: bool = False
 
     def evidence(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> Evidence:
@@ -50,7 +50,7 @@ class DataModel:
         return (
             {name: measure(name, samples, self.gain_error) for name in self.products},
             gain_problem(samples, self.gain_error) if self.fit_gains else None,
-            [measure("vis", thermal.with_noise_budget(self.noise_budget / 3), 0.0, stokes) for stokes in others],
+            [measure("vis", samples, 0.0, stokes) for stokes in others],
             np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
         )
 

@@ -35,6 +35,7 @@ class Plan:
     grid: ImageGrid
     data_model: DataModel
     gains: str  # none, fit or selfcal
+    provisional: bool  # no gains, but only because quick images found none needed
     flux: np.ndarray  # (frame,), Jy
     free_flux: bool
     start: np.ndarray  # (frame, y, x), each summing to 1
@@ -58,7 +59,7 @@ class Planner:
         if self.options.size:
             return ImageGrid(self.options.size, cell, centre)
         width = min(WIDEST_SEARCH / census.uv_max, 1.0)
-        prepared = self.preparer.prepare(width)
+        prepared = self.preparer.prepare(width / 2)  # a search can bear more smearing
         epochs = self._unit_epochs(prepared)
         if self._is_blob(epochs):
             wanted, why = 3 * self._blob_width(epochs), "three times the source's width on short baselines"
@@ -72,15 +73,18 @@ class Planner:
         size = self.job.choices.record("size", size_to_cover(wanted, cell, 64, LARGEST_DEFAULT_SIZE), why)
         return ImageGrid(size, cell, centre)
 
-    def plan(self, grid: ImageGrid) -> Plan:
+    def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
+        """`doubt` is a reason to solve for gains even if the quick images find none needed."""
         prepared = self.preparer.prepare(grid.width)
-        self.preparer.explain(prepared)
+        if doubt is None:
+            self.preparer.explain(prepared)
         epochs = self._unit_epochs(prepared)
         blob = self._is_blob(epochs)
         coarse, sketches = self._survey(epochs, grid.width)
-        products, gains = self._products_and_gains(prepared.samples, sketches)
+        products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
-        data_model = DataModel(products, gains == "fit", self._gain_error(sketches, blob, gains), self.options.noise_budget)
+        gain_error = self._gain_error(sketches, blob, gains)
+        data_model = DataModel(products, gains == "fit", gain_error, self._noise_budget(prepared.samples))
         flux, free_flux = self._flux(prepared, products, blob)
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
@@ -90,11 +94,12 @@ class Planner:
             moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
             video = np.exp([shift(np.log(one), move, order=1, mode="nearest") for one, move in zip(video, moves, strict=True)])
         offsets = offsets[prepared.epoch]
+        provisional = gains == "none" and self._trusted(epochs) is None
         anchored = gains == "none" and "vis" in products
         first, entropy = self._start(prepared, epochs, grid, video, blob, anchored)
         entropy = self.job.choices.record("entropy", entropy if self.options.entropy is None else self.options.entropy)
         return Plan(
-            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains, flux, free_flux,
+            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains, provisional, flux, free_flux,
             first / first.sum(axis=(1, 2), keepdims=True), entropy, core, offsets,
         )  # fmt: skip
 
@@ -125,7 +130,7 @@ class Planner:
             return "the source is too faint to solve for gains"
         return None
 
-    def _products_and_gains(self, samples: Samples, sketches: list[Sketch]) -> tuple[tuple[str, ...], str]:
+    def _products_and_gains(self, samples: Samples, sketches: list[Sketch], doubt: str | None) -> tuple[tuple[str, ...], str]:
         options, choices = self.options, self.job.choices
         products = parse_products(options.data_products) if options.data_products else None
         gains = options.gains
@@ -137,7 +142,7 @@ class Planner:
                 lost = not all(sketch.coherent for sketch in sketches)
                 why = "the phases are not calibrated" if lost else f"station gains explain much of the misfit{where}"
             joint = "vis" in products if products else options.recipe == "fast"
-            gains = choices.record("gains", "none" if not unsound else "fit" if joint else "selfcal", why)
+            gains = choices.record("gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why)
         if products is None:
             products = ("cphase", "logcamp", "logamp") if gains == "selfcal" else ("vis",)
             why = "closures are blind to the gains, and amplitudes set the size"
@@ -155,6 +160,17 @@ class Planner:
             return self.job.choices.record("gain_error", 0.1, "too few stations to measure it")
         scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
         return self.job.choices.record("gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration")
+
+    def _noise_budget(self, samples: Samples) -> tuple[float, ...]:
+        """Stokes V also carries the scatter of V/I, which unequal gains of the two hands dominate."""
+        stokes = self.preparer.observation.visibilities.stokes
+        budgets = dict.fromkeys(stokes, self.options.noise_budget)
+        strong = samples[(samples.snr > 10) & np.isfinite(samples.sigma[:, -1])]
+        if "V" in stokes and len(strong):
+            ratio = strong.vis[:, -1] / strong.vis[:, 0]
+            excess = np.var(ratio) / 2 - np.mean((strong.sigma[:, -1] / strong.amplitude) ** 2)
+            budgets["V"] = float(np.sqrt(budgets["V"] ** 2 + max(excess, 0)))
+        return tuple(budgets.values())
 
     def _flux(self, prepared: Prepared, products: tuple[str, ...], blob: bool) -> tuple[np.ndarray, bool]:
         """Each frame's flux in Jy, and whether the fit may change it."""

@@ -46,9 +46,9 @@ class Samples:
     def by_frame(self) -> list["Samples"]:
         return [self[run] for run in runs(self.frame)]
 
-    def with_noise_budget(self, fraction: float) -> "Samples":
-        """With `fraction` of the Stokes I amplitude added to every sigma in quadrature."""
-        return replace(self, sigma=np.hypot(self.sigma, fraction * self.amplitude[:, None]))
+    def with_noise_budget(self, fraction: float | tuple[float, ...]) -> "Samples":
+        """With `fraction`, one or one for each Stokes parameter, of the amplitude of I added to sigma in quadrature."""
+        return replace(self, sigma=np.hypot(self.sigma, np.multiply(fraction, self.amplitude[:, None])))
 
     def calibrated(self, gain: np.ndarray) -> "Samples":
         """Divided by each sample's g₁g₂*, the noise too."""

@@ -15,8 +15,9 @@ MOST_IN_FLOOR = 0.01  # of the flux
 
 
 def is_sparse_and_resolved(samples: Samples) -> bool:
-    """Few stations and no dominant core: self-calibration would then invent a structure."""
-    return len(samples) / len(np.unique(samples.slot)) < 15 and not has_core(samples, 0.45)
+    """Six sites or fewer, and no dominant core: self-calibration would then invent a structure."""
+    distinct = np.unique(np.column_stack([samples.slot, np.round(100 * abs(samples.uvw[:, :2]) / samples.length.max())]), axis=0)
+    return len(distinct) / len(np.unique(samples.slot)) <= 15 and not has_core(samples, 0.45)
 
 
 def has_core(samples: Samples, share: float = 0.1) -> bool:

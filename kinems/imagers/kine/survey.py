@@ -15,7 +15,6 @@ from jax import Array
 from scipy.ndimage import binary_dilation
 
 from kinems.core.grid import ImageGrid
-from kinems.core.threads import thread_count
 from kinems.imagers.kine.gains import GainProblem, gain_problem, log_misfit, on_baselines, solve_gains, unit_gains
 from kinems.imagers.kine.padding import stacked
 from kinems.imagers.kine.samples import Samples
@@ -26,6 +25,7 @@ ITERATIONS = 40  # in each round
 TRIAL_ROUNDS = 8
 COHERENT = 0.6  # of held-out scans with an image made from the others
 CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of calibrated data
+ROUGH_CHI2 = 5.0  # the most that a sketch of calibrated data leaves
 SURVEY_BUDGET = 0.02
 SURVEY_GAIN_ERROR = 0.05
 
@@ -41,6 +41,7 @@ class Sketch:
 class _Problem(NamedTuple):
     operator: Operator
     vis: Any
+    sigma: Any
     weight: Any
     gains: GainProblem
 
@@ -49,14 +50,14 @@ def survey(groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | N
     """A sketch of each group of samples. With `trust`, the data are taken as calibrated."""
     groups = [group.with_noise_budget(SURVEY_BUDGET) for group in groups]
     uvw = stacked([group.uvw for group in groups], single=False)
-    parts = stacked([(one.vis[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR)) for one in groups])
+    parts = stacked([(one.vis[:, 0], one.sigma[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR)) for one in groups])
     problems = jax.device_get(_Problem(fastest_operator(grid, uvw, threads), *parts))
 
     def sketch(index: int) -> Sketch:
         problem = jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), problems)
         return _sketch(problem, _held_out(groups[index], uvw.shape[1]), grid.size, trust)
 
-    with ThreadPoolExecutor(thread_count(threads)) as pool:
+    with ThreadPoolExecutor(problems.operator.workers(threads)) as pool:
         return list(pool.map(sketch, range(len(groups))))
 
 
@@ -110,10 +111,9 @@ def _sketch(problem: _Problem, held_out: np.ndarray, size: int, trust: bool) -> 
     if coherent:
         image, model = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), False)
         log_gains, gain = solved(image)
-        freedom = 2 * np.count_nonzero(weight)
-        before, after = (weight @ abs(vis - factor * model) ** 2 for factor in (1, gain))
-        left = max(freedom - 2 * np.count_nonzero(log_gains), 0.3 * freedom)
-        if trust or before / freedom < CALIBRATED * after / left:
+        before, after, noise = (weight @ abs(x) ** 2 for x in (vis - model, vis - gain * model, problem.sigma))
+        spent = np.count_nonzero(log_gains) / np.count_nonzero(weight)
+        if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
             return Sketch(image, True, True, _scatter(log_gains))
         image = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), True)[0]
     else:
@@ -121,6 +121,11 @@ def _sketch(problem: _Problem, held_out: np.ndarray, size: int, trust: bool) -> 
         point[size // 2, size // 2] = amplitude
         image = fit(problem, point, range(ROUNDS), True)[0]
     return Sketch(image, bool(coherent), False, _scatter(solved(image)[0]))
+
+
+def gains_help(before: float, after: float, spent: float) -> bool:
+    """Whether χ² fell by more than the share of the degrees of freedom `spent` on gains explains."""
+    return before * max(1 - spent, 0.3) > CALIBRATED * after
 
 
 def _scatter(log_gains: np.ndarray) -> float:

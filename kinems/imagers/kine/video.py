@@ -13,7 +13,6 @@ import numpy as np
 
 from kinems.core.errors import FitError
 from kinems.core.imager import Job
-from kinems.core.threads import thread_count
 from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.field import FittedField, Segment
 from kinems.imagers.kine.fitting import SegmentFit
@@ -95,7 +94,7 @@ class VideoFit:
             return segment, history
 
         self.job.progress(stage, 0, None)
-        with ThreadPoolExecutor(thread_count(self.options.threads)) as pool:
+        with ThreadPoolExecutor(evidence.operator.workers(self.options.threads)) as pool:
             try:
                 segments, histories = zip(*pool.map(fit, tasks), strict=True)
             finally:
