@@ -144,6 +144,12 @@ class ImageOptions(WritingOptions):
         group="Data",
         choices=("I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"),
     )
+    hand_weights: str = option(
+        "variance",
+        "How two hands' weights combine: as the inverse variance of their mean, or the smaller, as in WSClean.",
+        group="Data",
+        choices=("variance", "smaller"),
+    )
     frames: str = option(
         "auto",
         "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all.",
@@ -153,7 +159,7 @@ class ImageOptions(WritingOptions):
     )
 
     size: int | None = option(None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE))
-    cell: str | None = option(None, "Pixel size. Default: a fifth of the finest fringe.", group="Image", unit=ANGLE)
+    cell: str | None = option(None, "Pixel size. Default: from the longest baseline.", group="Image", unit=ANGLE)
     weighting: str = option(
         "briggs",
         "Weights of the dirty image, PSF and residual.",

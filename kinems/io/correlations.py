@@ -15,11 +15,13 @@ def to_stokes(
     *,
     recipes: list[Recipe | None],
     either_hand: bool,
+    smaller_weight: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values and inverse variances (stokes, row, chan), and the first parameter's status (row, chan).
 
     `data` and `flag` are (row, chan, corr); `weight` may have one channel. With `either_hand`, a
-    sample that has lost one parallel hand takes the other as its Stokes I.
+    sample that has lost one parallel hand takes the other as its Stokes I. With `smaller_weight`,
+    both hands count as having the smaller of their weights.
     """
     needed = {hand for recipe in recipes for hand in recipe or ()}
     status = {h: _hand_status(data[..., h], weight[..., h], flag[..., h], row_status) for h in needed}
@@ -33,7 +35,8 @@ def to_stokes(
             worst = np.maximum.reduce([status[hand] for hand in recipe])
             good = worst == 0
             value = sum(np.complex64(factor) * data[..., hand] for hand, factor in recipe.items())
-            variance = sum(np.float32(abs(factor) ** 2) / weight[..., hand] for hand, factor in recipe.items())
+            parts = [np.float32(abs(factor) ** 2) / weight[..., hand] for hand, factor in recipe.items()]
+            variance = len(parts) * np.maximum.reduce(parts) if smaller_weight else sum(parts)
             np.copyto(values[plane], value, where=good)
             np.copyto(weights[plane], 1 / variance, where=good)
             for hand in recipe:

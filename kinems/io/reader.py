@@ -1,8 +1,9 @@
 """From paths to `Visibilities`: one field, the wanted Stokes parameters, one list of stations."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from operator import getitem
 from pathlib import Path
 
@@ -68,6 +69,7 @@ def read(
     field: str | None = None,
     stokes: str | None = None,
     data_column: str | None = None,
+    hand_weights: str = "variance",
 ) -> Visibilities:
     """Lazy visibilities: no row of the main table's arrays is read here."""
     columns = [recording.data_column(data_column) for recording in recordings]
@@ -97,7 +99,8 @@ def read(
                     log.warning(f"Window {window.id} of {recording.path} cannot give {stokes}; left out")
                 continue
             north, stations = centres[index][1], station_maps[index]
-            arrays = _stokes_arrays(window, recipes, stokes == "pseudoI")
+            form = partial(to_stokes, recipes=recipes, either_hand=stokes == "pseudoI", smaller_weight=hand_weights == "smaller")
+            arrays = _stokes_arrays(window, form, len(recipes))
             datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
     source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
     return Visibilities(tuple(datasets), parameters, tuple(names), positions, source)
@@ -168,19 +171,19 @@ def _row_status(flag_row: np.ndarray, first: np.ndarray, second: np.ndarray, uvw
     return np.select(causes, [Status.AUTOCORRELATION, Status.FLAGGED, Status.NOT_FINITE]).astype(np.uint8)
 
 
-def _stokes_arrays(window: Window, recipes: list, either_hand: bool) -> dict[str, da.Array]:
+def _stokes_arrays(window: Window, form: Callable[..., tuple], planes: int) -> dict[str, da.Array]:
     order = np.argsort(window.frequency)
     ascending = slice(None) if (np.diff(order) > 0).all() else order
 
     def convert(data: np.ndarray, weight: np.ndarray, flag: np.ndarray, *rows: np.ndarray) -> tuple:
-        formed = to_stokes(data, weight, flag, _row_status(*rows), recipes=recipes, either_hand=either_hand)
+        formed = form(data, weight, flag, _row_status(*rows))
         return tuple(array[..., ascending] for array in formed)
 
     formed = da.blockwise(
         convert, "r", window.data, "rcp", window.weight, "rwp", window.flag, "rcp", window.flag_row, "r",
         window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", concatenate=True, meta=np.empty(0, object),
     )  # fmt: skip
-    sizes = {"s": len(recipes), "c": len(order)}
+    sizes = {"s": planes, "c": len(order)}
     parts = (("vis", "src", np.complex64), ("weight", "src", np.float32), ("status", "rc", np.uint8))
     return {
         name: da.blockwise(

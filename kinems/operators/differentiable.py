@@ -17,73 +17,104 @@ from kinems.core.threads import thread_count
 from kinems.core.units import SPEED_OF_LIGHT
 from kinems.operators.wgridder import WGridder
 
-EXACT = jax.lax.Precision.HIGHEST  # accelerators otherwise round products to 10 bits
 LARGEST_W_PHASE = 1e-3  # radians that the DFT may neglect at the field's corner
-LARGEST_DFT = 2e7  # multiplications a frame beyond which gridding is cheaper
+LARGEST_DFT = 1e8  # multiplications a frame beyond which gridding is cheaper
 
 
 class Operator(ABC):
     """Φ for one frame: Jy/pixel (y, x) to Jy (sample,). Map it over frames with `jax.vmap`."""
 
-    @abstractmethod
-    def forward(self, image: Array) -> Array: ...
+    def forward(self, image: Array) -> Array:
+        return _apply(True, self, image)
 
-    @abstractmethod
     def adjoint(self, vis: Array) -> Array:
         """Re Φ* vis."""
-
-    def workers(self, threads: int | None) -> int:
-        """How many Python threads may use operators of this kind at once."""
-        return thread_count(threads)
+        return _apply(False, self, vis)
 
     def normal(self, image: Array, weight: Array) -> Array:
         """Re Φ* W Φ image."""
         return self.adjoint(weight * self.forward(image))
 
+    def workers(self, threads: int | None) -> int:
+        """How many Python threads may use operators of this kind at once."""
+        return thread_count(threads)
+
+    @abstractmethod
+    def _compute(self, forward: bool, values: Array) -> Array: ...
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _apply(forward: bool, operator: Operator, values: Array) -> Array:
+    return operator._compute(forward, values)
+
+
+def _pull_back(forward: bool, operator: Operator, cotangent: Array) -> tuple[None, Array]:
+    """JAX wants the transpose, which is the adjoint with complex values conjugated."""
+    return None, _apply(not forward, operator, cotangent.conj()).conj()
+
+
+_apply.defvjp(lambda forward, operator, values: (_apply(forward, operator, values), operator), _pull_back)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SeparableDFT(Operator):
-    """The direct sum with w neglected, as one small matrix for each image axis.
+    """The direct sum with w neglected, as small matrices for each image axis.
 
     Pixels finer than the fringes leave those matrices with a low rank, so the image is first
-    projected on a basis of the band that the coverage spans.
+    projected on bases of the cosines and of the sines that the coverage spans.
     """
 
-    x_basis: Array  # (x, rank)
-    y_basis: Array  # (y, rank)
-    x_fringes: Array  # (2, sample, rank): real and imaginary parts
+    x_basis: Array  # (2, rank, x): for cosines and for sines, about the middle of the axis
+    y_basis: Array  # (2, rank, y)
+    x_fringes: Array  # (2, rank, sample): each sample's cosine and sine in those bases
     y_fringes: Array
+    phasor: Array  # (sample,), the fringe at the middle of the image
 
     @classmethod
     def of(cls, grid: ImageGrid, uvw: np.ndarray) -> "SeparableDFT":
         """`uvw` is (..., sample, 3) in wavelengths; leading axes become leading axes of every leaf."""
-        (x_basis, x_fringes), (y_basis, y_fringes) = _axis(uvw[..., 0], grid.east), _axis(uvw[..., 1], grid.north)
-        return cls(*map(jnp.asarray, (x_basis, y_basis, x_fringes, y_fringes)))
+        u, v = uvw[..., 0], uvw[..., 1]
+        (x_basis, x_fringes), (y_basis, y_fringes) = _axis(u, grid.east), _axis(v, grid.north)
+        phasor = np.exp(2j * np.pi * (u * grid.east.mean() + v * grid.north.mean())).astype(np.complex64)
+        return cls(x_basis, y_basis, x_fringes, y_fringes, phasor)  # type: ignore[arg-type]
 
-    def forward(self, image: Array) -> Array:
-        band = jnp.matmul(jnp.matmul(self.y_basis.T, image, precision=EXACT), self.x_basis, precision=EXACT)
-        real, imaginary = jnp.einsum("pkx,yx->pky", self.x_fringes, band, precision=EXACT)
-        cos, sin = self.y_fringes
-        return jax.lax.complex((real * cos - imaginary * sin).sum(-1), (real * sin + imaginary * cos).sum(-1))
+    def _compute(self, forward: bool, values: Array) -> Array:
+        x_basis, y_basis = (basis.reshape(-1, basis.shape[-1]) for basis in (self.x_basis, self.y_basis))
+        if forward:
+            bands = jnp.split(_product(y_basis, _product(values, x_basis.T)), 2, axis=1)
+            # Each term is a cosine or sine of x times a cosine or sine of y.
+            (cos_cos, cos_sin), (sin_cos, sin_sin) = (
+                (_product(band, fringes).reshape(self.y_fringes.shape) * self.y_fringes).sum(axis=1)
+                for band, fringes in zip(bands, self.x_fringes, strict=True)
+            )
+            return self.phasor * jax.lax.complex(cos_cos - sin_sin, cos_sin + sin_cos)
+        vis = values * self.phasor.conj()
+        # The barrier keeps XLA from fusing these small stacks into the large products, ten times slower.
+        factors = jax.lax.optimization_barrier((jnp.stack([vis.real, vis.imag]), jnp.stack([vis.imag, -vis.real])))
+        bands = [
+            _product((factor[:, None] * self.y_fringes).reshape(len(y_basis), -1), fringes.T)
+            for factor, fringes in zip(factors, self.x_fringes, strict=True)
+        ]
+        return _product(_product(y_basis.T, jnp.concatenate(bands, axis=1)), x_basis)
 
-    def adjoint(self, vis: Array) -> Array:
-        image = jax.ShapeDtypeStruct((len(self.y_basis), len(self.x_basis)), jnp.float32)
-        return jax.linear_transpose(self.forward, image)(vis.conj())[0]
+
+def _product(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")  # accelerators otherwise round to 10 bits
 
 
 def _axis(frequency: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A real basis of the fringes up to the highest spatial `frequency`, and each fringe in that basis."""
-    band = 2 * np.pi * np.outer(np.linspace(0, abs(frequency).max(), 2 * len(offsets)), offsets)
-    fringes = np.concatenate([np.cos(band), np.sin(band)])
-    power, vectors = np.linalg.eigh(fringes.T @ fringes)
-    rank = -(-np.count_nonzero(power > 1e-12 * power[-1]) // 8) * 8
-    basis = vectors[:, -rank:].astype(np.float32)
+    """Bases of the cosines and sines up to the highest spatial `frequency`, and each fringe in them."""
+    offsets = offsets - offsets.mean()
+    band = 2 * np.pi * np.outer(np.linspace(0, abs(frequency).max(), len(offsets)), offsets)
+    strength, vectors = np.linalg.svd([np.cos(band), np.sin(band)])[1:]
+    rank = -(-np.count_nonzero(strength > 1e-6 * strength.max(), axis=1).max() // 4) * 4
+    basis = vectors[:, :rank].astype(np.float32)
 
     def project(frequencies: np.ndarray) -> np.ndarray:
-        turns = np.outer(frequencies, offsets)
+        turns = np.outer(offsets, frequencies)
         phase = (2 * np.pi * (turns - np.round(turns))).astype(np.float32)
-        return np.stack([np.cos(phase) @ basis, np.sin(phase) @ basis])
+        return basis @ np.stack([np.cos(phase), np.sin(phase)])
 
     projected = np.array([project(row) for row in frequency.reshape(-1, frequency.shape[-1])])
     frames = frequency.shape[:-1]
@@ -102,37 +133,22 @@ class GriddedOperator(Operator):
     @classmethod
     def of(cls, grid: ImageGrid, uvw: np.ndarray, threads: int | None = None) -> "GriddedOperator":
         """`uvw` is (..., sample, 3) in wavelengths."""
-        return cls(jnp.asarray(np.ascontiguousarray(uvw, np.float64).view(np.uint32)), grid, threads)
+        bits = np.ascontiguousarray(uvw, np.float64).view(np.uint32)
+        return cls(bits, ImageGrid(grid.size, grid.cell), threads)  # type: ignore[arg-type]
 
     def workers(self, threads: int | None) -> int:
         """A callback waits on JAX's thread pool while holding one of its threads, so several can deadlock."""
         return 1
 
-    def forward(self, image: Array) -> Array:
-        return _grid(True, self, image)
+    def _compute(self, forward: bool, values: Array) -> Array:
+        grid, threads = self.grid, self.threads
 
-    def adjoint(self, vis: Array) -> Array:
-        return _grid(False, self, vis)
+        def call(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
+            gridder = WGridder(grid, np.ascontiguousarray(bits).view(np.float64), np.array([SPEED_OF_LIGHT]), threads)
+            return gridder.forward(np.asarray(values))[:, 0] if forward else gridder.adjoint(np.array(values)[:, None])
 
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _grid(forward: bool, operator: GriddedOperator, values: Array) -> Array:
-    def call(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
-        uvw = np.ascontiguousarray(bits).view(np.float64)
-        gridder = WGridder(operator.grid, uvw, np.array([SPEED_OF_LIGHT]), operator.threads)
-        return gridder.forward(np.asarray(values))[:, 0] if forward else gridder.adjoint(np.array(values)[:, None])
-
-    shape, dtype = (operator.uvw_bits.shape[:1], jnp.complex64) if forward else (operator.grid.shape, jnp.float32)
-    result = jax.ShapeDtypeStruct(shape, dtype)
-    return jax.pure_callback(call, result, operator.uvw_bits, values, vmap_method="sequential")
-
-
-def _grid_cotangent(forward: bool, operator: GriddedOperator, cotangent: Array) -> tuple[None, Array]:
-    """JAX wants the transpose, which is the adjoint with complex values conjugated."""
-    return None, _grid(not forward, operator, cotangent.conj()).conj()
-
-
-_grid.defvjp(lambda forward, operator, values: (_grid(forward, operator, values), operator), _grid_cotangent)
+        shape, dtype = (self.uvw_bits.shape[:1], jnp.complex64) if forward else (grid.shape, jnp.float32)
+        return jax.pure_callback(call, jax.ShapeDtypeStruct(shape, dtype), self.uvw_bits, values, vmap_method="sequential")
 
 
 def fastest_operator(grid: ImageGrid, uvw: np.ndarray, threads: int | None = None) -> Operator:

@@ -10,13 +10,13 @@ from kinems.options import ImageOptions
 PIXELS_PER_FRINGE = 5
 
 
-def choose_cell(census: Census, options: ImageOptions, choices: Choices) -> float:
-    """The pixel size in radians: the user's, or a round number near a fifth of the finest fringe."""
+def choose_cell(census: Census, options: ImageOptions, choices: Choices, per_fringe: int = PIXELS_PER_FRINGE) -> float:
+    """The pixel size in radians: the user's, or a round number near a fraction of the finest fringe."""
     if cell := options.quantity("cell"):
         return cell
     fringe = 1 / census.uv_max
-    text = ANGLE.format(min(fringe / PIXELS_PER_FRINGE, 0.02), 2)
-    choices.record("cell", text, f"a fifth of the finest fringe, {ANGLE.format(fringe, 3)}")
+    text = ANGLE.format(min(fringe / per_fringe, 0.02), 2)
+    choices.record("cell", text, f"{per_fringe} pixels to the finest fringe of {ANGLE.format(fringe, 3)}")
     return ANGLE.parse(text, "--cell")
 
 

@@ -41,7 +41,7 @@ def open_inputs(inputs: Inputs) -> list[Recording]:
 
 
 def observe(recordings: Sequence[Recording], options: ImageOptions, choices: Choices) -> Observation:
-    selection = {"field": options.field, "stokes": options.stokes, "data_column": options.data_column}
+    selection = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
     visibilities = read(recordings, choices, **selection).cached()
     census = Census.of(visibilities)
     census.require_data(visibilities.stokes)

@@ -21,12 +21,14 @@ from kinems.imagers.kine.recipes import BLOCK, Recipe, optimiser
 from kinems.imagers.kine.sampling import Sampling
 
 CHECKPOINT_SECONDS = 20.0
+BATCH_FRAMES = 12  # a longer segment trains on this many at a time, spread over its length
 
 
 class State(NamedTuple):
     variables: dict[str, Any]
     optimiser: Any
     log_gains: Any  # (frame, station, slot)
+    chi2: Any  # (frame,), at each one's latest step
 
 
 class Interrupted(Exception):
@@ -53,44 +55,53 @@ class SegmentFit:
         variables = _initial(self.architecture, seed, placement) if fresh else segment.variables
         gains = self.evidence.gains
         log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
-        state = State(variables, _new_optimiser(self.architecture, variables), log_gains)
-        history, excess = np.empty(0, np.float32), np.inf
+        state = State(variables, _new_optimiser(self.architecture, variables), log_gains, np.zeros(len(log_gains), np.float32))
+        history = np.empty(0, np.float32)
         if saved := self.checkpoints and self.checkpoints.load(self.name):
-            structure = jax.tree.structure((state, placement, history, excess))
-            state, placement, history, excess = jax.tree.unflatten(structure, [saved[str(i)] for i in range(len(saved))])
+            structure = jax.tree.structure((state, placement, history))
+            state, placement, history = jax.tree.unflatten(structure, [saved[str(i)] for i in range(len(saved))])
         elif fresh:
             state = self._learn_start(state, placement)
 
         last_saved = time.monotonic()
-        while len(history) < self.recipe.steps and not (history.size and self.recipe.finished(history, excess)):
+        while not self._finished(state, history):
             if self.recipe.refines(len(history)):
                 placement = self._refined(state, placement)
-            state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), starting=False)
-            history, excess = np.append(history, chi2.mean(axis=1)), (chi2[-1] / self.evidence.thermal).max()
+            state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
+            history = np.append(history, chi2)
             self.report(len(history), float(history[-1]))
             if not np.isfinite(history[-1]):
                 break
             if self.stop.is_set() or time.monotonic() - last_saved > CHECKPOINT_SECONDS:
-                self._save(state, placement, history, excess)
+                self._save(state, placement, history)
                 last_saved = time.monotonic()
             if self.stop.is_set():
                 raise Interrupted
-        self._save(state, placement, history, excess)
+        self._save(state, placement, history)
         flux = segment.flux
-        if self.prior.free_flux:
+        if self.prior.free_flux.all():
             flux = flux * np.asarray(_frames(self.architecture, state.variables, placement)[1])
         return replace(segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux), history
 
-    def _block(self, state: State, placement: Placement, rates: np.ndarray, starting: bool) -> tuple[State, np.ndarray]:
-        arguments = placement, self.evidence, self.prior, rates.astype(np.float32), starting
+    def _finished(self, state: State, history: np.ndarray) -> bool:
+        excess = np.max(np.asarray(state.chi2) / np.asarray(self.evidence.thermal))
+        return len(history) >= self.recipe.steps or (history.size > 0 and self.recipe.finished(history, excess))
+
+    def _block(self, state: State, placement: Placement, rates: np.ndarray, step: int) -> tuple[State, np.ndarray]:
+        """Steps towards the start image have negative numbers."""
+        count, batches = len(placement.phase), None
+        if count > BATCH_FRAMES and not self.architecture.published:
+            edges = np.linspace(0, count, BATCH_FRAMES + 1).astype(int)
+            batches = np.random.default_rng(abs(step)).integers(edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32)
+        arguments = placement, self.evidence, self.prior, rates.astype(np.float32), batches, step < 0
         state, chi2 = _train(self.architecture, state, *arguments)
         return state, np.asarray(chi2)
 
     def _learn_start(self, state: State, placement: Placement) -> State:
-        for rates in self.recipe.start_rates().reshape(-1, BLOCK):
+        for block, rates in enumerate(self.recipe.start_rates().reshape(-1, BLOCK)):
             if self.stop.is_set():
                 raise Interrupted
-            state = self._block(state, placement, rates, starting=True)[0]
+            state = self._block(state, placement, rates, -1 - block)[0]
         if self.architecture.published:
             return state
         return state._replace(optimiser=_new_optimiser(self.architecture, state.variables))
@@ -131,40 +142,67 @@ def _train(
     evidence: Evidence,
     prior: Prior,
     rates: Array,
+    batches: Array | None,
     starting: Array,
 ) -> tuple[State, Array]:
-    """One step for each rate, on the start image or on the data. Gives χ² (step, frame).
+    """One step for each rate, on its batch of frames or on all. Gives each step's χ²."""
 
-    Both aims share one loop so that the network and the optimiser are compiled once.
-    """
-    y, x = placement.sampling.pixels.astype(int).clip(max=architecture.size - 1).T
-    target = prior.log_start[:, y, x]
-
-    def start_loss(outputs: dict[str, Array], log_gains: Array) -> tuple[Array, tuple[Array, Array]]:
-        return _start_loss(architecture, outputs, target), (log_gains, jnp.zeros(len(target)))
-
-    def data_loss(outputs: dict[str, Array], log_gains: Array) -> tuple[Array, tuple[Array, Array]]:
-        outputs = outputs | {"log_flux": prior.free_flux * outputs["log_flux"]}
-        frames = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
-        fit, log_gains = compare(frames.stokes(), evidence, log_gains)
-        return loss(frames, fit, evidence, prior, architecture.published), (log_gains, fit.by_frame())
-
-    def step(state: State, rate: Array) -> tuple[State, Array]:
-        def network(params: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
-            return architecture.outputs(state.variables | {"params": params}, placement, training=True)
-
-        outputs, backward, statistics = jax.vjp(network, state.variables["params"], has_aux=True)
-        aims = (jax.grad(aim, has_aux=True) for aim in (start_loss, data_loss))
-        pull, (log_gains, chi2) = jax.lax.cond(starting, *aims, outputs, state.log_gains)
-        updates, optimiser_state = optimiser(architecture).update(backward(pull)[0], state.optimiser)
+    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
+        rate, batch = inputs
+        frames = slice(None) if batch is None else batch
+        gradient, statistics, log_gains, chi2 = _gradient(
+            architecture,
+            state.variables,
+            frames,
+            placement._replace(phase=placement.phase[frames], steady=placement.steady[frames]),
+            *jax.tree.map(lambda leaf: leaf[frames], (evidence, prior, state.log_gains)),
+            starting=starting,
+        )
+        updates, optimiser_state = optimiser(architecture).update(gradient, state.optimiser)
         params = jax.tree.map(lambda value, update: value - rate * update, state.variables["params"], updates)
-        return State({"params": params, "statistics": statistics}, optimiser_state, log_gains), chi2
+        variables = {"params": params, "statistics": statistics}
+        log_gains, chi2 = state.log_gains.at[frames].set(log_gains), state.chi2.at[frames].set(chi2)
+        return State(variables, optimiser_state, log_gains, chi2), chi2.mean()
 
-    state, chi2 = jax.lax.scan(step, state, rates)
+    state, chi2 = jax.lax.scan(step, state, (rates, batches))
     if architecture.published:  # the statistics must be those of the final weights
         statistics = architecture.outputs(state.variables, placement, training=True)[1]
         state = state._replace(variables=state.variables | {"statistics": statistics})
     return state, chi2
+
+
+def _gradient(
+    architecture: Architecture,
+    variables: dict[str, Any],
+    frames: slice | Array,
+    placement: Placement,
+    evidence: Evidence,
+    prior: Prior,
+    log_gains: Array,
+    *,
+    starting: Array,
+) -> tuple[Any, Any, Array, Array]:
+    """The gradient, new batch statistics, new gains and each frame's χ².
+
+    The start image and the data share this path, so that the network and optimiser are compiled once.
+    """
+
+    def network(params: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
+        outputs, statistics = architecture.outputs(variables | {"params": params}, placement, training=True)
+        return outputs | {"log_flux": prior.free_flux * outputs["log_flux"][frames]}, statistics
+
+    def start_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
+        y, x = placement.sampling.pixels.astype(int).clip(max=architecture.size - 1).T
+        return _start_loss(architecture, outputs, prior.log_start[:, y, x]), (log_gains, jnp.zeros(len(log_gains)))
+
+    def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
+        video = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
+        fit, solved = compare(video.stokes(), evidence, log_gains)
+        return loss(video, fit, evidence, prior, architecture.published), (solved, fit.by_frame())
+
+    outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
+    pull, (solved, chi2) = jax.lax.cond(starting, *(jax.grad(aim, has_aux=True) for aim in (start_loss, data_loss)), outputs)
+    return backward(pull)[0], statistics, solved, chi2
 
 
 def _start_loss(architecture: Architecture, outputs: dict[str, Array], target: Array) -> Array:

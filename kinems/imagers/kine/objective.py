@@ -89,18 +89,18 @@ def _compare_frame(gain_steps: int, images: Array, evidence: Evidence, log_gains
 
 class Prior(NamedTuple):
     log_start: Any  # (frame, y, x), each frame summing to 1
-    entropy: Any  # χ² a nat, for the mean divergence of the frames from the start
-    free_flux: Any  # 1 if each frame's flux is fitted, 0 if it is held
+    entropy: Any  # (frame,), χ² a nat of divergence from the start; the frames of an epoch share one pull
+    free_flux: Any  # (frame,), 1 if the flux is fitted and 0 if it is held
 
 
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm, as if its scale were unknown."""
     shape = jnp.exp(frames.log_shape)
-    divergence = (shape * (frames.log_shape - prior.log_start)).sum() / len(shape)
+    divergence = (shape * (frames.log_shape - prior.log_start)).sum(axis=(1, 2))
     freedom = sum(count.sum() for count in fit.freedom.values())
-    penalty = prior.entropy * divergence / freedom - DYNAMIC_COST * frames.static.sum() / len(shape)
+    penalty = prior.entropy @ divergence / freedom - DYNAMIC_COST * frames.static.sum() / len(shape)
     total = sum(map(fit.reduced, fit.chi2))
     if published:
-        return total + penalty + (1 - prior.free_flux) * ((frames.flux - 1) ** 2).mean()
+        return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.
     return jnp.log(total / len(fit.chi2) + 0.3 * evidence.thermal.mean()) + penalty

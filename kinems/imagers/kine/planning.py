@@ -16,14 +16,15 @@ from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.preparation import Prepared, Preparer, in_units_of, short_baseline_flux
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.survey import Sketch, survey
-from kinems.operators.resolution import choose_cell, size_to_cover
+from kinems.operators.resolution import PIXELS_PER_FRINGE, choose_cell, size_to_cover
 from kinems.options import DATA_PRODUCTS, ImageOptions
 
 SKETCH_PIXELS_PER_FRINGE = 2.5
 WIDEST_SEARCH = 64  # fringes
-LARGEST_DEFAULT_SIZE = 320
+SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE = 48, 320
 SEARCHED_EPOCHS = 6
 UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude, as a first guess
+COMPACT_START = 0.65  # pointing and coherence losses make a source look wider, and a wide prior invites ghosts
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 100.0  # a start made from the same data is weaker evidence than a prior
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
@@ -55,14 +56,14 @@ class Planner:
 
     def choose_grid(self) -> ImageGrid:
         census, centre = self.preparer.observation.census, self.preparer.observation.visibilities.source.centre
-        cell = choose_cell(census, self.options, self.job.choices)
-        if self.options.size:
-            return ImageGrid(self.options.size, cell, centre)
+        options, choices = self.options, self.job.choices
+        if options.size:
+            return ImageGrid(options.size, choose_cell(census, options, choices), centre)
         width = min(WIDEST_SEARCH / census.uv_max, 1.0)
         prepared = self.preparer.prepare(width / 2)  # a search can bear more smearing
         epochs = self._unit_epochs(prepared)
         if self._is_blob(epochs):
-            wanted, why = 3 * self._blob_width(epochs), "three times the source's width on short baselines"
+            wanted, why = 2.5 * self._blob_width(epochs), "2.5 times the source's width on short baselines"
         else:
             width = min(width, max(3 / np.quantile(prepared.samples.length, 0.02), 16 / census.uv_max))
             searched = [epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())]
@@ -70,7 +71,10 @@ class Planner:
             farthest = max(start.reach(sketch.image, coarse) for sketch in sketches)
             wanted = 2.8 * farthest + 6 / census.uv_max
             why = f"a quick image finds emission out to {ANGLE.format(farthest, 2)}"
-        size = self.job.choices.record("size", size_to_cover(wanted, cell, 64, LARGEST_DEFAULT_SIZE), why)
+        # A field only a few fringes wide can afford finer pixels.
+        per_fringe = int(np.clip(SMALLEST_DEFAULT_SIZE / (wanted * census.uv_max), PIXELS_PER_FRINGE, 10))
+        cell = choose_cell(census, options, choices, per_fringe)
+        size = choices.record("size", size_to_cover(wanted, cell, SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE), why)
         return ImageGrid(size, cell, centre)
 
     def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
@@ -157,7 +161,7 @@ class Planner:
         if gains == "none":
             return self.job.choices.record("gain_error", 0.0)
         if blob:
-            return self.job.choices.record("gain_error", 0.1, "too few stations to measure it")
+            return self.job.choices.record("gain_error", 0.15, "too few stations to measure it")
         scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
         return self.job.choices.record("gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration")
 
@@ -215,8 +219,8 @@ class Planner:
             self.job.choices.record("start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across")
             image = start.blurred_disc(grid, width, centre)
         elif blob:
-            width = self._blob_width(epochs)
-            self.job.choices.record("start", ANGLE.format(width, 2), "a Gaussian as wide as the amplitudes imply")
+            width = COMPACT_START * self._blob_width(epochs)
+            self.job.choices.record("start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply")
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
             self.job.choices.record("start", "survey", "a quick sparse image, blurred")

@@ -51,7 +51,7 @@ def survey(groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | N
     groups = [group.with_noise_budget(SURVEY_BUDGET) for group in groups]
     uvw = stacked([group.uvw for group in groups], single=False)
     parts = stacked([(one.vis[:, 0], one.sigma[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR)) for one in groups])
-    problems = jax.device_get(_Problem(fastest_operator(grid, uvw, threads), *parts))
+    problems = _Problem(fastest_operator(grid, uvw, threads), *parts)
 
     def sketch(index: int) -> Sketch:
         problem = jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), problems)

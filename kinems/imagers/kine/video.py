@@ -73,6 +73,9 @@ class VideoFit:
         stop, fingerprint = Event(), self._fingerprint(samples, data_model)
         # Padding to the longest frame of the whole video lets every segment share one compiled loop.
         evidence = data_model.evidence(in_units_of(samples, self.plan.flux).by_frame(), self.plan.grid, self.options.threads)
+        epoch = self.plan.prepared.epoch
+        pulls = self.plan.entropy / np.bincount(epoch)[epoch], np.full(len(epoch), self.plan.free_flux)
+        prior = Prior(*(part.astype(np.float32) for part in (np.log(self.plan.start), *pulls)))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -81,9 +84,7 @@ class VideoFit:
         def fit(task: tuple[int, int]) -> tuple[Segment, np.ndarray]:
             member, index = task
             run = self.runs[index]
-            epochs = len(np.unique(self.plan.prepared.epoch[run]))
-            prior = Prior(np.log(self.plan.start[run]), self.plan.entropy * epochs, float(self.plan.free_flux))
-            inputs = jax.device_put((jax.tree.map(lambda leaf: np.asarray(leaf)[run], evidence), jax.tree.map(np.float32, prior)))
+            inputs = jax.device_put(jax.tree.map(lambda leaf: leaf[run], (evidence, prior)))
             name = f"{fingerprint}-{member}-{index}"
             fitter = SegmentFit(name, self.architecture, self.recipe, *inputs, partial(report, task), self.job.checkpoints, stop)  # type: ignore[call-arg]
             segment = replace(field.members[member][index], flux=self.plan.flux[run])

@@ -1,0 +1,33 @@
+"""Public observations, in the folder that KINEMS_TEST_DATA names. docs/development.md lists them."""
+
+import os
+import tarfile
+from pathlib import Path
+
+VARIABLE = "KINEMS_TEST_DATA"
+
+
+class RealData:
+    def __init__(self, scratch):
+        self.folder, self.scratch = Path(os.environ[VARIABLE]), Path(scratch)
+
+    def ms(self, name):
+        path = self.scratch / f"{name}.ms"
+        if not path.exists():
+            with tarfile.open(self.folder / "ms" / f"{name}.ms.tar.xz") as archive:
+                archive.extractall(self.scratch, filter="data")
+        return path
+
+    def files(self, pattern):
+        found = sorted(self.folder.glob(pattern))
+        assert found, f"nothing matches {pattern}"
+        return found
+
+    def difmap_fluxes(self):
+        """The total flux of MOJAVE's Gaussian fit to each epoch of TXS 0506+056, by ISO date."""
+        return {
+            path.stem[-10:].replace("_", "-"): sum(
+                float(line.split()[0].rstrip("v")) for line in path.read_text().splitlines() if line.strip()[:1].isdigit()
+            )
+            for path in self.files("references/mojave_0506_gaussians/*.mod")
+        }
