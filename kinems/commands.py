@@ -20,7 +20,11 @@ class Command:
 
     def function(self) -> Callable[..., Any]:
         keyword = inspect.Parameter.KEYWORD_ONLY
-        positional = [inspect.Parameter(self.argument, inspect.Parameter.POSITIONAL_OR_KEYWORD)] if self.argument else []
+        positional = (
+            [inspect.Parameter(self.argument, inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+            if self.argument
+            else []
+        )
         named = [inspect.Parameter(spec.name, keyword, default=spec.default) for spec in fields(self.options)]
 
         def run(*arguments: Any, progress: Any = None, **keywords: Any) -> Any:
@@ -32,8 +36,12 @@ class Command:
             return job(*arguments, chosen, *[progress] * (progress is not None))
 
         run.__name__ = run.__qualname__ = self.name
-        run.__doc__ = "\n".join([self.help, "", *(f"{spec.name}: {spec.metadata['help']}" for spec in fields(self.options))])
-        run.__signature__ = inspect.Signature([*positional, *named, inspect.Parameter("progress", keyword, default=None)])  # type: ignore[attr-defined]
+        run.__doc__ = "\n".join(
+            [self.help, "", *(f"{spec.name}: {spec.metadata['help']}" for spec in fields(self.options))]
+        )
+        run.__signature__ = inspect.Signature(
+            [*positional, *named, inspect.Parameter("progress", keyword, default=None)]
+        )  # type: ignore[attr-defined]
         return run
 
 
@@ -41,8 +49,18 @@ COMMANDS = {
     command.name: command
     for command in (
         Command("image", "Image one or more Measurement Sets or UVFITS files.", options.ImageOptions, "vis"),
-        Command("info", "Describe the data, and the grid and method that image would choose.", options.InfoOptions, "vis"),
-        Command("render", "Sample a fitted kine field at any times and pixel size.", options.RenderOptions, "prefix"),
+        Command(
+            "info",
+            "Describe the data, and the grid and method that image would choose.",
+            options.InfoOptions,
+            "vis",
+        ),
+        Command(
+            "render",
+            "Sample a fitted kine field at any times and pixel size.",
+            options.RenderOptions,
+            "prefix",
+        ),
         Command("flow", "Measure motion in a fitted video.", options.FlowOptions, "prefix"),
         Command("simulate", "Write a Measurement Set of a known sky.", options.SimulateOptions),
         Command("demo", "Simulate a small observation, image it and draw the result.", options.DemoOptions),

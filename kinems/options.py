@@ -69,7 +69,9 @@ class Options:
     def quantity(self, name: str) -> float | None:
         """An option in radians, seconds, hertz, wavelengths or Jy; None if unset or one of its choices."""
         value, spec = getattr(self, name), self.__dataclass_fields__[name].metadata
-        return None if value is None or value in spec["choices"] else spec["unit"].parse(value, flag_name(name))
+        return (
+            None if value is None or value in spec["choices"] else spec["unit"].parse(value, flag_name(name))
+        )
 
     def given(self, group: str | None = None) -> list[str]:
         """The options, in one group or in all, that differ from their defaults."""
@@ -158,8 +160,12 @@ class ImageOptions(WritingOptions):
         unit=DURATION,
     )
 
-    size: int | None = option(None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE))
-    cell: str | None = option(None, "Pixel size. Default: from the longest baseline.", group="Image", unit=ANGLE)
+    size: int | None = option(
+        None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
+    )
+    cell: str | None = option(
+        None, "Pixel size. Default: from the longest baseline.", group="Image", unit=ANGLE
+    )
     weighting: str = option(
         "briggs",
         "Weights of the dirty image, PSF and residual.",
@@ -178,7 +184,10 @@ class ImageOptions(WritingOptions):
         choices=("auto", "none", "fit", "selfcal"),
     )
     gain_error: float | None = option(
-        None, "Fractional error of a station's amplitude. Default: from the data.", group="kine: data", within=(0, 1)
+        None,
+        "Fractional error of a station's amplitude. Default: from the data.",
+        group="kine: data",
+        within=(0, 1),
     )
     noise_budget: float = option(
         0.01, "Fraction of each amplitude added to its noise.", group="kine: data", within=(0, 1)
@@ -210,13 +219,19 @@ class ImageOptions(WritingOptions):
         None, "A FITS image, a saved field, or a Gaussian's FWHM. Default: from the data.", group="kine: fit"
     )
     entropy: float | None = option(
-        None, "Pull towards the start image, in χ² a nat. Default: the recipe's.", group="kine: fit", within=(0, 1e6)
+        None,
+        "Pull towards the start image, in χ² a nat. Default: the recipe's.",
+        group="kine: fit",
+        within=(0, 1e6),
     )
     steps: int | None = option(
         None, "Most steps of each fit. Default: the recipe's.", group="kine: fit", within=(50, 10**6)
     )
     tolerance: float | None = option(
-        None, "Stop when χ² falls by less than this fraction. Default: the recipe's.", group="kine: fit", within=(0, 1)
+        None,
+        "Stop when χ² falls by less than this fraction. Default: the recipe's.",
+        group="kine: fit",
+        within=(0, 1),
     )
     align: str = option(
         "auto",
@@ -224,7 +239,9 @@ class ImageOptions(WritingOptions):
         group="kine: fit",
     )
     static: bool = option(False, "Fit a video as a static field plus a dynamic one.", group="kine: fit")
-    ensemble: int = option(1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256))
+    ensemble: int = option(
+        1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,7 +249,9 @@ class RenderOptions(WritingOptions):
     output: Path | None = option(None, "Prefix of the products. Default: PREFIX-render.", short="-o")
     times: str | None = option(None, "MJDs or ISO dates, separated by commas. Default: the fitted frames.")
     every: str | None = option(None, "Evenly spaced frames, this far apart.", unit=DURATION)
-    size: int | None = option(None, "Pixels a side. Default: the fitted field of view.", within=(8, LARGEST_SIZE))
+    size: int | None = option(
+        None, "Pixels a side. Default: the fitted field of view.", within=(8, LARGEST_SIZE)
+    )
     cell: str | None = option(None, "Pixel size. Default: as fitted.", unit=ANGLE)
 
 
@@ -251,7 +270,9 @@ class SimulateOptions(WritingOptions):
     seed: int = _seed()
 
     sky: str = option("core-jet", f"A FITS model in Jy/pixel, or one of {', '.join(SKIES)}.", group="Sky")
-    flux: str | None = option(None, "Total flux in Jy. Default: 1, or the FITS model's.", group="Sky", unit=FLUX)
+    flux: str | None = option(
+        None, "Total flux in Jy. Default: 1, or the FITS model's.", group="Sky", unit=FLUX
+    )
     fwhm: str | None = option(
         None, "Size of the sky's knots. Default: 0.4 of the finest fringe.", group="Sky", unit=ANGLE
     )
@@ -267,17 +288,25 @@ class SimulateOptions(WritingOptions):
     )
     duration: str = option("8h", "Length of each epoch.", group="Coverage", unit=DURATION)
     scans: int = option(12, "Scans in each epoch.", group="Coverage", within=(1, 10_000))
-    integrations: int = option(4, "Ten-second integrations in each scan.", group="Coverage", within=(1, 10_000))
+    integrations: int = option(
+        4, "Ten-second integrations in each scan.", group="Coverage", within=(1, 10_000)
+    )
     epochs: int = option(1, "Number of epochs.", group="Coverage", within=(1, 10_000))
     cadence: str = option("80d", "Time between epochs.", group="Coverage", unit=DURATION)
-    like: Path | None = option(None, "Take coverage, flags and noise from this set or UVFITS file.", group="Copy")
+    like: Path | None = option(
+        None, "Take coverage, flags and noise from this set or UVFITS file.", group="Copy"
+    )
     field: str | None = option(None, "The field of that set.", group="Copy")
 
     noise: float | None = option(
         None, "Stokes I noise of a sample, in Jy. Default: 0.2% of the flux.", group="Errors", within=(0, 1e9)
     )
-    gain_error: float = option(0.0, "Fractional scatter of station amplitudes.", group="Errors", within=(0, 1))
-    phase_error: float = option(0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000))
+    gain_error: float = option(
+        0.0, "Fractional scatter of station amplitudes.", group="Errors", within=(0, 1)
+    )
+    phase_error: float = option(
+        0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,9 @@ class RealData:
         """The total flux of MOJAVE's Gaussian fit to each epoch of TXS 0506+056, by ISO date."""
         return {
             path.stem[-10:].replace("_", "-"): sum(
-                float(line.split()[0].rstrip("v")) for line in path.read_text().splitlines() if line.strip()[:1].isdigit()
+                float(line.split()[0].rstrip("v"))
+                for line in path.read_text().splitlines()
+                if line.strip()[:1].isdigit()
             )
             for path in self.files("references/mojave_0506_gaussians/*.mod")
         }

@@ -28,7 +28,12 @@ def wsclean(path, name, size, cell_arcsec, *options):
     """Runs WSClean with the settings under which it computes what kinems does. Gives a reader of its images."""
     exact = "-use-wgridder -wgridder-accuracy 1e-6 -no-small-inversion -padding 1 -weighting-rank-filter 0"
     command = f"wsclean -quiet -size {size} {size} -scale {cell_arcsec}asec {exact} -reorder -make-psf -no-update-model-required"
-    subprocess.run([*command.split(), "-name", str(name), *options, str(path)], check=True, capture_output=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    subprocess.run(
+        [*command.split(), "-name", str(name), *options, str(path)],
+        check=True,
+        capture_output=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
     return lambda product: np.squeeze(fits.getdata(f"{name}-{product}.fits"))
 
 
@@ -94,7 +99,10 @@ def peak(image):
     near = image[y - 1 : y + 2, x - 1 : x + 2].astype(float)
     slope = np.array([near[2, 1] - near[0, 1], near[1, 2] - near[1, 0]]) / 2
     cross = (near[2, 2] + near[0, 0] - near[0, 2] - near[2, 0]) / 4
-    curvature = [[near[2, 1] + near[0, 1] - 2 * near[1, 1], cross], [cross, near[1, 2] + near[1, 0] - 2 * near[1, 1]]]
+    curvature = [
+        [near[2, 1] + near[0, 1] - 2 * near[1, 1], cross],
+        [cross, near[1, 2] + near[1, 0] - 2 * near[1, 1]],
+    ]
     return np.array([y, x]) - np.linalg.solve(curvature, slope)
 
 

@@ -25,7 +25,9 @@ def fit_beam(psf: np.ndarray, cell: float) -> Beam:
     ee, en, nn = np.linalg.lstsq(terms, -2 * np.log(level) * level)[0]
     curvature, directions = np.linalg.eigh([[ee, en], [en, nn]])
     major, minor = FWHM_PER_SIGMA * cell / np.sqrt(curvature.clip(min=(FWHM_PER_SIGMA / len(psf)) ** 2))
-    return Beam(float(major), float(minor), float((np.arctan2(*directions[:, 0]) + np.pi / 2) % np.pi - np.pi / 2))
+    return Beam(
+        float(major), float(minor), float((np.arctan2(*directions[:, 0]) + np.pi / 2) % np.pi - np.pi / 2)
+    )
 
 
 def typical_beam(beams: list[Beam]) -> Beam:

@@ -42,7 +42,10 @@ def fit_components(image: np.ndarray, grid: ImageGrid, threshold: float, most: i
         return np.concatenate([each, *(each * slope / sigma for slope in (up, across, up**2 + across**2))]).T
 
     guess = np.array([np.log(smooth[*peaks.T] / peak), *peaks.T, np.full(len(peaks), 1.5)])
-    low, high = guess + np.array([[-5], [-3], [-3], [SMOOTHING - 1.5]]), guess + np.array([[1], [3], [3], [grid.size]])
+    low, high = (
+        guess + np.array([[-5], [-3], [-3], [SMOOTHING - 1.5]]),
+        guess + np.array([[1], [3], [3], [grid.size]]),
+    )
     fit = least_squares(
         lambda parameters: terms(parameters)[0].sum(axis=0) - weight * values,
         guess.ravel(), jacobian, (low.ravel(), high.ravel()), max_nfev=40,
@@ -73,7 +76,9 @@ def link(frames: list[list[Component]], times: np.ndarray, cell: float) -> list[
     tracks: list[Track] = []
     for frame, components in enumerate(frames):
         live = [track for track in tracks if frame - track.frames[-1] <= LONGEST_ABSENCE + 1]
-        costs = np.array([[_mismatch(track, one, times, frame, cell) for one in components] for track in live])
+        costs = np.array(
+            [[_mismatch(track, one, times, frame, cell) for one in components] for track in live]
+        )
         costs = costs.reshape(len(live), len(components))
         pairs = zip(*linear_sum_assignment(np.minimum(costs, 1)), strict=True)
         owners = {column: live[row] for row, column in pairs if costs[row, column] < 1}
@@ -89,6 +94,8 @@ def link(frames: list[list[Component]], times: np.ndarray, cell: float) -> list[
 def _mismatch(track: Track, component: Component, times: np.ndarray, frame: int, cell: float) -> float:
     """Below 1 for a component near where the track should be, with about its flux."""
     last = track.components[-1]
-    expected = np.array(last[1:3]) + track.velocity(times, 6) * (times[frame] - times[track.frames[-1]]) / YEAR
+    expected = (
+        np.array(last[1:3]) + track.velocity(times, 6) * (times[frame] - times[track.frames[-1]]) / YEAR
+    )
     distance = np.hypot(*(component[1:3] - expected)) / max(2.5 * cell, 0.7 * min(last.fwhm, component.fwhm))
     return float(distance**2 + (np.log(component.flux / last.flux) / 1.5) ** 2)

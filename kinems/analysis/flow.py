@@ -19,6 +19,8 @@ def displacement(before: np.ndarray, after: np.ndarray, grid: ImageGrid, thresho
     before, after = (gaussian_filter(frame, SMOOTHING) for frame in (before, after))
     floor = threshold * max(before.max(), after.max())
     first, second = (np.log(frame + floor) for frame in (before, after))
-    forward, backward = (optical_flow_ilk(*pair, radius=WINDOW, gaussian=True) for pair in ((first, second), (second, first)))
+    forward, backward = (
+        optical_flow_ilk(*pair, radius=WINDOW, gaussian=True) for pair in ((first, second), (second, first))
+    )
     up, across = (forward - backward) / 2 * grid.cell
     return np.where(np.minimum(before, after) > floor, [-across, up], np.nan)

@@ -37,7 +37,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _main(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
 ) -> None:
     """Only here to give `--version` a home."""
 
@@ -46,8 +48,15 @@ def _parameter(spec: Field) -> inspect.Parameter:
     rules = spec.metadata
     names = filter(None, (flag_name(spec.name), rules["short"]))
     kind: Any = value_type(spec)
-    option = typer.Option(*names, help=rules["help"], metavar=value_hint(spec) or None, rich_help_panel=rules["group"])
-    return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=spec.default, annotation=Annotated[kind | None, option])
+    option = typer.Option(
+        *names, help=rules["help"], metavar=value_hint(spec) or None, rich_help_panel=rules["group"]
+    )
+    return inspect.Parameter(
+        spec.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=spec.default,
+        annotation=Annotated[kind | None, option],
+    )
 
 
 def _callback(command: Command) -> Callable[..., None]:
@@ -76,8 +85,15 @@ def _callback(command: Command) -> Callable[..., None]:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     quiet = typer.Option("--quiet", "-q", help="Print only warnings and errors.", rich_help_panel="General")
-    parameters = [inspect.Parameter(name, keyword, annotation=kind) for name, kind in _ARGUMENTS.items() if name == command.argument]
-    parameters += [*map(_parameter, fields(command.options)), inspect.Parameter("quiet", keyword, default=False, annotation=Annotated[bool, quiet])]
+    parameters = [
+        inspect.Parameter(name, keyword, annotation=kind)
+        for name, kind in _ARGUMENTS.items()
+        if name == command.argument
+    ]
+    parameters += [
+        *map(_parameter, fields(command.options)),
+        inspect.Parameter("quiet", keyword, default=False, annotation=Annotated[bool, quiet]),
+    ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

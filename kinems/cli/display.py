@@ -46,7 +46,9 @@ def progress(quiet: bool) -> Iterator[Callable[[str, float, float | None], None]
         bar.update(task, completed=fraction, total=1, chi2=f"χ² {chi2:.3g}")
         if not _err.is_terminal and time.monotonic() - logged > LOG_SECONDS:
             logged, left = time.monotonic(), bar.tasks[0].time_remaining
-            log.info(f"{stage}: {fraction:.0%}, χ² {chi2:.3g}" + (f", about {left:.0f} s left" if left else ""))
+            log.info(
+                f"{stage}: {fraction:.0%}, χ² {chi2:.3g}" + (f", about {left:.0f} s left" if left else "")
+            )
 
     try:
         with bar:
@@ -65,10 +67,15 @@ def show(result: Any) -> None:
         return
     summary = getattr(result, "summary", {})
     if "chi2" in summary:
-        both = (f"{name} {value:.3g} ({summary['chi2_thermal'][name]:.3g})" for name, value in summary["chi2"].items())
+        both = (
+            f"{name} {value:.3g} ({summary['chi2_thermal'][name]:.3g})"
+            for name, value in summary["chi2"].items()
+        )
         _out.print(f"χ², and in brackets without the noise budget: {', '.join(both)}")
     figures = {"flux": "Jy", "peak": "Jy/beam", "rms": "Jy/beam"}
-    if line := ", ".join(f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary):
+    if line := ", ".join(
+        f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary
+    ):
         _out.print(line[0].upper() + line[1:])
     if summary.get("components"):
         _table("Components", summary["components"])
@@ -85,13 +92,17 @@ def _show_info(report: dict[str, Any]) -> None:
         if name == "epochs":
             _table(label, value)
         elif isinstance(value, dict):
-            _out.print(f"{label}: {', '.join(f'{cause} {count:,}' for cause, count in value.items()) or 'none'}")
+            _out.print(
+                f"{label}: {', '.join(f'{cause} {count:,}' for cause, count in value.items()) or 'none'}"
+            )
         else:
             _out.print(f"{label}: {' '.join(value) if isinstance(value, list) else value}")
     if "refusal" in report:
         _out.print(f"image would refuse: {report['refusal']}", style="yellow")
     else:
-        _table("image would choose", [{"option": name, **choice} for name, choice in report["choices"].items()])
+        _table(
+            "image would choose", [{"option": name, **choice} for name, choice in report["choices"].items()]
+        )
 
 
 def _table(title: str, rows: list[dict[str, Any]]) -> None:

@@ -27,7 +27,11 @@ class Beam:
         return np.exp(-0.5 * FWHM_PER_SIGMA**2 * ((along / self.major) ** 2 + (across / self.minor) ** 2))
 
     def describe(self) -> dict[str, float]:
-        return {"major_arcsec": self.major / ARCSEC, "minor_arcsec": self.minor / ARCSEC, "angle_deg": self.angle / DEGREE}
+        return {
+            "major_arcsec": self.major / ARCSEC,
+            "minor_arcsec": self.minor / ARCSEC,
+            "angle_deg": self.angle / DEGREE,
+        }
 
 
 @dataclass(frozen=True)
@@ -70,5 +74,7 @@ class SkyCube:
         }
         centre = axes.grid.centre
         attributes = {"units": self.unit, "ra_deg": centre.ra / DEGREE, "dec_deg": centre.dec / DEGREE}
-        attributes |= {f"beam_{key}": value for key, value in (self.beam.describe() if self.beam else {}).items()}
+        attributes |= {
+            f"beam_{key}": value for key, value in (self.beam.describe() if self.beam else {}).items()
+        }
         return xr.DataArray(self.values[:, None], coordinates, tuple(coordinates), attrs=attributes)

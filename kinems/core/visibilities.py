@@ -106,7 +106,9 @@ class Visibilities:
     def blocks(self) -> Iterator[Block]:
         """Every block in turn."""
         for window in self.windows:
-            yield from (block.compute() for block in _lazy_blocks(window)) if window.chunks else [_block(window)]
+            yield from (
+                (block.compute() for block in _lazy_blocks(window)) if window.chunks else [_block(window)]
+            )
 
     def reduce(self, measure: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         """`measure` every block and `combine` the results in a tree, in the blocks' order."""

@@ -35,11 +35,15 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
             header = file.metadata() or {}
         arrays = load_file(path)
     except SafetensorError as error:
-        raise InputError(f"{path} is damaged or is not a saved field ({error})", "Copy or fit it again") from error
+        raise InputError(
+            f"{path} is damaged or is not a saved field ({error})", "Copy or fit it again"
+        ) from error
     if header.get("format") != FIELD_FORMAT:
         raise InputError(f"{path} is not a kinems field", "Give the field file of a kine run")
     if header["version"] != str(FIELD_VERSION):
-        cause = f"{path} has format version {header['version']}, and this kinems reads version {FIELD_VERSION}"
+        cause = (
+            f"{path} has format version {header['version']}, and this kinems reads version {FIELD_VERSION}"
+        )
         raise InputError(cause, "Upgrade kinems")
     stored = json.loads(header["axes"])
     centre = Direction(**stored["source"]["centre"])

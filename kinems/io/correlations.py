@@ -54,7 +54,9 @@ def to_stokes(
     return values, weights, statuses[0]
 
 
-def _hand_status(data: np.ndarray, weight: np.ndarray, flag: np.ndarray, row_status: np.ndarray) -> np.ndarray:
+def _hand_status(
+    data: np.ndarray, weight: np.ndarray, flag: np.ndarray, row_status: np.ndarray
+) -> np.ndarray:
     """Later causes take precedence, so that a NaN under a flag counts as flagged."""
     status = np.zeros(data.shape, np.uint8)
     for cause, where in (

@@ -46,13 +46,23 @@ def _header(cube: SkyCube) -> fits.Header:
         ("RA---SIN", grid.size // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
         ("DEC--SIN", grid.size // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
         third,
-        ("STOKES", 1, codes[0], codes[1] - codes[0] if codes[1:] else 1, "") if codes else ("PLANE", 1, 1, 1, ""),
+        ("STOKES", 1, codes[0], codes[1] - codes[0] if codes[1:] else 1, "")
+        if codes
+        else ("PLANE", 1, 1, 1, ""),
     )
     header = fits.Header({"BUNIT": cube.unit})
     if cube.beam is not None:
-        header.update(BMAJ=cube.beam.major / DEGREE, BMIN=cube.beam.minor / DEGREE, BPA=cube.beam.angle / DEGREE)
+        header.update(
+            BMAJ=cube.beam.major / DEGREE, BMIN=cube.beam.minor / DEGREE, BPA=cube.beam.angle / DEGREE
+        )
     for number, (kind, pixel, value, step, unit) in enumerate(world, 1):
-        cards = {"CTYPE": kind, "CRPIX": float(pixel), "CRVAL": float(value), "CDELT": float(step), "CUNIT": unit}
+        cards = {
+            "CTYPE": kind,
+            "CRPIX": float(pixel),
+            "CRVAL": float(value),
+            "CDELT": float(step),
+            "CUNIT": unit,
+        }
         header.update({f"{key}{number}": value for key, value in cards.items()})
     if not codes:
         header.update({f"PLANE{number}": name for number, name in enumerate(axes.stokes, 1)})

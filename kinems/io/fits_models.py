@@ -34,8 +34,15 @@ def read_model(path: Path) -> FitsModel:
         cause = f"{path} is not a readable FITS image ({str(error).split('. ')[0]})"
         raise InputError(cause, "Check the path") from error
     skewed = any(abs(header.get(key, 0)) > 1e-6 * abs(scale) for key, scale in _off_diagonal(header))
-    if values.ndim < 2 or skewed or not steps[0] or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0):
-        raise InputError(f"{path} has no square, unrotated pixels", "Set CDELT1 and CDELT2, or regrid the image")
+    if (
+        values.ndim < 2
+        or skewed
+        or not steps[0]
+        or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0)
+    ):
+        raise InputError(
+            f"{path} has no square, unrotated pixels", "Set CDELT1 and CDELT2, or regrid the image"
+        )
 
     values = _frames_and_stokes(path, values, header, 1 if times is None else len(times))
     reference = [round(header.get(f"CRPIX{axis}", header[f"NAXIS{axis}"] // 2 + 1) - 0.75) for axis in (2, 1)]
@@ -43,9 +50,13 @@ def read_model(path: Path) -> FitsModel:
         if flipped:
             values, reference[axis] = np.flip(values, axis - 2), values.shape[axis - 2] - 1 - reference[axis]
     if not all(0 <= pixel < count for pixel, count in zip(reference, values.shape[2:], strict=True)):
-        raise InputError(f"The reference pixel of {path} is outside the image", "Set CRPIX to the phase centre")
+        raise InputError(
+            f"The reference pixel of {path} is outside the image", "Set CRPIX to the phase centre"
+        )
     half = max(*reference, *(np.array(values.shape[2:]) - reference))
-    padding = [(half - pixel, half + pixel - count) for pixel, count in zip(reference, values.shape[2:], strict=True)]
+    padding = [
+        (half - pixel, half + pixel - count) for pixel, count in zip(reference, values.shape[2:], strict=True)
+    ]
     values, cell = np.pad(values, [(0, 0), (0, 0), *padding]), abs(steps[0])
     restored = "beam" in str(header.get("BUNIT", "")).lower() and header.get("BMAJ", 0) > 0
     if restored:
@@ -62,7 +73,12 @@ def _pixel_step(header: fits.Header, axis: int) -> float:
 
 def _off_diagonal(header: fits.Header) -> list[tuple[str, float]]:
     """The cards that rotate an image, each with the size against which it counts as zero."""
-    return [("CROTA2", 1), ("PC1_2", 1), ("PC2_1", 1), *((key, header.get("CD1_1", 0)) for key in ("CD1_2", "CD2_1"))]
+    return [
+        ("CROTA2", 1),
+        ("PC1_2", 1),
+        ("PC2_1", 1),
+        *((key, header.get("CD1_1", 0)) for key in ("CD1_2", "CD2_1")),
+    ]
 
 
 def _frames_and_stokes(path: Path, values: np.ndarray, header: fits.Header, frames: int) -> np.ndarray:

@@ -1,14 +1,12 @@
 """dask-ms datasets that a script already holds."""
 
 import io
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import xarray as xr
-
 from daskms.table_proxy import NOLOCK, TableProxy
 
 from kinems.core.errors import InputError
@@ -22,7 +20,11 @@ def open_datasets(datasets: Sequence[xr.Dataset]) -> list[MeasurementSet]:
         if not {"FIELD_ID", "DATA_DESC_ID"} <= dataset.attrs.keys():
             cause = "A dataset is not grouped by FIELD_ID and DATA_DESC_ID"
             raise InputError(cause, "Open it with xds_from_ms and its default group_cols")
-        grouped = {name: xr.full_like(dataset.ANTENNA1, dataset.attrs[name]) for name in ("SCAN_NUMBER", "OBSERVATION_ID") if name in dataset.attrs}
+        grouped = {
+            name: xr.full_like(dataset.ANTENNA1, dataset.attrs[name])
+            for name in ("SCAN_NUMBER", "OBSERVATION_ID")
+            if name in dataset.attrs
+        }
         whole = dataset.assign(grouped).chunk({"row": "auto"} if not dataset.chunks else {}).unify_chunks()
         by_path.setdefault(_origin(dataset), []).append(whole)
     return [MeasurementSet(path, held) for path, held in by_path.items()]

@@ -18,7 +18,9 @@ def parse_time(text: str) -> float:
     """An MJD, a Julian date or an ISO date, as UTC seconds since MJD 0. Raises ValueError otherwise."""
     if re.match(r"\d{4}-\d\d-", text):
         moment = datetime.fromisoformat(text)
-        return ((moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None) - MJD_ZERO).total_seconds()
+        return (
+            (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None) - MJD_ZERO
+        ).total_seconds()
     days = float(text) - JD_OF_MJD_ZERO * (float(text) > JD_OF_MJD_ZERO)
     if not 15020 < days < 124593:  # the years 1900 to 2200
         raise ValueError(f"{text} is not an MJD")
@@ -60,7 +62,9 @@ def read_light_curve(path: Path) -> LightCurve:
             except (ValueError, IndexError):
                 raise InputError(f"Line {number} of {path} reads {line.strip()!r}", _FORMAT) from None
             if not 0 < rows[-1][1] < np.inf:
-                raise InputError(f"Line {number} of {path} has a flux of {cells[1]}", "Give fluxes above zero")
+                raise InputError(
+                    f"Line {number} of {path} has a flux of {cells[1]}", "Give fluxes above zero"
+                )
     if not rows:
         raise InputError(f"{path} has no rows of numbers", _FORMAT)
     return LightCurve(path, *np.transpose(sorted(rows)))

@@ -45,7 +45,9 @@ class MeasurementSet(Recording):
             rows = np.array([held.sizes["row"] for held in datasets])
         self._read_stations(antennas.max())
         self._read_descriptions(np.unique(descriptions))
-        self.fields = self._read_fields({int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)})
+        self.fields = self._read_fields(
+            {int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)}
+        )
         with self._table("OBSERVATION") as table:
             self.telescope = table.getcell("TELESCOPE_NAME", 0) if table.nrows() else ""
 
@@ -56,7 +58,9 @@ class MeasurementSet(Recording):
             if name in self._filled:
                 return name
         present = ", ".join(sorted(name for name in self._filled if name.endswith("DATA"))) or "none"
-        raise InputError(f"{self.path} has no filled {wanted} column", f"Set --data-column to one of: {present}")
+        raise InputError(
+            f"{self.path} has no filled {wanted} column", f"Set --data-column to one of: {present}"
+        )
 
     def windows(self, field: Field, column: str) -> list[Window]:
         # Beside CORRECTED_DATA, WEIGHT describes the corrected data and SIGMA the raw.
@@ -121,7 +125,9 @@ class MeasurementSet(Recording):
         with self._table("ANTENNA", highest_id) as table:
             # importuvfits leaves a number in NAME and the station's code in STATION.
             labels = zip(table.getcol("NAME"), table.getcol("STATION"), strict=True)
-            self.station_names = [code if code and (name.isdigit() or not name) else name for name, code in labels]
+            self.station_names = [
+                code if code and (name.isdigit() or not name) else name for name, code in labels
+            ]
             self.station_positions = table.getcol("POSITION")
         with self._table("FEED") as table:
             hands = {hand for row in range(table.nrows()) for hand in table.getcell("POLARIZATION_TYPE", row)}
@@ -139,12 +145,17 @@ class MeasurementSet(Recording):
                     "id": window,
                     "frequency": spectral.getcell("CHAN_FREQ", window),
                     "channel_width": abs(spectral.getcell("CHAN_WIDTH", window)),
-                    "spectral_frame": _SPECTRAL_FRAMES.get(spectral.getcell("MEAS_FREQ_REF", window), "TOPOCENT"),
+                    "spectral_frame": _SPECTRAL_FRAMES.get(
+                        spectral.getcell("MEAS_FREQ_REF", window), "TOPOCENT"
+                    ),
                     "correlations": tuple(
-                        _CORRELATIONS.get(code, f"type {code}") for code in polarization.getcell("CORR_TYPE", setup)
+                        _CORRELATIONS.get(code, f"type {code}")
+                        for code in polarization.getcell("CORR_TYPE", setup)
                     ),
                 }
-                for description, window, setup in zip(ids.tolist(), windows.tolist(), setups.tolist(), strict=True)
+                for description, window, setup in zip(
+                    ids.tolist(), windows.tolist(), setups.tolist(), strict=True
+                )
             }
 
     def _read_fields(self, rows: dict[int, int]) -> list[Field]:
@@ -158,7 +169,11 @@ def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
     tallies = dask.compute(*(dask.delayed(np.bincount)(chunk) for chunk in labels.to_delayed()))
     parts = {}
     for number in sorted({number for tally in tallies for number in np.flatnonzero(tally).tolist()}):
-        counts = {chunk: int(tally[number]) for chunk, tally in enumerate(tallies) if tally[number : number + 1].any()}
+        counts = {
+            chunk: int(tally[number])
+            for chunk, tally in enumerate(tallies)
+            if tally[number : number + 1].any()
+        }
         mine = labels.blocks[list(counts)] == number
         parts[number] = xr.Dataset({
             name: (column.dims, da.blockwise(

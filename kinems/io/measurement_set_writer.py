@@ -16,17 +16,26 @@ _ARRAY_COLUMNS = {"DATA": (0j, "complex"), "WEIGHT_SPECTRUM": (0.0, "float"), "F
 
 
 def write_measurement_set(
-    path: Path, blocks: Iterable[Block], source: Source, names: tuple[str, ...], positions: np.ndarray, feeds: str
+    path: Path,
+    blocks: Iterable[Block],
+    source: Source,
+    names: tuple[str, ...],
+    positions: np.ndarray,
+    feeds: str,
 ) -> None:
     """Store IQUV `blocks` as four correlations of "RL" or "XY" `feeds`; zero weights become flags."""
     correlations = [first + second for first in feeds for second in feeds]
     recipes = CIRCULAR if feeds == "RL" else LINEAR
-    from_stokes = np.linalg.inv([[recipes[stokes].get(name, 0) for name in correlations] for stokes in "IQUV"])
+    from_stokes = np.linalg.inv(
+        [[recipes[stokes].get(name, 0) for name in correlations] for stokes in "IQUV"]
+    )
     columns = tables.maketabdesc([
         tables.makearrcoldesc(name, value, 2, [], "TiledShapeStMan", f"Tiled{name}", valuetype=kind)
         for name, (value, kind) in _ARRAY_COLUMNS.items()
     ])  # fmt: skip
-    tiles = {f"Tiled{name}": {"DEFAULTTILESHAPE": np.array([4, 16, 256], np.int32)} for name in _ARRAY_COLUMNS}
+    tiles = {
+        f"Tiled{name}": {"DEFAULTTILESHAPE": np.array([4, 16, 256], np.int32)} for name in _ARRAY_COLUMNS
+    }
     windows: dict[bytes, Block] = {}
     epochs: dict[int, tuple[float, float]] = {}
     with tables.default_ms(str(path), columns, tables.makedminfo(columns, tiles)) as main:
@@ -44,14 +53,23 @@ def write_measurement_set(
     def fill(subtable: str, *rows: dict[str, Any]) -> None:
         with tables.table(str(path / subtable), readonly=False, ack=False) as table:
             for row in rows:
-                _append(table, 1, **{name: [value] if isinstance(value, str) else np.array([value]) for name, value in row.items()})
+                _append(
+                    table,
+                    1,
+                    **{
+                        name: [value] if isinstance(value, str) else np.array([value])
+                        for name, value in row.items()
+                    },
+                )
 
     start, centre = min(epochs.values())[0], [[source.centre.ra, source.centre.dec]]
     fill("ANTENNA", *(_antenna(name, position) for name, position in zip(names, positions, strict=True)))
     fill("FEED", *(_feed(antenna, feeds, start) for antenna in range(len(names))))
     fill("SPECTRAL_WINDOW", *map(_spectral_window, windows.values()))
     fill("DATA_DESCRIPTION", *({"SPECTRAL_WINDOW_ID": window} for window in range(len(windows))))
-    fill("OBSERVATION", *({"TELESCOPE_NAME": source.telescope, "TIME_RANGE": span} for span in epochs.values()))
+    fill(
+        "OBSERVATION", *({"TELESCOPE_NAME": source.telescope, "TIME_RANGE": span} for span in epochs.values())
+    )
     directions = dict.fromkeys(("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"), centre)
     fill("FIELD", {"NAME": source.name, "TIME": start, "SOURCE_ID": -1, **directions})
     types, products = [MS_CODES[name] for name in correlations], [[0, 0], [0, 1], [1, 0], [1, 1]]

@@ -29,7 +29,14 @@ def stretch(values: np.ndarray) -> Normalize:
     return AsinhNorm(max(peak * min(1.0, 50 * (faint / peak) ** 1.5), 1e-4 * peak), 0, peak)
 
 
-def draw(panel: Axes, image: np.ndarray, grid: ImageGrid, title: str, norm: Normalize | None = None, colours: str = COLOURS) -> float:
+def draw(
+    panel: Axes,
+    image: np.ndarray,
+    grid: ImageGrid,
+    title: str,
+    norm: Normalize | None = None,
+    colours: str = COLOURS,
+) -> float:
     """Show a (y, x) image with east to the left. Gives the unit of the axes in radians."""
     name = ANGLE.unit_for(grid.width / 2)
     unit, half = ANGLE.units[name], grid.cell / 2
@@ -46,7 +53,13 @@ def write_panels(path: Path, cubes: Sequence[tuple[str, SkyCube]]) -> None:
         image, grid = cube.values[0, 0], cube.axes.grid
         signed = -image.min() > 0.1 * image.max()
         unit = draw(panel, image, grid, title, Normalize() if signed else None)
-        figure.colorbar(panel.images[0], label=cube.unit, shrink=0.8, format="%.2g", ticks=panel.images[0].norm.inverse(np.linspace(0, 1, 5)))
+        figure.colorbar(
+            panel.images[0],
+            label=cube.unit,
+            shrink=0.8,
+            format="%.2g",
+            ticks=panel.images[0].norm.inverse(np.linspace(0, 1, 5)),
+        )
         if beam := cube.beam:
             corner = 0.38 * grid.width / unit
             shape = beam.minor / unit, beam.major / unit
@@ -74,21 +87,36 @@ def write_flow(path: Path, video: np.ndarray, velocity: SkyCube, tracks: Arrays)
     sky, history = figure.subplots(1, 2)
     weight = np.where(np.isfinite(velocity.values[:, 0]), video, 0)
     measured = np.count_nonzero(weight, axis=0) > 0.1 * len(video)
-    east, north = (np.nan_to_num(velocity.values[:, :2]) * weight[:, None]).sum(axis=0) / (weight.sum(axis=0) + 1e-30)
+    east, north = (np.nan_to_num(velocity.values[:, :2]) * weight[:, None]).sum(axis=0) / (
+        weight.sum(axis=0) + 1e-30
+    )
     unit = draw(sky, video.mean(axis=0), grid, "Mean image and velocity", colours="gray")
     y, x = np.nonzero(measured)
     if len(y):
         extent = max(np.ptp(y), np.ptp(x)) + 8
-        for limit, offsets, pixels, sign in ((sky.set_xlim, grid.east, x, 1), (sky.set_ylim, grid.north, y, -1)):
+        for limit, offsets, pixels, sign in (
+            (sky.set_xlim, grid.east, x, 1),
+            (sky.set_ylim, grid.north, y, -1),
+        ):
             middle, half = offsets[[pixels.min(), pixels.max()]].mean(), sign * 0.55 * extent * grid.cell
             limit((middle + half) / unit, (middle - half) / unit)
         shown = (y % max(1, extent // 24) == 0) & (x % max(1, extent // 24) == 0)
         y, x = y[shown], x[shown]
         speed = np.hypot(east[y, x], north[y, x]) + 1e-30
-        arrows = sky.quiver(grid.east[x] / unit, grid.north[y] / unit, -east[y, x], north[y, x], speed, cmap="spring", pivot="middle")
+        arrows = sky.quiver(
+            grid.east[x] / unit,
+            grid.north[y] / unit,
+            -east[y, x],
+            north[y, x],
+            speed,
+            cmap="spring",
+            pivot="middle",
+        )
         figure.colorbar(arrows, label=f"speed ({velocity.unit or 'c'})")
     for number in np.unique(tracks["component"]):
         rows = tracks["component"] == number
-        history.plot(tracks["mjd"][rows], np.hypot(tracks["east_mas"], tracks["north_mas"])[rows], ".-", markersize=3)
+        history.plot(
+            tracks["mjd"][rows], np.hypot(tracks["east_mas"], tracks["north_mas"])[rows], ".-", markersize=3
+        )
     history.set(xlabel="MJD", ylabel="distance from the centre (mas)", title="Components")
     figure.savefig(path, dpi=100)

@@ -99,7 +99,12 @@ def read(
                     log.warning(f"Window {window.id} of {recording.path} cannot give {stokes}; left out")
                 continue
             north, stations = centres[index][1], station_maps[index]
-            form = partial(to_stokes, recipes=recipes, either_hand=stokes == "pseudoI", smaller_weight=hand_weights == "smaller")
+            form = partial(
+                to_stokes,
+                recipes=recipes,
+                either_hand=stokes == "pseudoI",
+                smaller_weight=hand_weights == "smaller",
+            )
             arrays = _stokes_arrays(window, form, len(recipes))
             datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
     source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
@@ -126,7 +131,9 @@ def _choose_stokes(
     parameters = ["I"] if stokes == "pseudoI" else [stokes] if stokes in PARALLEL_HANDS else list(stokes)
     if missing := [name for name in parameters if not available(name)]:
         usable = ["I"] * available("I") + hands
-        mend = f"Use --stokes {' or '.join(usable)}" if usable else "Imaging needs a parallel hand, such as RR"
+        mend = (
+            f"Use --stokes {' or '.join(usable)}" if usable else "Imaging needs a parallel hand, such as RR"
+        )
         raise InputError(f"Stokes {', '.join(missing)} cannot be formed from {', '.join(present)}", mend)
     if len(parameters) > 1 and any(recording.mixed_feeds for recording in recordings):
         cause = "Some stations have linear feeds and some circular, so polarisation cannot be formed"
@@ -155,7 +162,9 @@ def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndar
         places = []
         for name, position in zip(recording.station_names, recording.station_positions, strict=True):
             namesakes = known.setdefault(name.strip(), [])
-            near = [place for place in namesakes if np.linalg.norm(position - positions[place]) < SAME_STATION]
+            near = [
+                place for place in namesakes if np.linalg.norm(position - positions[place]) < SAME_STATION
+            ]
             if not near:
                 near = [len(names)]
                 names.append(name.strip() + (f"#{len(namesakes) + 1}" if namesakes else ""))
@@ -195,7 +204,12 @@ def _stokes_arrays(window: Window, form: Callable[..., tuple], planes: int) -> d
 
 
 def _dataset(
-    window: Window, arrays: dict[str, da.Array], time_scale: str, north: float, stations: np.ndarray, file: int
+    window: Window,
+    arrays: dict[str, da.Array],
+    time_scale: str,
+    north: float,
+    stations: np.ndarray,
+    file: int,
 ) -> xr.Dataset:
     def usable_uvw(uvw: np.ndarray) -> np.ndarray:
         return rotate_uvw(np.nan_to_num(uvw, posinf=0, neginf=0), north)

@@ -30,12 +30,16 @@ class Uvfits(Recording):
         except InputError:
             raise
         except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
-            cause = f"{path} is neither a Measurement Set nor a whole UVFITS file ({str(error).split('. ')[0]})"
+            cause = (
+                f"{path} is neither a Measurement Set nor a whole UVFITS file ({str(error).split('. ')[0]})"
+            )
             raise InputError(cause, "Check the path, or copy the file again") from error
 
     def data_column(self, wanted: str | None) -> str:
         if wanted is not None and wanted.upper() != "DATA":
-            raise InputError(f"{self.path} is UVFITS, which has no {wanted} column", "Leave out --data-column")
+            raise InputError(
+                f"{self.path} is UVFITS, which has no {wanted} column", "Leave out --data-column"
+            )
         return "DATA"
 
     def windows(self, field: Field, column: str) -> list[Window]:
@@ -48,7 +52,10 @@ class Uvfits(Recording):
         offsets, widths = self._setups[setup]
         shape = len(self._channels), len(self._correlations)
         step = max(1, CHUNK_VALUES // (shape[0] * shape[1]))
-        by_row = {name: da.from_array(values[rows], chunks=(step, *values.shape[1:])) for name, values in self._rows.items()}
+        by_row = {
+            name: da.from_array(values[rows], chunks=(step, *values.shape[1:]))
+            for name, values in self._rows.items()
+        }
         windows = []
         for band, (offset, width) in enumerate(zip(offsets, widths, strict=True)):
             read = dask.delayed(_read_band)
@@ -75,15 +82,21 @@ class Uvfits(Recording):
     def _read(self, hdus: fits.HDUList) -> None:
         if not isinstance(hdus[0], fits.GroupsHDU):
             cause = f"{self.path} is a FITS file without random groups, such as an image or FITS-IDI"
-            raise InputError(cause, "Give UVFITS or a Measurement Set; CASA's importfitsidi converts FITS-IDI")
+            raise InputError(
+                cause, "Give UVFITS or a Measurement Set; CASA's importfitsidi converts FITS-IDI"
+            )
         header = hdus[0].header
-        number = {header.get(f"CTYPE{n}", "IF").split("-")[0].strip(): n for n in range(2, header["NAXIS"] + 1)}
+        number = {
+            header.get(f"CTYPE{n}", "IF").split("-")[0].strip(): n for n in range(2, header["NAXIS"] + 1)
+        }
         self._axes = tuple(reversed(number))
 
         def steps(axis: str) -> np.ndarray:
             return np.arange(header[f"NAXIS{number[axis]}"]) + 1 - header.get(f"CRPIX{number[axis]}", 1.0)
 
-        codes = header[f"CRVAL{number['STOKES']}"] + steps("STOKES") * header.get(f"CDELT{number['STOKES']}", 1)
+        codes = header[f"CRVAL{number['STOKES']}"] + steps("STOKES") * header.get(
+            f"CDELT{number['STOKES']}", 1
+        )
         self._correlations = tuple(_CORRELATIONS[round(code)] for code in codes)
         self._frequency, self._channels = header[f"CRVAL{number['FREQ']}"], steps("FREQ")
         self._setups = _frequency_setups(hdus, header[f"CDELT{number['FREQ']}"])

@@ -91,7 +91,9 @@ class SeparableDFT(Operator):
             return self.phasor * jax.lax.complex(cos_cos - sin_sin, cos_sin + sin_cos)
         vis = values * self.phasor.conj()
         # The barrier keeps XLA from fusing these small stacks into the large products, ten times slower.
-        factors = jax.lax.optimization_barrier((jnp.stack([vis.real, vis.imag]), jnp.stack([vis.imag, -vis.real])))
+        factors = jax.lax.optimization_barrier(
+            (jnp.stack([vis.real, vis.imag]), jnp.stack([vis.imag, -vis.real]))
+        )
         bands = [
             _product((factor[:, None] * self.y_fringes).reshape(len(y_basis), -1), fringes.T)
             for factor, fringes in zip(factors, self.x_fringes, strict=True)
@@ -144,11 +146,19 @@ class GriddedOperator(Operator):
         grid, threads = self.grid, self.threads
 
         def call(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
-            gridder = WGridder(grid, np.ascontiguousarray(bits).view(np.float64), np.array([SPEED_OF_LIGHT]), threads)
-            return gridder.forward(np.asarray(values))[:, 0] if forward else gridder.adjoint(np.array(values)[:, None])
+            gridder = WGridder(
+                grid, np.ascontiguousarray(bits).view(np.float64), np.array([SPEED_OF_LIGHT]), threads
+            )
+            return (
+                gridder.forward(np.asarray(values))[:, 0]
+                if forward
+                else gridder.adjoint(np.array(values)[:, None])
+            )
 
         shape, dtype = (self.uvw_bits.shape[:1], jnp.complex64) if forward else (grid.shape, jnp.float32)
-        return jax.pure_callback(call, jax.ShapeDtypeStruct(shape, dtype), self.uvw_bits, values, vmap_method="sequential")
+        return jax.pure_callback(
+            call, jax.ShapeDtypeStruct(shape, dtype), self.uvw_bits, values, vmap_method="sequential"
+        )
 
 
 def fastest_operator(grid: ImageGrid, uvw: np.ndarray, threads: int | None = None) -> Operator:
@@ -156,4 +166,6 @@ def fastest_operator(grid: ImageGrid, uvw: np.ndarray, threads: int | None = Non
     fringes = 2 * abs(uvw[..., :2]).reshape(-1, 2).max(axis=0) * grid.width
     cost = uvw.shape[-2] * np.minimum(fringes + 12, grid.size).prod()
     flat = grid.w_phase(abs(uvw[..., 2]).max()) < LARGEST_W_PHASE
-    return SeparableDFT.of(grid, uvw) if flat and cost < LARGEST_DFT else GriddedOperator.of(grid, uvw, threads)
+    return (
+        SeparableDFT.of(grid, uvw) if flat and cost < LARGEST_DFT else GriddedOperator.of(grid, uvw, threads)
+    )

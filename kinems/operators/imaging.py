@@ -54,7 +54,11 @@ def dirty_images(
         variance = np.divide(weights, block.weight, out=np.zeros_like(weights), where=weights > 0)
         variance *= weights
         totals = (total.sum(axis=(1, 2), dtype=float) for total in (weights, variance))
-        return np.array(planes), *totals, np.array(np.count_nonzero(block.weight[0]) - np.count_nonzero(weights[0]))
+        return (
+            np.array(planes),
+            *totals,
+            np.array(np.count_nonzero(block.weight[0]) - np.count_nonzero(weights[0])),
+        )
 
     sums = _sum_by_frame(visibilities, frames, grid_block)
     images, total, variance, beyond = map(np.array, zip(*(sums[f] for f in range(len(frames))), strict=True))
@@ -65,7 +69,9 @@ def dirty_images(
     return DirtyImages(dirty, psf, next(iter(residual), None), np.sqrt(variance) / total, int(beyond.sum()))
 
 
-def _sum_by_frame(visibilities: Visibilities, frames: Spans, measure: Callable[[int, Block], T]) -> dict[int, T]:
+def _sum_by_frame(
+    visibilities: Visibilities, frames: Spans, measure: Callable[[int, Block], T]
+) -> dict[int, T]:
     def each_frame(block: Block) -> dict[int, T]:
         if len(frames) == 1:
             return {0: measure(0, block)}

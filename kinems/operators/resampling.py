@@ -25,7 +25,9 @@ def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndar
         return rebin(frame, source, target)
     cell = target.cell / np.ceil(2 * target.cell / source.cell) if target.cell > source.cell else target.cell
     fine = ImageGrid(2 * int(np.ceil(source.width / cell / 2)) + 2, cell)
-    inside = (fine.north >= source.north[0] - source.cell / 2) & (fine.north < source.north[-1] + source.cell / 2)
+    inside = (fine.north >= source.north[0] - source.cell / 2) & (
+        fine.north < source.north[-1] + source.cell / 2
+    )
     spline = CubicSpline(source.north, np.eye(source.size))(fine.north.clip(*source.north[[0, -1]]))
     intensity = frame[0] + DEPTH * frame[0].max()
     bright = np.exp(spline @ np.log(intensity) @ spline.T) * np.outer(inside, inside)

@@ -10,7 +10,9 @@ from kinems.options import ImageOptions
 PIXELS_PER_FRINGE = 5
 
 
-def choose_cell(census: Census, options: ImageOptions, choices: Choices, per_fringe: int = PIXELS_PER_FRINGE) -> float:
+def choose_cell(
+    census: Census, options: ImageOptions, choices: Choices, per_fringe: int = PIXELS_PER_FRINGE
+) -> float:
     """The pixel size in radians: the user's, or a round number near a fraction of the finest fringe."""
     if cell := options.quantity("cell"):
         return cell

@@ -18,7 +18,9 @@ class Weighting:
     def density(self, grid: ImageGrid, block: Block) -> np.ndarray:
         """The sum of natural weights in each cell of the upper half of the uv plane: (stokes, cell)."""
         cells = _cells(grid, block).ravel()
-        return np.array([np.bincount(cells, plane.ravel(), _cell_count(grid) + 1)[:-1] for plane in block.weight])
+        return np.array(
+            [np.bincount(cells, plane.ravel(), _cell_count(grid) + 1)[:-1] for plane in block.weight]
+        )
 
     def taper(self, density: np.ndarray) -> np.ndarray:
         """The factor by which each cell's natural weights are multiplied: (stokes, cell)."""
@@ -32,7 +34,9 @@ class Weighting:
         """Imaging weights (stokes, row, chan); zero beyond the pixels' Nyquist limit."""
         if taper is None:
             taper = np.ones((len(block.weight), _cell_count(grid)))
-        return block.weight * np.pad(taper.astype(np.float32), [(0, 0), (0, 1)]).take(_cells(grid, block), axis=1)
+        return block.weight * np.pad(taper.astype(np.float32), [(0, 0), (0, 1)]).take(
+            _cells(grid, block), axis=1
+        )
 
 
 def _cell_count(grid: ImageGrid) -> int:
@@ -48,5 +52,7 @@ def _cells(grid: ImageGrid, block: Block) -> np.ndarray:
         folded = np.where(slab.uvw[:, 1:2] < 0, -grid.width, grid.width)
         u, v = slab.wavelengths(0) * folded, slab.wavelengths(1) * folded
         inside = (abs(u) < grid.size / 2) & (v < grid.size / 2)
-        cells[start : start + step] = np.where(inside, np.floor(v) * grid.size + np.floor(u + grid.size / 2), _cell_count(grid))
+        cells[start : start + step] = np.where(
+            inside, np.floor(v) * grid.size + np.floor(u + grid.size / 2), _cell_count(grid)
+        )
     return cells

@@ -1,6 +1,6 @@
 """The exact operator, by ducc0. The gridder's sign conventions are set here and nowhere else.
 
-    V = Σ I(l, m) exp(+2πi ν/c (ul + vm + w(n − 1)))
+V = Σ I(l, m) exp(+2πi ν/c (ul + vm + w(n − 1)))
 """
 
 from dataclasses import dataclass

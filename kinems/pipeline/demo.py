@@ -24,7 +24,12 @@ def demo(options: DemoOptions, progress: Progress = no_progress) -> Result:
     assert simulation.truth is not None
     grid = cubes["model"].axes.grid
     truth = replace(cubes["model"], values=rebin(simulation.truth.values, simulation.truth.axes.grid, grid))
-    panels = ("True sky", truth), ("Dirty image", cubes["dirty"]), ("kine model", cubes["model"]), ("Restored", cubes["image"])
+    panels = (
+        ("True sky", truth),
+        ("Dirty image", cubes["dirty"]),
+        ("kine model", cubes["model"]),
+        ("Restored", cubes["image"]),
+    )
     with staged(folder) as stage:
         write_panels(stage / picture.name, panels)
     return replace(result, files=[*simulation.files, *result.files, picture])

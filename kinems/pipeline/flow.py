@@ -43,30 +43,50 @@ def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = n
     possible = [product_path(output, suffix) for suffix in SUFFIXES]
     require_free(possible, options.overwrite)
     if not saved.axes.is_video:
-        raise InputError(f"{saved.prefix} is a still image", "Fit a video first: image several epochs, or set --frames")
+        raise InputError(
+            f"{saved.prefix} is a still image", "Fit a video first: image several epochs, or set --frames"
+        )
     step = options.quantity("every") or float(np.median(np.diff(saved.axes.times))) / 2
     times, grid = saved.evenly(step), saved.axes.grid
     if len(times) < 2:
         raise InputError("--every is longer than the video", "Use a shorter --every")
     progress("Measuring motion", 0, None)
     video = saved.render(times, grid)["model"].values[:, 0]
-    moved = np.array([displacement(*pair, grid, options.threshold) for pair in zip(video, video[1:], strict=False)])
+    moved = np.array(
+        [displacement(*pair, grid, options.threshold) for pair in zip(video, video[1:], strict=False)]
+    )
     maps = np.concatenate([moved, np.hypot(moved[:, :1], moved[:, 1:])], axis=1) * YEAR / step
     axes = replace(saved.axes, times=times[:-1] + step / 2, stokes=PLANES)
     light = light_speed_on_sky(options.redshift) if options.redshift else None
-    cubes = {VELOCITY: SkyCube(maps / MAS, axes, "mas/yr")} | ({BETA: SkyCube(maps / light, axes, "")} if light else {})
+    cubes = {VELOCITY: SkyCube(maps / MAS, axes, "mas/yr")} | (
+        {BETA: SkyCube(maps / light, axes, "")} if light else {}
+    )
 
     found = [fit_components(frame, grid, options.threshold, options.components) for frame in video]
-    tracks = [track for track in link(found, times, grid.cell) if len(track.frames) >= min(SHORTEST_TRACK, len(times))]
+    tracks = [
+        track
+        for track in link(found, times, grid.cell)
+        if len(track.frames) >= min(SHORTEST_TRACK, len(times))
+    ]
     motions = [_motion(number, track, times, light) for number, track in enumerate(tracks)]
     table = _table(tracks, motions, times)
     with staged(output.parent, replaces=possible) as folder:
         for suffix, cube in cubes.items():
             write_cube(product_path(folder / output.name, suffix), cube)
         write_table(product_path(folder / output.name, TRACKS), table)
-        write_flow(product_path(folder / output.name, PICTURE), video[:-1], cubes[BETA if light else VELOCITY], table)
-    velocity, *beta = (cube.to_xarray().squeeze("frequency", drop=True).rename(stokes="direction") for cube in cubes.values())
-    return Flow(velocity, next(iter(beta), None), table, [path for path in possible if path.exists()], {"components": motions})
+        write_flow(
+            product_path(folder / output.name, PICTURE), video[:-1], cubes[BETA if light else VELOCITY], table
+        )
+    velocity, *beta = (
+        cube.to_xarray().squeeze("frequency", drop=True).rename(stokes="direction") for cube in cubes.values()
+    )
+    return Flow(
+        velocity,
+        next(iter(beta), None),
+        table,
+        [path for path in possible if path.exists()],
+        {"components": motions},
+    )
 
 
 def _motion(number: int, track: Track, times: np.ndarray, light: float | None) -> dict[str, Any]:
@@ -84,7 +104,11 @@ def _table(tracks: list[Track], motions: list[dict[str, Any]], times: np.ndarray
     """A row for each component in each frame, with its whole track's motion."""
     lengths = [len(track.frames) for track in tracks]
     flux, east, north, fwhm = np.reshape([one for track in tracks for one in track.components], (-1, 4)).T
-    whole = {name: np.repeat([motion[name] for motion in motions], lengths) for name in next(iter(motions), ()) if name != "frames"}
+    whole = {
+        name: np.repeat([motion[name] for motion in motions], lengths)
+        for name in next(iter(motions), ())
+        if name != "frames"
+    }
     return {
         "component": whole.pop("component", np.empty(0, int)),
         "mjd": times[[frame for track in tracks for frame in track.frames]] / DAY,

@@ -95,9 +95,13 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
 def choose_imager(options: ImageOptions, job: Job) -> Imager:
     if options.method == "dirty":
         if unused := options.given("kine"):
-            raise InputError(f"--method dirty would ignore {', '.join(map(flag_name, unused))}", "Leave that out")
+            raise InputError(
+                f"--method dirty would ignore {', '.join(map(flag_name, unused))}", "Leave that out"
+            )
         return Dirty(options, job)
-    job.choices.record("method", "kine", "it is the method that deconvolves" if options.method == "auto" else None)
+    job.choices.record(
+        "method", "kine", "it is the method that deconvolves" if options.method == "auto" else None
+    )
     configure_jax(options.threads)
     from kinems.imagers.kine import Kine  # JAX is slow to import
 
@@ -108,7 +112,9 @@ def _check_grid(grid: ImageGrid, observation: Observation) -> None:
     if grid.width >= np.sqrt(2):
         cause = f"{grid.size} pixels of {ANGLE.format(grid.cell)} reach beyond the horizon"
         raise InputError(cause, "Use a smaller --size or --cell")
-    if (pixels := len(observation.frames) * len(observation.visibilities.stokes) * grid.size**2) > MOST_PIXELS:
+    if (
+        pixels := len(observation.frames) * len(observation.visibilities.stokes) * grid.size**2
+    ) > MOST_PIXELS:
         cause = f"The cube would have {pixels:,} pixels, past the limit of {MOST_PIXELS:,}"
         raise InputError(cause, "Use a smaller --size, longer --frames or fewer --stokes")
 
@@ -119,22 +125,37 @@ def _restore(
     """Every cube by its product's name, and figures about them."""
     grid, model, visibilities = reconstruction.grid, reconstruction.model, reconstruction.visibilities
     weighting = Weighting(options.weighting, options.robust)
-    images = dirty_images(visibilities, grid, reconstruction.frames, weighting, model=model, threads=options.threads)
+    images = dirty_images(
+        visibilities, grid, reconstruction.frames, weighting, model=model, threads=options.threads
+    )
     if images.beyond_nyquist:
-        log.warning(f"{images.beyond_nyquist:,} samples are too long for pixels of this size, and are left out")
+        log.warning(
+            f"{images.beyond_nyquist:,} samples are too long for pixels of this size, and are left out"
+        )
     beam = typical_beam([fit_beam(psf, grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()])
-    axes = Axes(grid, reconstruction.frames.middle, visibilities.stokes, *observation.census.band, visibilities.source)
+    axes = Axes(
+        grid, reconstruction.frames.middle, visibilities.stokes, *observation.census.band, visibilities.source
+    )
     per_beam = {"dirty": images.dirty, "psf": images.psf}
-    figures = {"beyond_nyquist": images.beyond_nyquist, "beam": beam.describe(), "mjd": (axes.times / DAY).tolist()}
+    figures = {
+        "beyond_nyquist": images.beyond_nyquist,
+        "beam": beam.describe(),
+        "mjd": (axes.times / DAY).tolist(),
+    }
     cubes = {}
     if model is not None and images.residual is not None:
         per_beam |= {"image": convolve(model, beam, grid.cell) + images.residual, "residual": images.residual}
-        cubes = {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in ({"model": model} | reconstruction.extras).items()}
+        cubes = {
+            name: SkyCube.of(values, axes, PER_PIXEL)
+            for name, values in ({"model": model} | reconstruction.extras).items()
+        }
         flux = model[:, 0].sum(axis=(1, 2), dtype=float)
         figures |= {"flux": float(np.median(flux)), "flux_by_frame": flux.tolist()}
     cubes |= {name: SkyCube(values, axes, PER_BEAM, beam) for name, values in per_beam.items()}
     figures["peak"] = float(np.nanmax(per_beam.get("image", images.dirty)[:, 0]))
-    figures["rms"] = float(np.sqrt(np.nanmean(per_beam.get("residual", images.dirty)[:, 0] ** 2, dtype=float)))
+    figures["rms"] = float(
+        np.sqrt(np.nanmean(per_beam.get("residual", images.dirty)[:, 0] ** 2, dtype=float))
+    )
     figures["thermal_rms"] = float(np.sqrt(np.nanmean(images.noise[:, 0] ** 2)))
     return cubes, figures
 

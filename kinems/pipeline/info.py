@@ -1,9 +1,7 @@
 """`kinems info`: what is in a set, and what `image` would do with it."""
 
-from dataclasses import replace
 from typing import Any
 
-from kinems.core.choices import Choices
 from kinems.core.errors import InputError
 from kinems.core.imager import Job, Observation, Progress, no_progress
 from kinems.core.timeline import Timeline, iso_date
@@ -28,7 +26,9 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
     except InputError as error:
         report["refusal"] = str(error)
     else:
-        report["choices"] = {name: {"value": job.choices.values[name], "why": why} for name, why in job.choices.reasons.items()}
+        report["choices"] = {
+            name: {"value": job.choices.values[name], "why": why} for name, why in job.choices.reasons.items()
+        }
     return report
 
 
@@ -41,12 +41,18 @@ def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:
         "telescope": recording.telescope,
         "fields": [
             {"id": one.id, "name": one.name, "frame": one.frame, "rows": one.rows}
-            | {"longitude_deg": round(one.longitude / DEGREE % 360, 8), "latitude_deg": round(one.latitude / DEGREE, 8)}
+            | {
+                "longitude_deg": round(one.longitude / DEGREE % 360, 8),
+                "latitude_deg": round(one.latitude / DEGREE, 8),
+            }
             for one in recording.fields
         ],
         "windows": [
             {"id": number, "channels": len(window.frequency), "correlations": " ".join(window.correlations)}
-            | {"first": FREQUENCY.format(window.frequency[0], 6), "last": FREQUENCY.format(window.frequency[-1], 6)}
+            | {
+                "first": FREQUENCY.format(window.frequency[0], 6),
+                "last": FREQUENCY.format(window.frequency[-1], 6),
+            }
             for number, window in sorted(windows.items())
         ],
     }

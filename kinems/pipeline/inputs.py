@@ -57,10 +57,22 @@ def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:
     if rule == "auto":
         epochs = len(timeline.epochs())
         rule = "epoch" if census.is_vlbi and epochs > 1 else "all"
-        why = "VLBI sources change between epochs" if census.is_vlbi else "a connected array's epochs are combined"
-        choices.record("frames", rule, f"{why}, and there are {epochs}" if epochs > 1 else "there is one epoch")
+        why = (
+            "VLBI sources change between epochs"
+            if census.is_vlbi
+            else "a connected array's epochs are combined"
+        )
+        choices.record(
+            "frames", rule, f"{why}, and there are {epochs}" if epochs > 1 else "there is one epoch"
+        )
     length = options.quantity("frames")
-    frames = timeline.regular(length) if length else {"all": timeline.whole, "epoch": timeline.epochs, "scan": timeline.scans}[rule]()
+    frames = (
+        timeline.regular(length)
+        if length
+        else {"all": timeline.whole, "epoch": timeline.epochs, "scan": timeline.scans}[rule]()
+    )
     if len(frames) > MOST_FRAMES:
-        raise InputError(f"{len(frames):,} frames are past the limit of {MOST_FRAMES:,}", "Use longer --frames")
+        raise InputError(
+            f"{len(frames):,} frames are past the limit of {MOST_FRAMES:,}", "Use longer --frames"
+        )
     return frames

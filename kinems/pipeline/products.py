@@ -12,7 +12,13 @@ from kinems.io.fits_images import write_cube, write_frames
 from kinems.io.output import product_path
 
 CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic")
-FIELD, GAINS, SUMMARY, ANIMATION, FRAMES = "field.safetensors", "gains.csv", "summary.json", "video.gif", "frames"
+FIELD, GAINS, SUMMARY, ANIMATION, FRAMES = (
+    "field.safetensors",
+    "gains.csv",
+    "summary.json",
+    "video.gif",
+    "frames",
+)
 SKY_SUFFIXES = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)
 SUFFIXES = (*SKY_SUFFIXES, FIELD, GAINS, SUMMARY)
 

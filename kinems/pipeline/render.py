@@ -59,8 +59,13 @@ class SavedField:
         return {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in cubes.items()}
 
     def _require_room(self, frames: int, grid: ImageGrid) -> None:
-        if len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2) > MOST_PIXELS:
-            raise InputError(f"That needs more than the limit of {MOST_PIXELS:,} pixels", "Ask for fewer frames or pixels")
+        if (
+            len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2)
+            > MOST_PIXELS
+        ):
+            raise InputError(
+                f"That needs more than the limit of {MOST_PIXELS:,} pixels", "Ask for fewer frames or pixels"
+            )
 
 
 def render(prefix: str | os.PathLike, options: RenderOptions, progress: Progress = no_progress) -> Result:
@@ -89,7 +94,9 @@ def _times(saved: SavedField, options: RenderOptions) -> np.ndarray:
     try:
         times = np.array([parse_time(text.strip()) for text in options.times.split(",")])
     except ValueError as error:
-        raise InputError(f"--times cannot be read ({error})", "Give MJDs or ISO dates, separated by commas") from None
+        raise InputError(
+            f"--times cannot be read ({error})", "Give MJDs or ISO dates, separated by commas"
+        ) from None
     first, last = saved.axes.times[[0, -1]]
     slack = min(ROUNDING, 0.01 * (last - first)) if saved.axes.is_video else np.inf
     if (outside := times[(times < first - slack) | (times > last + slack)]).size:

@@ -60,7 +60,9 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
     truth_path = product_path(path.with_suffix(""), "truth.fits")
     require_free([path, truth_path], options.overwrite)
     if path.exists() and not (path / "table.dat").exists():
-        raise InputError(f"{path} exists and is not a Measurement Set, so it is not replaced", "Choose another -o")
+        raise InputError(
+            f"{path} exists and is not a Measurement Set, so it is not replaced", "Choose another -o"
+        )
     progress("Simulating", 0, None)
     coverage = _copied(options.like, options) if options.like else _observed(options)
     census = Census.of_blocks(coverage.blocks())
@@ -69,7 +71,9 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
     timeline = Timeline(census.stamps)
     sky, flux = _sky(options, census, timeline.times[0])
     rng = np.random.default_rng(options.seed)
-    gains = StationGains.drawn(rng, timeline, len(coverage.stations), options.gain_error, options.phase_error * DEGREE)
+    gains = StationGains.drawn(
+        rng, timeline, len(coverage.stations), options.gain_error, options.phase_error * DEGREE
+    )
 
     def observed(block: Block) -> Block:
         if options.noise is None and coverage.noise_scale:
@@ -83,7 +87,11 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
         write_measurement_set(folder / path.name, map(observed, coverage.blocks()), *array)
         if isinstance(sky, KnotSky):
-            grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_KNOT), sky.fwhm / TRUTH_PIXELS_PER_KNOT, coverage.source.centre)
+            grid = ImageGrid(
+                round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_KNOT),
+                sky.fwhm / TRUTH_PIXELS_PER_KNOT,
+                coverage.source.centre,
+            )
             axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
             truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
             write_cube(folder / truth_path.name, truth)
@@ -94,18 +102,29 @@ def _observed(options: SimulateOptions) -> _Coverage:
     if options.field is not None:
         raise InputError("--field chooses a field of the --like set", "Give --like, or leave --field out")
     array = ARRAYS[options.array]
-    centre = array.target if options.declination is None else replace(array.target, dec=options.declination * DEGREE)
+    centre = (
+        array.target
+        if options.declination is None
+        else replace(array.target, dec=options.declination * DEGREE)
+    )
     names, positions = array.stations()
-    frequency = (options.quantity("frequency") or array.frequency) * (1 + CHANNEL_FRACTION * np.arange(options.channels))
+    frequency = (options.quantity("frequency") or array.frequency) * (
+        1 + CHANNEL_FRACTION * np.arange(options.channels)
+    )
     cadence, duration = (options.quantity(name) or 0.0 for name in ("cadence", "duration"))
     schedule = Schedule(options.epochs, cadence, duration, options.scans, options.integrations)
     source = Source(Path(options.sky).stem, centre, array.telescope)
-    return _Coverage(lambda: tracks(positions, centre, frequency, schedule), source, names, positions, array.feeds)
+    return _Coverage(
+        lambda: tracks(positions, centre, frequency, schedule), source, names, positions, array.feeds
+    )
 
 
 def _copied(path: Path, options: SimulateOptions) -> _Coverage:
     if unused := options.given("Coverage"):
-        raise InputError(f"--like sets the coverage, so {', '.join(map(flag_name, unused))} would be ignored", "Leave that out")
+        raise InputError(
+            f"--like sets the coverage, so {', '.join(map(flag_name, unused))} would be ignored",
+            "Leave that out",
+        )
     if path.resolve() == options.output.resolve():
         raise InputError("The output would replace the --like set", "Choose another -o")
     like = read([open_recording(path)], Choices(), field=options.field).cached()
@@ -125,12 +144,16 @@ def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSk
         return KnotSky(LAYOUTS[name], flux or 1.0, fwhm, start, speed, options.polarisation), flux or 1.0
     path = Path(options.sky).expanduser()
     if not path.is_file():
-        raise InputError(f"--sky {options.sky!r} is not known", f"Give a FITS file, or one of {', '.join(SKIES)}")
+        raise InputError(
+            f"--sky {options.sky!r} is not known", f"Give a FITS file, or one of {', '.join(SKIES)}"
+        )
     if unused := sorted(set(options.given("Sky")) - {"sky", "flux"}):
         raise InputError(f"A FITS sky would ignore {', '.join(map(flag_name, unused))}", "Leave that out")
     model = read_model(path)
     total = float(model.values[0, 0].sum())
     if total <= 0 or model.grid.width >= np.sqrt(2):
-        raise InputError(f"{path} has no positive flux, or reaches beyond the horizon", "Check its values and CDELT")
+        raise InputError(
+            f"{path} has no positive flux, or reaches beyond the horizon", "Check its values and CDELT"
+        )
     times = np.zeros(1) if model.times is None else model.times
     return ImageSky(model.values * (flux or total) / total, model.grid, times), flux or total

@@ -22,7 +22,9 @@ def start_images(start: str) -> Callable[[ImageGrid, np.ndarray], np.ndarray] | 
         return None
     path = field_path(Path(start).expanduser())
     if not path.is_file():
-        raise InputError(f"--start {start!r} is neither a file nor an angle", "Give a FITS image, a saved field or a FWHM")
+        raise InputError(
+            f"--start {start!r} is neither a file nor an angle", "Give a FITS image, a saved field or a FWHM"
+        )
     source = SavedField.read(path) if path.suffix == ".safetensors" else read_model(path)
 
     def images(grid: ImageGrid, times: np.ndarray) -> np.ndarray:
@@ -32,7 +34,9 @@ def start_images(start: str) -> Callable[[ImageGrid, np.ndarray], np.ndarray] | 
             nearest = abs(times[:, None] - (0 if source.times is None else source.times)).argmin(axis=1)
             frames = rebin(source.values[nearest, 0], source.grid, grid)
         if not (frames.max(axis=(1, 2)) > 0).all():
-            raise InputError(f"{path} has no emission inside the field", "Check its pixel size and reference pixel")
+            raise InputError(
+                f"{path} has no emission inside the field", "Check its pixel size and reference pixel"
+            )
         return frames
 
     return images

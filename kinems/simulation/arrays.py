@@ -30,7 +30,9 @@ class Array:
         """Names, and ITRF positions (station, 3) in metres."""
         table = csv.DictReader(files(__package__).joinpath("stations.csv").read_text().splitlines())
         rows = [row for row in table if row["array"] == self.telescope.lower()]
-        return tuple(row["station"] for row in rows), np.array([[row[axis] for axis in "xyz"] for row in rows], float)
+        return tuple(row["station"] for row in rows), np.array(
+            [[row[axis] for axis in "xyz"] for row in rows], float
+        )
 
 
 ARRAYS = {
@@ -65,7 +67,9 @@ class Schedule:
         return np.round(transit + days * SIDEREAL_DAY + scans * self.duration) + dumps * INTEGRATION
 
 
-def tracks(positions: np.ndarray, centre: Direction, frequency: np.ndarray, schedule: Schedule) -> Iterator[Block]:
+def tracks(
+    positions: np.ndarray, centre: Direction, frequency: np.ndarray, schedule: Schedule
+) -> Iterator[Block]:
     """Empty blocks of unit weight, one for each scan in which two stations see the source."""
     longitude = np.arctan2(*positions.mean(axis=0)[1::-1])
     to_transit = (centre.ra - longitude - _earth_angle(FIRST_DAY)) % (2 * np.pi)

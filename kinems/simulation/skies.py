@@ -114,7 +114,9 @@ def _outflow(travelled: float, spacing: float, flux: float) -> Knots:
     life = distance / JET_LENGTH
     brightness = flux * np.exp(-2 * life) * np.clip(12 * life, 0, 1) * np.clip(5 - 5 * life, 0, 1)
     width = np.hypot(1, 0.08 * distance)
-    return _knots(brightness, distance * np.sin(direction), distance * np.cos(direction), width, direction + np.pi / 2)
+    return _knots(
+        brightness, distance * np.sin(direction), distance * np.cos(direction), width, direction + np.pi / 2
+    )
 
 
 def _parabolic_jet() -> Knots:
@@ -136,7 +138,13 @@ def _hotspot(elapsed: float) -> Knots:
 
 def _core_jet() -> Knots:
     angle = np.array([40.0, 75.0, 100.0, 120.0]) * DEGREE
-    return _knots([0.25, 0.12, 0.08, 0.05], [-2.5, -6.0, -10.5, -15.0], [0.8, 2.8, 3.2, 7.0], [1.3, 2.0, 3.0, 4.5], angle)
+    return _knots(
+        [0.25, 0.12, 0.08, 0.05],
+        [-2.5, -6.0, -10.5, -15.0],
+        [0.8, 2.8, 3.2, 7.0],
+        [1.3, 2.0, 3.0, 4.5],
+        angle,
+    )
 
 
 LAYOUTS: dict[str, Callable[[float, float], Knots]] = {
@@ -146,5 +154,7 @@ LAYOUTS: dict[str, Callable[[float, float], Knots]] = {
     "hotspot": lambda travelled, elapsed: _joined(_ring(), _hotspot(elapsed)),
     "winding-jet": lambda travelled, elapsed: _joined(_core(1.0), _outflow(travelled, 0.4, 0.04)),
     "knots": lambda travelled, elapsed: _joined(_core(1.0), _outflow(travelled, 6.0, 0.4)),
-    "knots-on-jet": lambda travelled, elapsed: _joined(_core(1.0), _outflow(travelled, 6.0, 0.4), _parabolic_jet()),
+    "knots-on-jet": lambda travelled, elapsed: _joined(
+        _core(1.0), _outflow(travelled, 6.0, 0.4), _parabolic_jet()
+    ),
 }

@@ -40,7 +40,9 @@ class Kine:
 
     def choose_grid(self, observation: Observation) -> ImageGrid:
         if (stations := len(observation.census.stations)) > MOST_STATIONS:
-            raise InputError(f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty")
+            raise InputError(
+                f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty"
+            )
         return self._planner(observation).choose_grid()
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
@@ -49,7 +51,9 @@ class Kine:
         plan = planner.plan(grid)
         reconstruction = self._fit(observation, plan)
         if plan.provisional and self._needs_gains(plan, reconstruction):
-            return self._fit(observation, planner.plan(grid, "a first fit without them left errors that they explain"))
+            return self._fit(
+                observation, planner.plan(grid, "a first fit without them left errors that they explain")
+            )
         return reconstruction
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
@@ -75,7 +79,9 @@ class Kine:
 
         polarised = len(stokes) > 1
         at_once = polarised and plan.gains == "none"
-        field, history = video.train("Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once))
+        field, history = video.train(
+            "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
+        )
         cubes = field.render(times, grid, grid)
         predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
         calibrated = prepared.samples.calibrated(solution.on_samples)
@@ -85,7 +91,9 @@ class Kine:
             cubes, history = field.render(times, grid, grid), np.append(history, more)
             predicted = self._predict(plan, cubes["model"])
 
-        figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes)
+        figures, failure = assess(
+            plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes
+        )
         figures |= {
             "samples": len(calibrated),
             "noise_scale": self._planner(observation).preparer.noise_scale,
@@ -96,11 +104,21 @@ class Kine:
         gains = None
         if plan.gains != "none":
             if plan.offsets.any():  # the table is for the data as they are on disk
-                solution = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), cubes["model"])[1]
+                solution = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), cubes["model"])[
+                    1
+                ]
             gains = gain_table(prepared.samples, solution, observation.visibilities.stations)
         visibilities = calibrated.as_visibilities(observation.visibilities)
         return Reconstruction(
-            grid, prepared.frames, visibilities, cubes.pop("model"), cubes, figures, gains, field.stored(), failure
+            grid,
+            prepared.frames,
+            visibilities,
+            cubes.pop("model"),
+            cubes,
+            figures,
+            gains,
+            field.stored(),
+            failure,
         )
 
     def _check(self, observation: Observation, grid: ImageGrid) -> None:
@@ -109,7 +127,9 @@ class Kine:
             cause = f"{frames} frames of {grid.size}² pixels are past kine's limit of {MOST_PIXELS:,} values"
             raise InputError(cause, "Use a smaller --size or longer --frames")
         if options.static and frames == 1:
-            raise InputError("--static needs a video, and there is one frame", "Set --frames, such as --frames 60s")
+            raise InputError(
+                "--static needs a video, and there is one frame", "Set --frames, such as --frames 60s"
+            )
         if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
             cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
             raise InputError(cause, "Use a smaller --cell, or leave it out")

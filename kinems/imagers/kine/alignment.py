@@ -17,7 +17,9 @@ def parse_feature(text: str) -> tuple[float, float] | None:
     if text.strip().lower() in ("auto", "core", "none"):
         return None
     if text.count(",") != 1:
-        raise InputError(f"--align {text!r} is not known", "Give core, none, or EAST,NORTH such as -1.2mas,0.5mas")
+        raise InputError(
+            f"--align {text!r} is not known", "Give core, none, or EAST,NORTH such as -1.2mas,0.5mas"
+        )
     east, north = (ANGLE.parse(part, "--align", positive=False) for part in text.split(","))
     return east, north
 

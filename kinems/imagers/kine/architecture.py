@@ -92,7 +92,10 @@ class Architecture:
         if self.static:
             share = (outputs["share"] * placement.steady)[:, None, None]
             log_static = jnp.log(share) + _normalised(image(LOG_GAIN * outputs["static"]))[0]
-            log_shape, static = jnp.logaddexp(log_static, jnp.log1p(1e-6 - share) + log_shape), jnp.exp(log_static)
+            log_shape, static = (
+                jnp.logaddexp(log_static, jnp.log1p(1e-6 - share) + log_shape),
+                jnp.exp(log_static),
+            )
         fractions = jnp.zeros((len(log_shape), 0, self.size, self.size))
         if polarised and self.polarisation:
             fractions = jax.vmap(jax.vmap(image, in_axes=-1))(self._fractions(outputs["dynamic"][..., 1:]))
@@ -103,7 +106,11 @@ class Architecture:
         if not self.published:
             return z * jax.lax.rsqrt(1 + (z**2).sum(axis=-1, keepdims=True))
         direction = jnp.tanh(z[..., 1:3] / 2)  # a sigmoid, moved to span −1 to 1
-        linear = jax.nn.sigmoid(z[..., :1] - 3) * direction * jax.lax.rsqrt((direction**2).sum(-1, keepdims=True) + 1e-6)
+        linear = (
+            jax.nn.sigmoid(z[..., :1] - 3)
+            * direction
+            * jax.lax.rsqrt((direction**2).sum(-1, keepdims=True) + 1e-6)
+        )
         every = jnp.concatenate([linear, jnp.tanh(z[..., 3:] / 20)], axis=-1)
         return every[..., jnp.array(["QUV".index(name) for name in self.polarisation])]
 
@@ -130,7 +137,9 @@ class Architecture:
             stretch = 0.5 * jnp.arcsinh(radius / CORE_RADIUS)
             space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25], axis=1)
         time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)], axis=1)
-        both = [jnp.broadcast_to(part, (len(time), len(space), part.shape[-1])) for part in (space, time[:, None])]
+        both = [
+            jnp.broadcast_to(part, (len(time), len(space), part.shape[-1])) for part in (space, time[:, None])
+        ]
         return space, jnp.concatenate(both, axis=-1)
 
 

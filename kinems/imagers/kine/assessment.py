@@ -47,7 +47,10 @@ def assess(
     figures = {"chi2": reduced(budgeted), "chi2_thermal": reduced(thermal)}
     by_frame = {
         name: (chi2 / np.maximum(freedom, 1)).tolist()
-        for name, (chi2, freedom) in (("chi2_by_frame", sum(budgeted.values())), ("chi2_thermal_by_frame", sum(thermal.values())))
+        for name, (chi2, freedom) in (
+            ("chi2_by_frame", sum(budgeted.values())),
+            ("chi2_thermal_by_frame", sum(thermal.values())),
+        )
     }
     return figures | by_frame, _failure(plan, budgeted)
 

@@ -46,7 +46,11 @@ class Averager:
         """Averaged within these limits, or less where drifting phases would eat the amplitudes."""
         averaged = self.average(seconds, fraction)
         while averaged.loss > COHERENCE_LOSS:
-            narrower = averaged.fraction / 4 if len(np.unique(self._bands(averaged.fraction))) < len(self.census.channels) else None
+            narrower = (
+                averaged.fraction / 4
+                if len(np.unique(self._bands(averaged.fraction))) < len(self.census.channels)
+                else None
+            )
             if narrower and self.average(averaged.seconds, 0).loss < averaged.loss - COHERENCE_LOSS / 2:
                 averaged = self.average(averaged.seconds, narrower)
             elif averaged.seconds > SHORTEST_INTERVAL:
@@ -95,7 +99,9 @@ class Averager:
         return np.array(bands)
 
 
-def _band_sums(block: Block, intervals: Spans, band: np.ndarray, shape: tuple) -> tuple[np.ndarray, np.ndarray]:
+def _band_sums(
+    block: Block, intervals: Spans, band: np.ndarray, shape: tuple
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row and band, its key and its sums.
 
     The sums are the count, w|V|² and w·uvw of Stokes I, then w, w·Re V and w·Im V of each parameter.
@@ -123,7 +129,9 @@ def _sum_by_key(keys: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndar
     if len(distinct) > MOST_SAMPLES:
         cause = f"More than {MOST_SAMPLES:,} samples remain after averaging, which is kine's limit"
         raise InputError(cause, "Image a smaller field, average longer with --average, or use --method dirty")
-    pooling = sparse.csr_array((np.ones(len(keys)), (place, np.arange(len(keys)))), (len(distinct), len(keys)))
+    pooling = sparse.csr_array(
+        (np.ones(len(keys)), (place, np.arange(len(keys)))), (len(distinct), len(keys))
+    )
     return distinct, pooling @ sums
 
 

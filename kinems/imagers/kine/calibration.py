@@ -37,13 +37,17 @@ def self_calibrate(samples: Samples, predicted: np.ndarray, gain_error: float) -
     """Gains for each slot, from Stokes I samples and a model's prediction, both in units of the flux."""
     frames = samples.by_frame()
     models = [predicted[run] for run in runs(samples.frame)]
-    problems, padded = stacked([(gain_problem(one, gain_error), m) for one, m in zip(frames, models, strict=True)])
+    problems, padded = stacked(
+        [(gain_problem(one, gain_error), m) for one, m in zip(frames, models, strict=True)]
+    )
     log_gains = np.asarray(_solve(problems, padded, unit_gains(problems)))
     ends = np.concatenate([
         np.exp(gains[places[:2, : len(frame)], places[2, : len(frame)]].T.astype(complex))
         for gains, places, frame in zip(log_gains, problems.ends, frames, strict=True)
     ])  # fmt: skip
-    return Solution(ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - float(problems.freedom.sum())))
+    return Solution(
+        ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - float(problems.freedom.sum()))
+    )
 
 
 @jax.jit

@@ -69,7 +69,9 @@ def measure(name: str, samples: Samples, gain_error: float, stokes: int = 0) -> 
         return Terms(np.arange(len(vis))[:, None], vis, sigma**-2.0)
     if name == "amp":
         amplitude = np.sqrt(np.maximum(abs(vis) ** 2 - sigma**2, 0))  # less the noise's bias
-        return Terms(np.arange(len(vis))[:, None], amplitude, 1 / (sigma**2 + 2 * (gain_error * amplitude) ** 2))
+        return Terms(
+            np.arange(len(vis))[:, None], amplitude, 1 / (sigma**2 + 2 * (gain_error * amplitude) ** 2)
+        )
     strong = samples.snr > WEAKEST_SNR
     if product.closure is None:
         members, variance = np.flatnonzero(strong)[:, None], 2 * gain_error**2

@@ -30,7 +30,9 @@ class Segment:
     flux: np.ndarray  # (frame,), Jy
 
     def placement(self, times: np.ndarray) -> Placement:
-        phase = (times - self.times[0]) / np.ptp(self.times) if len(self.times) > 1 else np.full(len(times), 0.5)
+        phase = (
+            (times - self.times[0]) / np.ptp(self.times) if len(self.times) > 1 else np.full(len(times), 0.5)
+        )
         steady = self.flux.min() / np.interp(times, self.times, self.flux)
         return Placement(self.sampling, self.core, phase.astype(np.float32), steady.astype(np.float32))
 
@@ -59,7 +61,9 @@ class FittedField:
         mean, spread = [], []
         for time in times:
             frames = (self._blended(segments, time) for segments in self.members)
-            members = np.array([one if grid == fitted else resample(one, fitted, grid) for one in frames], np.float32)
+            members = np.array(
+                [one if grid == fitted else resample(one, fitted, grid) for one in frames], np.float32
+            )
             mean.append(members.mean(axis=0))
             if len(members) > 1:
                 spread.append(members[:, :-1].std(axis=0, ddof=1))
@@ -72,7 +76,11 @@ class FittedField:
     def _blended(self, segments: list[Segment], time: float) -> np.ndarray:
         handed_on = np.array([1.0, *map(partial(_handover, time), segments, segments[1:]), 0.0])
         weights = -np.diff(np.minimum.accumulate(handed_on))
-        parts = [weight * one.render(self.architecture, time) for weight, one in zip(weights, segments, strict=True) if weight]
+        parts = [
+            weight * one.render(self.architecture, time)
+            for weight, one in zip(weights, segments, strict=True)
+            if weight
+        ]
         return np.sum(parts, axis=0)
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
@@ -81,12 +89,16 @@ class FittedField:
             str(member): {str(index): _as_tree(segment) for index, segment in enumerate(segments)}
             for member, segments in enumerate(self.members)
         }
-        return asdict(self.architecture), {name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()}
+        return asdict(self.architecture), {
+            name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()
+        }
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Arrays) -> "FittedField":
         members = _in_order(unflatten_dict(arrays, sep="/"))
-        return cls(Architecture(**settings), [[_from_tree(tree) for tree in _in_order(member)] for member in members])
+        return cls(
+            Architecture(**settings), [[_from_tree(tree) for tree in _in_order(member)] for member in members]
+        )
 
 
 def _handover(time: float, earlier: Segment, later: Segment) -> float:

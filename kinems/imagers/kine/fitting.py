@@ -55,11 +55,18 @@ class SegmentFit:
         variables = _initial(self.architecture, seed, placement) if fresh else segment.variables
         gains = self.evidence.gains
         log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
-        state = State(variables, _new_optimiser(self.architecture, variables), log_gains, np.zeros(len(log_gains), np.float32))
+        state = State(
+            variables,
+            _new_optimiser(self.architecture, variables),
+            log_gains,
+            np.zeros(len(log_gains), np.float32),
+        )
         history = np.empty(0, np.float32)
         if saved := self.checkpoints and self.checkpoints.load(self.name):
             structure = jax.tree.structure((state, placement, history))
-            state, placement, history = jax.tree.unflatten(structure, [saved[str(i)] for i in range(len(saved))])
+            state, placement, history = jax.tree.unflatten(
+                structure, [saved[str(i)] for i in range(len(saved))]
+            )
         elif fresh:
             state = self._learn_start(state, placement)
 
@@ -81,18 +88,26 @@ class SegmentFit:
         flux = segment.flux
         if self.prior.free_flux.all():
             flux = flux * np.asarray(_frames(self.architecture, state.variables, placement)[1])
-        return replace(segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux), history
+        return replace(
+            segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux
+        ), history
 
     def _finished(self, state: State, history: np.ndarray) -> bool:
         excess = np.max(np.asarray(state.chi2) / np.asarray(self.evidence.thermal))
-        return len(history) >= self.recipe.steps or (history.size > 0 and self.recipe.finished(history, excess))
+        return len(history) >= self.recipe.steps or (
+            history.size > 0 and self.recipe.finished(history, excess)
+        )
 
-    def _block(self, state: State, placement: Placement, rates: np.ndarray, step: int) -> tuple[State, np.ndarray]:
+    def _block(
+        self, state: State, placement: Placement, rates: np.ndarray, step: int
+    ) -> tuple[State, np.ndarray]:
         """Steps towards the start image have negative numbers."""
         count, batches = len(placement.phase), None
         if count > BATCH_FRAMES and not self.architecture.published:
             edges = np.linspace(0, count, BATCH_FRAMES + 1).astype(int)
-            batches = np.random.default_rng(abs(step)).integers(edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32)
+            batches = np.random.default_rng(abs(step)).integers(
+                edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32
+            )
         arguments = placement, self.evidence, self.prior, rates.astype(np.float32), batches, step < 0
         state, chi2 = _train(self.architecture, state, *arguments)
         return state, np.asarray(chi2)
@@ -111,11 +126,15 @@ class SegmentFit:
             return placement
         shape = np.asarray(_frames(self.architecture, state.variables, placement)[0])
         brightness = (shape + 0.1 * np.exp(self.prior.log_start)).max(axis=0)
-        return placement._replace(sampling=Sampling.adapted(brightness, tuple(map(len, placement.sampling.chosen))))
+        return placement._replace(
+            sampling=Sampling.adapted(brightness, tuple(map(len, placement.sampling.chosen)))
+        )
 
     def _save(self, *parts: Any) -> None:
         if self.checkpoints is not None:
-            self.checkpoints.save(self.name, {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(parts))})
+            self.checkpoints.save(
+                self.name, {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(parts))}
+            )
 
 
 @partial(jax.jit, static_argnums=0)
@@ -129,7 +148,9 @@ def _new_optimiser(architecture: Architecture, variables: dict[str, Any]) -> Any
 
 
 @partial(jax.jit, static_argnums=0)
-def _frames(architecture: Architecture, variables: dict[str, Any], placement: Placement) -> tuple[Array, Array]:
+def _frames(
+    architecture: Architecture, variables: dict[str, Any], placement: Placement
+) -> tuple[Array, Array]:
     frames = architecture.frames(architecture.outputs(variables, placement)[0], placement, polarised=False)
     return jnp.exp(frames.log_shape), frames.flux
 
@@ -193,7 +214,10 @@ def _gradient(
 
     def start_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
         y, x = placement.sampling.pixels.astype(int).clip(max=architecture.size - 1).T
-        return _start_loss(architecture, outputs, prior.log_start[:, y, x]), (log_gains, jnp.zeros(len(log_gains)))
+        return _start_loss(architecture, outputs, prior.log_start[:, y, x]), (
+            log_gains,
+            jnp.zeros(len(log_gains)),
+        )
 
     def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
         video = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
@@ -201,7 +225,9 @@ def _gradient(
         return loss(video, fit, evidence, prior, architecture.published), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
-    pull, (solved, chi2) = jax.lax.cond(starting, *(jax.grad(aim, has_aux=True) for aim in (start_loss, data_loss)), outputs)
+    pull, (solved, chi2) = jax.lax.cond(
+        starting, *(jax.grad(aim, has_aux=True) for aim in (start_loss, data_loss)), outputs
+    )
     return backward(pull)[0], statistics, solved, chi2
 
 

@@ -60,7 +60,9 @@ def on_baselines(problem: GainProblem, log_gains: Array) -> Array:
 
 def log_misfit(problem: GainProblem, model: Array) -> Array:
     """ln(V / M) for each sample."""
-    return problem.log_vis - jax.lax.complex(0.5 * jnp.log(model.real**2 + model.imag**2 + FLOOR), jnp.angle(model + FLOOR))
+    return problem.log_vis - jax.lax.complex(
+        0.5 * jnp.log(model.real**2 + model.imag**2 + FLOOR), jnp.angle(model + FLOOR)
+    )
 
 
 def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:

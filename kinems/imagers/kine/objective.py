@@ -73,7 +73,9 @@ def compare(images: Array, evidence: Evidence, log_gains: Array, gain_steps: int
     return jax.vmap(partial(_compare_frame, gain_steps))(images, evidence, log_gains)
 
 
-def _compare_frame(gain_steps: int, images: Array, evidence: Evidence, log_gains: Array) -> tuple[Misfit, Array]:
+def _compare_frame(
+    gain_steps: int, images: Array, evidence: Evidence, log_gains: Array
+) -> tuple[Misfit, Array]:
     model, *polarised = map(evidence.operator.forward, images)
     found = {name: misfit(name, terms, model) for name, terms in evidence.terms.items()}
     if evidence.gains is not None:

@@ -24,7 +24,9 @@ WIDEST_SEARCH = 64  # fringes
 SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE = 48, 320
 SEARCHED_EPOCHS = 6
 UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude, as a first guess
-COMPACT_START = 0.65  # pointing and coherence losses make a source look wider, and a wide prior invites ghosts
+COMPACT_START = (
+    0.65  # pointing and coherence losses make a source look wider, and a wide prior invites ghosts
+)
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 100.0  # a start made from the same data is weaker evidence than a prior
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
@@ -55,7 +57,10 @@ class Planner:
     job: Job
 
     def choose_grid(self) -> ImageGrid:
-        census, centre = self.preparer.observation.census, self.preparer.observation.visibilities.source.centre
+        census, centre = (
+            self.preparer.observation.census,
+            self.preparer.observation.visibilities.source.centre,
+        )
         options, choices = self.options, self.job.choices
         if options.size:
             return ImageGrid(options.size, choose_cell(census, options, choices), centre)
@@ -66,7 +71,9 @@ class Planner:
             wanted, why = 2.5 * self._blob_width(epochs), "2.5 times the source's width on short baselines"
         else:
             width = min(width, max(3 / np.quantile(prepared.samples.length, 0.02), 16 / census.uv_max))
-            searched = [epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())]
+            searched = [
+                epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())
+            ]
             coarse, sketches = self._survey(searched, width)
             farthest = max(start.reach(sketch.image, coarse) for sketch in sketches)
             wanted = 2.8 * farthest + 6 / census.uv_max
@@ -74,7 +81,9 @@ class Planner:
         # A field only a few fringes wide can afford finer pixels.
         per_fringe = int(np.clip(SMALLEST_DEFAULT_SIZE / (wanted * census.uv_max), PIXELS_PER_FRINGE, 10))
         cell = choose_cell(census, options, choices, per_fringe)
-        size = choices.record("size", size_to_cover(wanted, cell, SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE), why)
+        size = choices.record(
+            "size", size_to_cover(wanted, cell, SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE), why
+        )
         return ImageGrid(size, cell, centre)
 
     def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
@@ -96,12 +105,19 @@ class Planner:
         offsets = self._offsets(video, grid, core)
         if offsets.any():
             moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
-            video = np.exp([shift(np.log(one), move, order=1, mode="nearest") for one, move in zip(video, moves, strict=True)])
+            video = np.exp(
+                [
+                    shift(np.log(one), move, order=1, mode="nearest")
+                    for one, move in zip(video, moves, strict=True)
+                ]
+            )
         offsets = offsets[prepared.epoch]
         provisional = gains == "none" and self._trusted(epochs) is None
         anchored = gains == "none" and "vis" in products
         first, entropy = self._start(prepared, epochs, grid, video, blob, anchored)
-        entropy = self.job.choices.record("entropy", entropy if self.options.entropy is None else self.options.entropy)
+        entropy = self.job.choices.record(
+            "entropy", entropy if self.options.entropy is None else self.options.entropy
+        )
         return Plan(
             replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains, provisional, flux, free_flux,
             first / first.sum(axis=(1, 2), keepdims=True), entropy, core, offsets,
@@ -134,7 +150,9 @@ class Planner:
             return "the source is too faint to solve for gains"
         return None
 
-    def _products_and_gains(self, samples: Samples, sketches: list[Sketch], doubt: str | None) -> tuple[tuple[str, ...], str]:
+    def _products_and_gains(
+        self, samples: Samples, sketches: list[Sketch], doubt: str | None
+    ) -> tuple[tuple[str, ...], str]:
         options, choices = self.options, self.job.choices
         products = parse_products(options.data_products) if options.data_products else None
         gains = options.gains
@@ -144,15 +162,27 @@ class Planner:
             why = self._trusted([samples]) or "station gains would explain no more than noise"
             if unsound:
                 lost = not all(sketch.coherent for sketch in sketches)
-                why = "the phases are not calibrated" if lost else f"station gains explain much of the misfit{where}"
+                why = (
+                    "the phases are not calibrated"
+                    if lost
+                    else f"station gains explain much of the misfit{where}"
+                )
             joint = "vis" in products if products else options.recipe == "fast"
-            gains = choices.record("gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why)
+            gains = choices.record(
+                "gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why
+            )
         if products is None:
             products = ("cphase", "logcamp", "logamp") if gains == "selfcal" else ("vis",)
             why = "closures are blind to the gains, and amplitudes set the size"
-            choices.record("data_products", ",".join(products), why if gains == "selfcal" else "they hold all the information")
+            choices.record(
+                "data_products",
+                ",".join(products),
+                why if gains == "selfcal" else "they hold all the information",
+            )
         if gains == "fit" and "vis" not in products:
-            raise InputError("--gains fit needs complex visibilities", "Add vis to --data-products, or use --gains selfcal")
+            raise InputError(
+                "--gains fit needs complex visibilities", "Add vis to --data-products, or use --gains selfcal"
+            )
         return products, gains
 
     def _gain_error(self, sketches: list[Sketch], blob: bool, gains: str) -> float:
@@ -163,7 +193,9 @@ class Planner:
         if blob:
             return self.job.choices.record("gain_error", 0.15, "too few stations to measure it")
         scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
-        return self.job.choices.record("gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration")
+        return self.job.choices.record(
+            "gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration"
+        )
 
     def _noise_budget(self, samples: Samples) -> tuple[float, ...]:
         """Stokes V also carries the scatter of V/I, which unequal gains of the two hands dominate."""
@@ -187,12 +219,18 @@ class Planner:
             frames = prepared.short.by_frame()
             measured = [np.average(one.amplitude, weights=one.sigma[:, 0] ** -2.0) for one in frames]
             flux = np.interp(times, times[[one.frame[0] for one in frames]], measured)
-            record("flux", float(f"{np.median(flux):.3g}"), "the median of a light curve from baselines within a site")
+            record(
+                "flux",
+                float(f"{np.median(flux):.3g}"),
+                "the median of a light curve from baselines within a site",
+            )
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
         flux = flux * (UNSEEN_FLUX if blob else 1)
         free = bool({"vis", "amp", "logamp"} & set(products)) and not self.options.static
-        record("flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free)
+        record(
+            "flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free
+        )
         return flux, free
 
     def _offsets(self, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
@@ -200,27 +238,41 @@ class Planner:
         align = self.options.align.strip().lower()
         if align == "auto":
             why = "each epoch has its own origin" if core else "no one peak dominates"
-            align = self.job.choices.record("align", "core" if core and len(video) > 1 else "none", why if len(video) > 1 else None)
+            align = self.job.choices.record(
+                "align", "core" if core and len(video) > 1 else "none", why if len(video) > 1 else None
+            )
         return np.zeros((len(video), 2)) if align == "none" else track(video, grid, parse_feature(align))
 
     def _start(
-        self, prepared: Prepared, epochs: list[Samples], grid: ImageGrid, video: np.ndarray, blob: bool, anchored: bool
+        self,
+        prepared: Prepared,
+        epochs: list[Samples],
+        grid: ImageGrid,
+        video: np.ndarray,
+        blob: bool,
+        anchored: bool,
     ) -> tuple[np.ndarray, float]:
         """The start of every frame, and the default pull towards it. `anchored` data fix the position."""
         options, count = self.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
         if self.job.start is not None:
-            return np.array([start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]), image_pull
+            return np.array(
+                [start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]
+            ), image_pull
         centre = start.centroid(video.mean(axis=0) ** 2, grid) if anchored else (0.0, 0.0)
         if options.start is not None:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
         elif options.recipe == "paper":
             width = 1.3 * self._blob_width(epochs) if blob else grid.width / 4
-            self.job.choices.record("start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across")
+            self.job.choices.record(
+                "start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across"
+            )
             image = start.blurred_disc(grid, width, centre)
         elif blob:
             width = COMPACT_START * self._blob_width(epochs)
-            self.job.choices.record("start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply")
+            self.job.choices.record(
+                "start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply"
+            )
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
             self.job.choices.record("start", "survey", "a quick sparse image, blurred")
@@ -243,6 +295,8 @@ def _require_terms(products: tuple[str, ...], gains: str, prepared: Prepared) ->
             closure = PRODUCTS[name].closure
             need = f"{closure.stations} stations detecting the source at once" if closure else "detections"
             if name in products:
-                raise InputError(f"{name} needs {need}, and these data never have that", "Use other --data-products")
+                raise InputError(
+                    f"{name} needs {need}, and these data never have that", "Use other --data-products"
+                )
             cause = f"The gains are unknown, and solving them needs {need}, which these data never have"
             raise InputError(cause, "Calibrate the data; if they are calibrated, use --gains none")

@@ -58,7 +58,9 @@ class Preparer:
         """The samples for a field `width` radians across."""
         observation, options = self.observation, self.options
         seconds, fraction = smearing_limits(width / 2 * observation.census.uv_max, options.smearing)
-        averager = Averager(observation.visibilities, observation.census, observation.frames, self.noise_scale)
+        averager = Averager(
+            observation.visibilities, observation.census, observation.frames, self.noise_scale
+        )
         if options.average == "auto":
             averaged = averager.coherent(max(seconds, 1e-3), fraction)
         else:
@@ -111,4 +113,6 @@ def short_baseline_flux(samples: Samples) -> float:
 
 def in_units_of(samples: Samples, flux: np.ndarray | float) -> Samples:
     """Divided by one flux, or by one for each frame."""
-    return samples.calibrated(np.asarray(flux)[samples.frame] if np.ndim(flux) else np.full(len(samples), flux))
+    return samples.calibrated(
+        np.asarray(flux)[samples.frame] if np.ndim(flux) else np.full(len(samples), flux)
+    )

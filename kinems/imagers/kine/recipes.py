@@ -20,7 +20,9 @@ class Recipe(ABC):
     start_steps: int
 
     @abstractmethod
-    def architecture(self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool) -> Architecture:
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
         """`core` if one peak dominates the sky; `rapid` if it varies within an epoch."""
 
     @abstractmethod
@@ -50,7 +52,9 @@ class Fast(Recipe):
 
     cycle: int = 1000
 
-    def architecture(self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool) -> Architecture:
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
         return Architecture(size, 32, 5, polarisation, octaves=4 * rapid, stretched=core, static=static)
 
     def start_rates(self) -> np.ndarray:
@@ -78,9 +82,13 @@ class Fast(Recipe):
 class Paper(Recipe):
     """Adamax at a fixed rate, until χ² is about 1 and its running mean has stopped falling."""
 
-    def architecture(self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool) -> Architecture:
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
         depth = 6 if polarisation else 4
-        return Architecture(size, 256, depth, polarisation, octaves=6 if rapid else 4, static=static, published=True)
+        return Architecture(
+            size, 256, depth, polarisation, octaves=6 if rapid else 4, static=static, published=True
+        )
 
     def start_rates(self) -> np.ndarray:
         return np.full(self.start_steps, 1e-2)

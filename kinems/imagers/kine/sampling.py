@@ -29,9 +29,13 @@ class Sampling(NamedTuple):
         needed = []
         for image in images:
             ordered = np.cumsum(np.sort(image, axis=None)[::-1])
-            needed.append(np.searchsorted(ordered, np.array([0.98, 0.9]) * ordered[-1]) * [2 / REFINEMENT**2, 1])
+            needed.append(
+                np.searchsorted(ordered, np.array([0.98, 0.9]) * ordered[-1]) * [2 / REFINEMENT**2, 1]
+            )
         size, fewest = len(images[0]), 1536 if frames == 1 else 512
-        middle, fine = (rounded_up(int(np.clip(count, fewest, 32 * fewest))) for count in np.max(needed, axis=0))
+        middle, fine = (
+            rounded_up(int(np.clip(count, fewest, 32 * fewest))) for count in np.max(needed, axis=0)
+        )
         middle = min(middle, _side(size, REFINEMENT) ** 2)
         return (middle, fine) if middle + fine < 0.6 * size**2 else None
 
@@ -56,7 +60,9 @@ class Sampling(NamedTuple):
         for level, chosen in zip(reversed(range(len(self.chosen))), self.chosen, strict=True):
             cubic = cubic_weights(np.arange(_side(size, REFINEMENT**level)) / REFINEMENT, len(image))
             finer = (cubic @ image @ cubic.T).ravel()
-            finer = finer.at[chosen].set(values[used : used + len(chosen)], unique_indices=True, mode="promise_in_bounds")
+            finer = finer.at[chosen].set(
+                values[used : used + len(chosen)], unique_indices=True, mode="promise_in_bounds"
+            )
             image, used = finer.reshape(len(cubic), len(cubic)), used + len(chosen)
         return image
 

@@ -27,7 +27,9 @@ def scale_by_soap(b1: float = 0.95, b2: float = 0.99, refresh: int = 10) -> opta
 
     def init(params: Any) -> SoapState:
         def layer(matrix: Array) -> _Layer:
-            rows, columns = (jnp.broadcast_to(jnp.eye(n), (*matrix.shape[:-2], n, n)) for n in matrix.shape[-2:])
+            rows, columns = (
+                jnp.broadcast_to(jnp.eye(n), (*matrix.shape[:-2], n, n)) for n in matrix.shape[-2:]
+            )
             return _Layer(0 * matrix, 0 * matrix, (0 * rows, 0 * columns), (rows, columns))
 
         return SoapState(jnp.zeros((), jnp.int32), [layer(matrix) for matrix in jax.tree.leaves(params)])

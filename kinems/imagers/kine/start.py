@@ -16,7 +16,10 @@ MOST_IN_FLOOR = 0.01  # of the flux
 
 def is_sparse_and_resolved(samples: Samples) -> bool:
     """Six sites or fewer, and no dominant core: self-calibration would then invent a structure."""
-    distinct = np.unique(np.column_stack([samples.slot, np.round(100 * abs(samples.uvw[:, :2]) / samples.length.max())]), axis=0)
+    distinct = np.unique(
+        np.column_stack([samples.slot, np.round(100 * abs(samples.uvw[:, :2]) / samples.length.max())]),
+        axis=0,
+    )
     return len(distinct) / len(np.unique(samples.slot)) <= 15 and not has_core(samples, 0.45)
 
 
@@ -52,7 +55,10 @@ def blurred_disc(grid: ImageGrid, diameter: float, centre: tuple[float, float] =
 def softened(sketch: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
     """A sketch on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
     image, sigma = rebin(sketch, coarse, grid), 0.22 * fringe / grid.cell
-    return floored(gaussian_filter(image, sigma, mode="constant") + 0.02 * gaussian_filter(image, 4 * sigma, mode="constant"))
+    return floored(
+        gaussian_filter(image, sigma, mode="constant")
+        + 0.02 * gaussian_filter(image, 4 * sigma, mode="constant")
+    )
 
 
 def floored(image: np.ndarray) -> np.ndarray:

@@ -15,7 +15,14 @@ from jax import Array
 from scipy.ndimage import binary_dilation
 
 from kinems.core.grid import ImageGrid
-from kinems.imagers.kine.gains import GainProblem, gain_problem, log_misfit, on_baselines, solve_gains, unit_gains
+from kinems.imagers.kine.gains import (
+    GainProblem,
+    gain_problem,
+    log_misfit,
+    on_baselines,
+    solve_gains,
+    unit_gains,
+)
 from kinems.imagers.kine.padding import stacked
 from kinems.imagers.kine.samples import Samples
 from kinems.operators.differentiable import Operator, fastest_operator
@@ -50,7 +57,12 @@ def survey(groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | N
     """A sketch of each group of samples. With `trust`, the data are taken as calibrated."""
     groups = [group.with_noise_budget(SURVEY_BUDGET) for group in groups]
     uvw = stacked([group.uvw for group in groups], single=False)
-    parts = stacked([(one.vis[:, 0], one.sigma[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR)) for one in groups])
+    parts = stacked(
+        [
+            (one.vis[:, 0], one.sigma[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR))
+            for one in groups
+        ]
+    )
     problems = _Problem(fastest_operator(grid, uvw, threads), *parts)
 
     def sketch(index: int) -> Sketch:
@@ -105,13 +117,17 @@ def _sketch(problem: _Problem, held_out: np.ndarray, size: int, trust: bool) -> 
         log_gains = np.asarray(_self_calibrate(problem, image, no_gains))
         return log_gains, np.exp(on_baselines(jax.device_get(problem.gains), log_gains))  # type: ignore[arg-type]
 
-    image, model = fit(problem._replace(weight=weight * (trust | ~held_out)), blank, range(TRIAL_ROUNDS), False)
+    image, model = fit(
+        problem._replace(weight=weight * (trust | ~held_out)), blank, range(TRIAL_ROUNDS), False
+    )
     test = weight * (held_out if held_out.any() else 1)
     coherent = trust or (test @ (vis * model.conj()).real > COHERENT * (test @ abs(vis * model)))
     if coherent:
         image, model = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), False)
         log_gains, gain = solved(image)
-        before, after, noise = (weight @ abs(x) ** 2 for x in (vis - model, vis - gain * model, problem.sigma))
+        before, after, noise = (
+            weight @ abs(x) ** 2 for x in (vis - model, vis - gain * model, problem.sigma)
+        )
         spent = np.count_nonzero(log_gains) / np.count_nonzero(weight)
         if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
             return Sketch(image, True, True, _scatter(log_gains))
@@ -139,16 +155,22 @@ def _step_size(problem: _Problem, blank: Array) -> Array:
     def power(_: int, image: Array) -> Array:
         return problem.operator.normal(image, problem.weight) / jnp.linalg.norm(image)
 
-    return 0.85 / jnp.linalg.norm(jax.lax.fori_loop(0, 15, power, (blank + 0.1).at[len(blank) // 2, len(blank) // 2].set(1)))
+    return 0.85 / jnp.linalg.norm(
+        jax.lax.fori_loop(0, 15, power, (blank + 0.1).at[len(blank) // 2, len(blank) // 2].set(1))
+    )
 
 
 @jax.jit
 def _self_calibrate(problem: _Problem, image: Array, log_gains: Array) -> Array:
-    return solve_gains(problem.gains, log_misfit(problem.gains, problem.operator.forward(image)), log_gains, 10)
+    return solve_gains(
+        problem.gains, log_misfit(problem.gains, problem.operator.forward(image)), log_gains, 10
+    )
 
 
 @jax.jit
-def _round(problem: _Problem, image: Array, log_gains: Array, ceiling: Array, step: Array) -> tuple[Array, Array]:
+def _round(
+    problem: _Problem, image: Array, log_gains: Array, ceiling: Array, step: Array
+) -> tuple[Array, Array]:
     """FISTA, thresholded at 3.5 times the residual's rms or at `ceiling`. Gives the image and its visibilities."""
     operator, data = problem.operator, problem.vis * jnp.exp(-on_baselines(problem.gains, log_gains))
 

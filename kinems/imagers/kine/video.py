@@ -33,7 +33,10 @@ def segment_frames(count: int, longest: int) -> list[slice]:
     """Equally long runs of frames, each sharing at least one with the next."""
     runs = max(1, math.ceil((count - 1) / (longest - 1)))
     length = math.ceil((count - 1) / runs) + 1
-    return [slice(start, start + length) for start in np.linspace(0, count - length, runs).round().astype(int).tolist()]
+    return [
+        slice(start, start + length)
+        for start in np.linspace(0, count - length, runs).round().astype(int).tolist()
+    ]
 
 
 @dataclass(frozen=True)
@@ -66,27 +69,41 @@ class VideoFit:
             segments.append(Segment({}, sampling, core, plan.prepared.frames.middle[run], plan.flux[run]))
         return FittedField(self.architecture, [segments] * self.options.ensemble)
 
-    def train(self, stage: str, field: FittedField, samples: Samples, data_model: DataModel) -> tuple[FittedField, np.ndarray]:
+    def train(
+        self, stage: str, field: FittedField, samples: Samples, data_model: DataModel
+    ) -> tuple[FittedField, np.ndarray]:
         """Fit every segment of `field` to `samples`, which are in Jy. Also gives the mean χ² at each step."""
         tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
         stop, fingerprint = Event(), self._fingerprint(samples, data_model)
         # Padding to the longest frame of the whole video lets every segment share one compiled loop.
-        evidence = data_model.evidence(in_units_of(samples, self.plan.flux).by_frame(), self.plan.grid, self.options.threads)
+        evidence = data_model.evidence(
+            in_units_of(samples, self.plan.flux).by_frame(), self.plan.grid, self.options.threads
+        )
         epoch = self.plan.prepared.epoch
         pulls = self.plan.entropy / np.bincount(epoch)[epoch], np.full(len(epoch), self.plan.free_flux)
         prior = Prior(*(part.astype(np.float32) for part in (np.log(self.plan.start), *pulls)))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
-            self.job.progress(stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value])))
+            self.job.progress(
+                stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value]))
+            )
 
         def fit(task: tuple[int, int]) -> tuple[Segment, np.ndarray]:
             member, index = task
             run = self.runs[index]
             inputs = jax.device_put(jax.tree.map(lambda leaf: leaf[run], (evidence, prior)))
             name = f"{fingerprint}-{member}-{index}"
-            fitter = SegmentFit(name, self.architecture, self.recipe, *inputs, partial(report, task), self.job.checkpoints, stop)  # type: ignore[call-arg]
+            fitter = SegmentFit(
+                name,
+                self.architecture,
+                self.recipe,
+                *inputs,
+                partial(report, task),
+                self.job.checkpoints,
+                stop,
+            )  # type: ignore[call-arg]
             segment = replace(field.members[member][index], flux=self.plan.flux[run])
             segment, history = fitter.run(segment, (self.options.seed + member) % 2**31)
             if not np.isfinite(history[-1]):
@@ -108,7 +125,15 @@ class VideoFit:
     def _fingerprint(self, samples: Samples, data_model: DataModel) -> str:
         """Names a fit's checkpoints, so that only the very same fit resumes from them."""
         plan = self.plan
-        settings = version("kinems"), self.architecture, self.recipe, data_model, plan.grid, plan.entropy, plan.free_flux
+        settings = (
+            version("kinems"),
+            self.architecture,
+            self.recipe,
+            data_model,
+            plan.grid,
+            plan.entropy,
+            plan.free_flux,
+        )
         digest = hashlib.sha256(repr((settings, self.options.seed)).encode())
         for array in (*vars(samples).values(), plan.start, plan.flux):
             digest.update(np.ascontiguousarray(array).tobytes())
