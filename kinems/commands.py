@@ -39,9 +39,8 @@ class Command:
         run.__doc__ = "\n".join(
             [self.help, "", *(f"{spec.name}: {spec.metadata['help']}" for spec in fields(self.options))]
         )
-        run.__signature__ = inspect.Signature(
-            [*positional, *named, inspect.Parameter("progress", keyword, default=None)]
-        )  # type: ignore[attr-defined]
+        named.append(inspect.Parameter("progress", keyword, default=None))
+        run.__signature__ = inspect.Signature([*positional, *named])  # type: ignore[attr-defined]
         return run
 
 

@@ -103,7 +103,7 @@ def _checked(spec: Field, value: Any) -> Any:
         low, high = rules["within"]
         if not (math.isfinite(value) and low <= float(value) <= high):
             raise InputError(f"{flag} {value} is out of range", f"Give a value from {low:,} to {high:,}")
-        return kind(value)
+        return int(float(value)) if kind is int else float(value)
     wanted = {Path: "a path", bool: "True or False", int: "a whole number", float: "a number"}[kind]
     raise InputError(f"{flag} cannot be {value!r}", f"Give {wanted}")
 
@@ -148,7 +148,7 @@ class ImageOptions(WritingOptions):
     )
     hand_weights: str = option(
         "variance",
-        "How two hands' weights combine: as the inverse variance of their mean, or the smaller, as in WSClean.",
+        "How two hands' weights combine: the inverse variance of their mean, or the smaller, as in WSClean.",
         group="Data",
         choices=("variance", "smaller"),
     )

@@ -25,9 +25,10 @@ def fringes(size, cell, uvw):
 
 
 def wsclean(path, name, size, cell_arcsec, *options):
-    """Runs WSClean with the settings under which it computes what kinems does. Gives a reader of its images."""
+    """Runs WSClean so that it computes what kinems does. Gives a reader of its images."""
     exact = "-use-wgridder -wgridder-accuracy 1e-6 -no-small-inversion -padding 1 -weighting-rank-filter 0"
-    command = f"wsclean -quiet -size {size} {size} -scale {cell_arcsec}asec {exact} -reorder -make-psf -no-update-model-required"
+    grid = f"-size {size} {size} -scale {cell_arcsec}asec"
+    command = f"wsclean -quiet {grid} {exact} -reorder -make-psf -no-update-model-required"
     subprocess.run(
         [*command.split(), "-name", str(name), *options, str(path)],
         check=True,

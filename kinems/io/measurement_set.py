@@ -178,7 +178,8 @@ def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
         parts[number] = xr.Dataset({
             name: (column.dims, da.blockwise(
                 getitem, column.dims, column.data.blocks[list(counts)], column.dims, mine, ("row",),
-                adjust_chunks={"row": tuple(counts.values())}, meta=np.empty((0,) * column.ndim, column.dtype),
+                adjust_chunks={"row": tuple(counts.values())},
+                meta=np.empty((0,) * column.ndim, column.dtype),
             ))
             for name, column in dataset.data_vars.items()
         })  # fmt: skip

@@ -82,7 +82,7 @@ def write_animation(path: Path, cube: SkyCube) -> None:
 
 
 def write_flow(path: Path, video: np.ndarray, velocity: SkyCube, tracks: Arrays) -> None:
-    """The mean image with its brightness-weighted mean velocity, and each component's distance against time."""
+    """The mean image with its brightness-weighted velocity, and each component's distance against time."""
     figure, grid = Figure((11, 4.6), layout="constrained"), velocity.axes.grid
     sky, history = figure.subplots(1, 2)
     weight = np.where(np.isfinite(velocity.values[:, 0]), video, 0)
@@ -93,7 +93,7 @@ def write_flow(path: Path, video: np.ndarray, velocity: SkyCube, tracks: Arrays)
     unit = draw(sky, video.mean(axis=0), grid, "Mean image and velocity", colours="gray")
     y, x = np.nonzero(measured)
     if len(y):
-        extent = max(np.ptp(y), np.ptp(x)) + 8
+        extent = int(np.ptp([y, x], axis=1).max()) + 8
         for limit, offsets, pixels, sign in (
             (sky.set_xlim, grid.east, x, 1),
             (sky.set_ylim, grid.north, y, -1),

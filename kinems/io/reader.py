@@ -190,14 +190,16 @@ def _stokes_arrays(window: Window, form: Callable[..., tuple], planes: int) -> d
 
     formed = da.blockwise(
         convert, "r", window.data, "rcp", window.weight, "rwp", window.flag, "rcp", window.flag_row, "r",
-        window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", concatenate=True, meta=np.empty(0, object),
+        window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", concatenate=True,
+        meta=np.empty(0, object),
     )  # fmt: skip
     sizes = {"s": planes, "c": len(order)}
     parts = (("vis", "src", np.complex64), ("weight", "src", np.float32), ("status", "rc", np.uint8))
     return {
         name: da.blockwise(
             getitem, axes, formed, "r", place, None,
-            new_axes={axis: sizes[axis] for axis in axes if axis in sizes}, meta=np.empty((0,) * len(axes), dtype),
+            new_axes={axis: sizes[axis] for axis in axes if axis in sizes},
+            meta=np.empty((0,) * len(axes), dtype),
         )
         for place, (name, axes, dtype) in enumerate(parts)
     }  # fmt: skip

@@ -100,6 +100,8 @@ class Uvfits(Recording):
         self._correlations = tuple(_CORRELATIONS[round(code)] for code in codes)
         self._frequency, self._channels = header[f"CRVAL{number['FREQ']}"], steps("FREQ")
         self._setups = _frequency_setups(hdus, header[f"CDELT{number['FREQ']}"])
+        if "IF" in number and any(len(offsets) != len(steps("IF")) for offsets, _ in self._setups.values()):
+            raise ValueError("its FQ table does not list every IF")
         self.telescope = str(header.get("TELESCOP", ""))
 
         parameters = _parameters(hdus[0])

@@ -46,7 +46,7 @@ def _cell_count(grid: ImageGrid) -> int:
 def _cells(grid: ImageGrid, block: Block) -> np.ndarray:
     """Each sample's cell, (row, chan); one past the last for a sample off the grid."""
     cells = np.empty(block.status.shape, np.int32)
-    step = max(1, SLAB_SAMPLES // cells.shape[1])
+    step = max(1, SLAB_SAMPLES // len(block.frequency))
     for start in range(0, len(cells), step):
         slab = block.rows(slice(start, start + step))
         folded = np.where(slab.uvw[:, 1:2] < 0, -grid.width, grid.width)

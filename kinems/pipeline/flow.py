@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,7 @@ def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = n
         raise InputError("--every is longer than the video", "Use a shorter --every")
     progress("Measuring motion", 0, None)
     video = saved.render(times, grid)["model"].values[:, 0]
-    moved = np.array(
-        [displacement(*pair, grid, options.threshold) for pair in zip(video, video[1:], strict=False)]
-    )
+    moved = np.array([displacement(*pair, grid, options.threshold) for pair in pairwise(video)])
     maps = np.concatenate([moved, np.hypot(moved[:, :1], moved[:, 1:])], axis=1) * YEAR / step
     axes = replace(saved.axes, times=times[:-1] + step / 2, stokes=PLANES)
     light = light_speed_on_sky(options.redshift) if options.redshift else None

@@ -14,7 +14,7 @@ from kinems.pipeline.inputs import Inputs, observe, open_inputs
 
 
 def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) -> dict[str, Any]:
-    """List fields, windows, stations, epochs, flags and uv range, and the grid and method that `image` would choose."""
+    """List fields, windows, stations, epochs, flags and uv range, and what `image` would choose."""
     progress("Reading", 0, None)
     recordings = open_inputs(vis)
     report: dict[str, Any] = {"inputs": [_describe(recording, options) for recording in recordings]}

@@ -28,7 +28,7 @@ def track(video: np.ndarray, grid: ImageGrid, feature: tuple[float, float] | Non
     """A feature's east and north offsets (frame, 2) in a smooth video (frame, y, x).
 
     Without a `feature` in the first frame it is the core: the peak of the frame that a peak dominates most.
-    From there each frame is matched to its neighbour, so a knot that outshines the core is not mistaken for it.
+    From there each frame is matched to its neighbour, so a knot that outshines the core is not taken for it.
     """
     first = 0 if feature else int(video.max(axis=(1, 2)).argmax())
     guess = np.array(np.unravel_index(video[first].argmax(), grid.shape), float)

@@ -63,7 +63,7 @@ class Architecture:
     def outputs(
         self, variables: dict[str, Any], placement: Placement, training: bool = False
     ) -> tuple[dict[str, Array], dict[str, Any]]:
-        """Raw outputs at the sampled points, and the batch statistics. Unless `training`, those stay frozen."""
+        """Raw outputs at the sampled points, and the batch statistics, which are frozen unless `training`."""
         space, both = self._coordinates(placement)
         params = variables["params"]
         values, updated = self._network().apply(
@@ -127,7 +127,7 @@ class Architecture:
         octaves = 2.0 ** jnp.arange(self.octaves)
         if self.published:
             space, time = pixels / (self.size - 1), 0.1 * phase
-            angles, strength = time * octaves, 1.0
+            angles, strength = time * octaves, jnp.ones(self.octaves)
         else:
             space, time = (pixels - self.size / 2) / SMOOTH_PIXELS, 2 * phase - 1
             angles, strength = jnp.pi * time * octaves, 0.5 / octaves

@@ -48,8 +48,8 @@ def assess(
     by_frame = {
         name: (chi2 / np.maximum(freedom, 1)).tolist()
         for name, (chi2, freedom) in (
-            ("chi2_by_frame", sum(budgeted.values())),
-            ("chi2_thermal_by_frame", sum(thermal.values())),
+            ("chi2_by_frame", np.sum(list(budgeted.values()), axis=0)),
+            ("chi2_thermal_by_frame", np.sum(list(thermal.values()), axis=0)),
         )
     }
     return figures | by_frame, _failure(plan, budgeted)

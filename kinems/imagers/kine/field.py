@@ -117,7 +117,7 @@ def _as_tree(segment: Segment) -> dict[str, Any]:
 
 def _from_tree(tree: dict[str, Any]) -> Segment:
     sampling = Sampling(tree["sampling"]["pixels"], tuple(_in_order(tree["sampling"].get("chosen", {}))))
-    return Segment(**tree | {"sampling": sampling})
+    return Segment(tree["variables"], sampling, tree["core"], tree["times"], tree["flux"])
 
 
 def _in_order(numbered: dict[str, Any]) -> list[Any]:

@@ -21,7 +21,7 @@ DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as
 
 
 class Evidence(NamedTuple):
-    """The data of some frames, in units of each frame's estimated flux. Every leaf starts with a frame axis."""
+    """Some frames' data, in units of each one's estimated flux. Every leaf starts with a frame axis."""
 
     operator: Operator
     terms: dict[str, Terms]
@@ -69,7 +69,7 @@ class Misfit(NamedTuple):
 
 
 def compare(images: Array, evidence: Evidence, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
-    """Images (frame, stokes, y, x) against the evidence; also the gains, improved if they are being fitted."""
+    """Images (frame, stokes, y, x) against the evidence; also the gains, improved if they are fitted."""
     return jax.vmap(partial(_compare_frame, gain_steps))(images, evidence, log_gains)
 
 
@@ -96,7 +96,7 @@ class Prior(NamedTuple):
 
 
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
-    """Data products count equally. Unless `published`, χ² enters by its logarithm, as if its scale were unknown."""
+    """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
     shape = jnp.exp(frames.log_shape)
     divergence = (shape * (frames.log_shape - prior.log_start)).sum(axis=(1, 2))
     freedom = sum(count.sum() for count in fit.freedom.values())

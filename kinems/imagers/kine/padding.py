@@ -24,7 +24,7 @@ def stacked(trees: Sequence[T], *, single: bool = True) -> T:
         shape = [rounded_up(int(size)) for size in np.max([np.shape(leaf) for leaf in leaves], axis=0)]
         whole = np.zeros((len(leaves), *shape), _SINGLE[leaves[0].dtype.kind] if single else leaves[0].dtype)
         for frame, leaf in enumerate(leaves):
-            whole[frame, *map(slice, leaf.shape)] = leaf
+            whole[frame, ...][tuple(map(slice, leaf.shape))] = leaf
         return whole
 
     return jax.tree.map(stack, *trees)

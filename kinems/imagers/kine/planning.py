@@ -119,8 +119,9 @@ class Planner:
             "entropy", entropy if self.options.entropy is None else self.options.entropy
         )
         return Plan(
-            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains, provisional, flux, free_flux,
-            first / first.sum(axis=(1, 2), keepdims=True), entropy, core, offsets,
+            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains,
+            provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy, core,
+            offsets,
         )  # fmt: skip
 
     def _unit_epochs(self, prepared: Prepared) -> list[Samples]:

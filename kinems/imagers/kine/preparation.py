@@ -83,8 +83,8 @@ class Preparer:
     def explain(self, prepared: Prepared) -> None:
         choices, options = self.job.choices, self.options
         if options.average == "auto":
-            band = f"{prepared.fraction:.2%} in frequency"
-            why = f"within scans and over {band}, as smearing and coherence allow; {len(prepared.samples):,} samples"
+            band, count = f"{prepared.fraction:.2%} in frequency", len(prepared.samples)
+            why = f"within scans and over {band}, as smearing and coherence allow; {count:,} samples"
             choices.record("average", DURATION.format(prepared.seconds, 2), why)
         if options.min_baseline == "auto" and len(prepared.short):
             cut = BASELINE.format(np.sqrt(prepared.short.length.max() * prepared.samples.length.min()), 2)

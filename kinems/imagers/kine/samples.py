@@ -47,7 +47,7 @@ class Samples:
         return [self[run] for run in runs(self.frame)]
 
     def with_noise_budget(self, fraction: float | tuple[float, ...]) -> "Samples":
-        """With `fraction`, one or one for each Stokes parameter, of the amplitude of I added to sigma in quadrature."""
+        """With `fraction` of |I| added to sigma in quadrature; it may differ by Stokes parameter."""
         return replace(self, sigma=np.hypot(self.sigma, np.multiply(fraction, self.amplitude[:, None])))
 
     def calibrated(self, gain: np.ndarray) -> "Samples":

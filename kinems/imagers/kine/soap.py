@@ -18,7 +18,7 @@ class _Layer(NamedTuple):
 
 
 class SoapState(NamedTuple):
-    count: Array
+    steps: Array
     layers: list[_Layer]
 
 
@@ -35,7 +35,7 @@ def scale_by_soap(b1: float = 0.95, b2: float = 0.99, refresh: int = 10) -> opta
         return SoapState(jnp.zeros((), jnp.int32), [layer(matrix) for matrix in jax.tree.leaves(params)])
 
     def update(gradients: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
-        count = state.count + 1
+        count = state.steps + 1
         leaves, structure = jax.tree.flatten(gradients)
         layers = [
             layer._replace(
@@ -47,7 +47,7 @@ def scale_by_soap(b1: float = 0.95, b2: float = 0.99, refresh: int = 10) -> opta
             )
             for layer, g in zip(state.layers, leaves, strict=True)
         ]
-        layers = jax.lax.cond(state.count % refresh == 0, lambda old: list(map(_turn, old)), list, layers)
+        layers = jax.lax.cond(state.steps % refresh == 0, lambda old: list(map(_turn, old)), list, layers)
         steps = []
         for index, (layer, g) in enumerate(zip(layers, leaves, strict=True)):
             left, right = layer.bases

@@ -171,7 +171,7 @@ def _self_calibrate(problem: _Problem, image: Array, log_gains: Array) -> Array:
 def _round(
     problem: _Problem, image: Array, log_gains: Array, ceiling: Array, step: Array
 ) -> tuple[Array, Array]:
-    """FISTA, thresholded at 3.5 times the residual's rms or at `ceiling`. Gives the image and its visibilities."""
+    """An image and its visibilities, by FISTA thresholded at 3.5 times the residual's rms or `ceiling`."""
     operator, data = problem.operator, problem.vis * jnp.exp(-on_baselines(problem.gains, log_gains))
 
     def iterate(count: int, carried: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from kinems.cli.app import app
+from tests.sets import edit, make_set
+
+DIRTY = ["--method", "dirty", "--size", "64", "--cell", "1arcmin"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def all_flagged():
+    with edit(make_set()) as table:
+        table.putcol("FLAG_ROW", np.ones(table.nrows(), bool))
+
+
+@pytest.mark.parametrize(
+    ("prepare", "options", "words"),
+    [
+        (lambda: None, [], ["does not exist", "Check the path"]),
+        (lambda: Path("obs.ms").mkdir(), [], ["not a Measurement Set", "Give"]),
+        (lambda: Path("obs.ms").write_text("text"), [], ["neither a Measurement Set", "Check"]),
+        (all_flagged, [], ["flagged: 378", "Check the flags"]),
+        (make_set, ["--cell", "2parsec"], ["'2parsec' is not an angle", "0.1mas"]),
+        (lambda: make_set(fields=("CAL", "[red]SRC")), [], ["2 fields", "--field", "1 ([red]SRC)"]),
+        (make_set, ["--field", "nothing"], ["matches no fields", "0 (TARGET)"]),
+        (make_set, ["--size", "99999"], ["out of range", "16,384"]),
+        (make_set, [*DIRTY, "--flux", "1"], ["would ignore --flux"]),
+        (make_set, [*DIRTY, "--cell", "10deg"], ["horizon", "smaller"]),
+        (make_set, ["--method", "kine", "--data-products", "phase"], ["not known", "cphase"]),
+    ],
+)
+def test_bad_input_exits_2_with_cause_and_mend_and_writes_nothing(prepare, options, words, tmp_path):
+    prepare()
+    before = set(tmp_path.iterdir())
+    result = run("image", "obs.ms", *options)
+    assert result.exit_code == 2
+    assert all(word in result.stderr for word in words), result.stderr
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_products_are_named_after_the_input_and_replaced_only_on_request(tmp_path):
+    make_set()
+    assert run("image", "obs.ms", *DIRTY).exit_code == 0
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "obs.ms", "obs-dirty.fits", "obs-psf.fits", "obs-summary.json",
+    }  # fmt: skip
+    refused = run("image", "obs.ms", *DIRTY, "--robust", "1")
+    assert (refused.exit_code, "--overwrite" in refused.stderr) == (2, True)
+    assert run("image", "obs.ms", *DIRTY, "--robust", "1", "--overwrite").exit_code == 0
+    assert json.loads(Path("obs-summary.json").read_text())["options"]["robust"] == 1
+
+
+def test_a_failed_write_leaves_the_earlier_products(monkeypatch, tmp_path):
+    run("image", make_set(), *DIRTY)
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()}
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("kinems.pipeline.image.write_summary", full_disk)
+    assert run("image", "obs.ms", *DIRTY, "--robust", "2", "--overwrite").exit_code == 1
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_info_prints_names_as_text():
+    assert "[bold]SRC" in run("info", make_set(fields=("CAL", "[bold]SRC"))).stdout
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "kinems", "image", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--weighting" in done.stdout
+    assert not imported & {"jax", "numpy", "dask", "astropy"}

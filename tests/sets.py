@@ -1,0 +1,107 @@
+"""Small Measurement Sets of one polarised point, written without kinems."""
+
+from contextlib import contextmanager
+
+import numpy as np
+from casacore import tables
+
+import kinems
+from tests.references import C
+
+ARCSEC = np.pi / 180 / 3600
+STOKES = (1.0, 0.2, -0.3, 0.1)
+EAST, NORTH = 18, -11  # the point's offset in pixels
+GRID = {"size": 64, "cell": "60arcsec"}
+PIXEL = 32 + NORTH, 32 - EAST
+CODES = {"RR": 5, "RL": 6, "LR": 7, "LL": 8, "XX": 9, "XY": 10, "YX": 11, "YY": 12}
+CIRCULAR, LINEAR = ("RR", "RL", "LR", "LL"), ("XX", "XY", "YX", "YY")
+START = 59000 * 86400.0
+
+
+def correlate(names, i, q, u, v):
+    hands = {"RR": i + v, "RL": q + 1j * u, "LR": q - 1j * u, "LL": i - v}
+    hands |= {"XX": i + q, "XY": u + 1j * v, "YX": u - 1j * v, "YY": i - q}
+    return np.array([hands[name] for name in names])
+
+
+def point(uvw, frequency):
+    """A unit point's visibilities (row, chan)."""
+    east, north = np.array([EAST, NORTH]) * 60 * ARCSEC
+    path = uvw @ [east, north, np.sqrt(1 - east**2 - north**2) - 1]
+    return np.exp(2j * np.pi * np.outer(path, frequency) / C)
+
+
+@contextmanager
+def edit(path, subtable=""):
+    with tables.table(f"{path}/{subtable}", readonly=False, ack=False) as table:
+        yield table
+
+
+def column(path, name):
+    with tables.table(str(path), ack=False) as table:
+        return table.getcol(name)
+
+
+def append(table, **columns):
+    start, rows = table.nrows(), len(next(iter(columns.values())))
+    table.addrows(rows)
+    for name, values in columns.items():
+        table.putcol(name, values if isinstance(values[0], str) else np.array(values), start, rows)
+
+
+def add_column(table, name, values):
+    kind = {"c": "complex", "f": "float"}[values.dtype.kind]
+    table.addcols(tables.makearrcoldesc(name, 0, 2, valuetype=kind))
+    table.putcol(name, values)
+
+
+def make_set(path="obs.ms", windows=([1.40e9, 1.41e9, 1.42e9],), hands=CIRCULAR, fields=("TARGET",), scale=1):
+    """Seven stations and six scans. Field n is n + 1 times as bright as the first."""
+    rng = np.random.default_rng(1)
+    first, second = np.tile(np.triu_indices(7, 1), 6)
+    scan = np.repeat(np.arange(6), 21)
+    projected = rng.uniform(-80, 80, (6, 7, 3))
+    uvw, rows = projected[scan, first] - projected[scan, second], len(scan)
+    data = tables.maketabdesc([tables.makearrcoldesc("DATA", 0j, 2, valuetype="complex")])
+    with tables.default_ms(str(path), data) as main:
+        for field in range(len(fields)):
+            for window, frequency in enumerate(windows):
+                values = point(uvw, frequency)[..., None] * correlate(hands, *STOKES) * (field + 1) * scale
+                ones = np.ones((rows, len(hands)))
+                time = START + 600.0 * scan + 300 * field
+                append(
+                    main, DATA=values, FLAG=np.zeros(values.shape, bool), WEIGHT=ones, SIGMA=ones, UVW=uvw,
+                    TIME=time, TIME_CENTROID=time, ANTENNA1=first, ANTENNA2=second, SCAN_NUMBER=scan + 1,
+                    DATA_DESC_ID=[window] * rows, FIELD_ID=[field] * rows, INTERVAL=[10.0] * rows,
+                    EXPOSURE=[10.0] * rows, STATE_ID=[-1] * rows,
+                )  # fmt: skip
+    with edit(path, "ANTENNA") as table:
+        names, centre = [f"ea{n:02d}" for n in range(7)], [-1601185.0, -5041977.0, 3554876.0]
+        append(table, NAME=names, STATION=names, POSITION=projected[0] + centre, DISH_DIAMETER=[25.0] * 7)
+    with edit(path, "SPECTRAL_WINDOW") as table:
+        for frequency in windows:
+            widths = dict.fromkeys(("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION"), [[1e7] * len(frequency)])
+            append(table, CHAN_FREQ=[frequency], NUM_CHAN=[len(frequency)], MEAS_FREQ_REF=[5], **widths)
+    with edit(path, "DATA_DESCRIPTION") as table:
+        append(table, SPECTRAL_WINDOW_ID=list(range(len(windows))))
+    with edit(path, "POLARIZATION") as table:
+        products = [["RXLY".index(feed) // 2 for feed in name] for name in hands]
+        append(table, CORR_TYPE=[[CODES[n] for n in hands]], NUM_CORR=[len(hands)], CORR_PRODUCT=[products])
+    with edit(path, "FIELD") as table:
+        centres = [[[1.0 + 0.1 * field, 0.5]] for field in range(len(fields))]
+        append(
+            table, NAME=list(fields), **dict.fromkeys(("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"), centres)
+        )
+    with edit(path, "OBSERVATION") as table:
+        append(table, TELESCOPE_NAME=["VLA"])
+    return path
+
+
+def dirty(vis="obs.ms", **options):
+    defaults = GRID | {"method": "dirty", "weighting": "natural", "overwrite": True, "output": "out"}
+    return kinems.image(vis, **defaults | options)
+
+
+def at_point(result):
+    """Each Stokes parameter of the dirty image, where the point lies."""
+    return result.dirty.to_numpy()[0, 0][:, *PIXEL]
