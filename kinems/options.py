@@ -276,6 +276,7 @@ class SimulateOptions(WritingOptions):
     fwhm: str | None = option(
         None, "Size of the sky's knots. Default: 0.4 of the finest fringe.", group="Sky", unit=ANGLE
     )
+    length: str | None = option(None, "Length of the jet. Default: 24 times --fwhm.", group="Sky", unit=ANGLE)
     speed: float = option(11.4, "Apparent speed of the knots, in units of c.", group="Sky", within=(0, 1000))
     redshift: float = option(0.593, "Turns that speed into an angle a year.", group="Sky", within=(1e-4, 20))
     polarisation: float = option(0.0, "Linearly polarised fraction.", group="Sky", within=(0, 1))

@@ -65,10 +65,10 @@ class SeparableDFT(Operator):
     projected on bases of the cosines and of the sines that the coverage spans.
     """
 
-    x_basis: Array  # (2, rank, x): for cosines and for sines, about the middle of the axis
-    y_basis: Array  # (2, rank, y)
-    x_fringes: Array  # (2, rank, sample): each sample's cosine and sine in those bases
-    y_fringes: Array
+    x_basis: Array  # (2 × rank, x): for cosines and then for sines, about the middle of the axis
+    y_basis: Array  # (2 × rank, y)
+    x_fringes: tuple[Array, Array]  # (rank, sample): each sample's cosine and its sine in those bases
+    y_fringes: tuple[Array, Array]
     phasor: Array  # (sample,), the fringe at the middle of the image
 
     @classmethod
@@ -80,32 +80,32 @@ class SeparableDFT(Operator):
         return cls(x_basis, y_basis, x_fringes, y_fringes, phasor)  # type: ignore[arg-type]
 
     def _compute(self, forward: bool, values: Array) -> Array:
-        x_basis, y_basis = (basis.reshape(-1, basis.shape[-1]) for basis in (self.x_basis, self.y_basis))
+        """Each term is a cosine or sine of y times a cosine or sine of x. XLA is slower with them stacked."""
         if forward:
-            bands = jnp.split(_product(y_basis, _product(values, x_basis.T)), 2, axis=1)
-            # Each term is a cosine or sine of x times a cosine or sine of y.
+            bands = _product(self.y_basis, _product(values, self.x_basis.T))
             (cos_cos, cos_sin), (sin_cos, sin_sin) = (
-                (_product(band, fringes).reshape(self.y_fringes.shape) * self.y_fringes).sum(axis=1)
-                for band, fringes in zip(bands, self.x_fringes, strict=True)
+                [
+                    (_product(band, x) * y).sum(axis=0)
+                    for band, x in zip(jnp.hsplit(row, 2), self.x_fringes, strict=True)
+                ]
+                for row, y in zip(jnp.vsplit(bands, 2), self.y_fringes, strict=True)
             )
             return self.phasor * jax.lax.complex(cos_cos - sin_sin, cos_sin + sin_cos)
         vis = values * self.phasor.conj()
-        # The barrier keeps XLA from fusing these small stacks into the large products, ten times slower.
-        factors = jax.lax.optimization_barrier(
-            (jnp.stack([vis.real, vis.imag]), jnp.stack([vis.imag, -vis.real]))
-        )
-        bands = [
-            _product((factor[:, None] * self.y_fringes).reshape(len(y_basis), -1), fringes.T)
-            for factor, fringes in zip(factors, self.x_fringes, strict=True)
+        # Dividing by 1 makes XLA store these; it would otherwise form them anew for each rank.
+        real, imaginary = vis.real / abs(self.phasor), vis.imag / abs(self.phasor)
+        blocks = [
+            [_product(factor * y, x.T) for factor, x in zip(factors, self.x_fringes, strict=True)]
+            for factors, y in zip(((real, imaginary), (imaginary, -real)), self.y_fringes, strict=True)
         ]
-        return _product(_product(y_basis.T, jnp.concatenate(bands, axis=1)), x_basis)
+        return _product(_product(self.y_basis.T, jnp.block(blocks)), self.x_basis)
 
 
 def _product(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")  # accelerators otherwise round to 10 bits
 
 
-def _axis(frequency: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _axis(frequency: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """Bases of the cosines and sines up to the highest spatial `frequency`, and each fringe in them."""
     offsets = offsets - offsets.mean()
     band = 2 * np.pi * np.outer(np.linspace(0, abs(frequency).max(), len(offsets)), offsets)
@@ -120,7 +120,8 @@ def _axis(frequency: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.nd
 
     projected = np.array([project(row) for row in frequency.reshape(-1, frequency.shape[-1])])
     frames = frequency.shape[:-1]
-    return np.broadcast_to(basis, frames + basis.shape), projected.reshape(frames + projected.shape[1:])
+    bases = np.broadcast_to(basis.reshape(2 * rank, -1), (*frames, 2 * rank, len(offsets)))
+    return bases, tuple(part.reshape(*frames, rank, -1) for part in projected.swapaxes(0, 1))
 
 
 @jax.tree_util.register_dataclass

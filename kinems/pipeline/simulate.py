@@ -29,7 +29,8 @@ from kinems.simulation.instrument import StationGains, observe
 from kinems.simulation.skies import JET_LENGTH, LAYOUTS, ImageSky, KnotSky
 
 NOISE_FRACTION = 0.002
-TRUTH_PIXELS_PER_KNOT = 2.5
+TRUTH_PIXELS_PER_UNIT = 2.5
+LONGEST_JET = 240  # knot widths
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,8 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
         write_measurement_set(folder / path.name, map(observed, coverage.blocks()), *array)
         if isinstance(sky, KnotSky):
-            grid = ImageGrid(
-                round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_KNOT),
-                sky.fwhm / TRUTH_PIXELS_PER_KNOT,
-                coverage.source.centre,
-            )
+            cell = sky.unit / TRUTH_PIXELS_PER_UNIT
+            grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT), cell, coverage.source.centre)
             axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
             truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
             write_cube(folder / truth_path.name, truth)
@@ -138,10 +136,19 @@ def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSk
     flux, name = options.quantity("flux"), options.sky.strip().lower()
     if name in LAYOUTS:
         fwhm = options.quantity("fwhm") or 0.4 / census.uv_max
-        if fwhm * JET_LENGTH > 0.5:
-            raise InputError("The sky would reach beyond the horizon", "Use a smaller --fwhm")
+        length = options.quantity("length") or JET_LENGTH * fwhm
+        if length > 0.5:
+            raise InputError("The sky would reach beyond the horizon", "Use a smaller --fwhm or --length")
+        if not JET_LENGTH * (1 - 1e-9) <= length / fwhm <= LONGEST_JET:
+            raise InputError(
+                f"--length is {length / fwhm:.3g} times --fwhm",
+                f"Make it {JET_LENGTH} to {LONGEST_JET} times",
+            )
         speed = options.speed * light_speed_on_sky(options.redshift)
-        return KnotSky(LAYOUTS[name], flux or 1.0, fwhm, start, speed, options.polarisation), flux or 1.0
+        sky = KnotSky(
+            LAYOUTS[name], flux or 1.0, fwhm, length / JET_LENGTH, start, speed, options.polarisation
+        )
+        return sky, sky.flux
     path = Path(options.sky).expanduser()
     if not path.is_file():
         raise InputError(

@@ -12,7 +12,7 @@ from kinems.core.units import DEGREE, FWHM_PER_SIGMA, YEAR
 from kinems.core.visibilities import Block
 from kinems.operators.wgridder import WGridder
 
-JET_LENGTH = 24  # in knot widths
+JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds
 
 
@@ -41,7 +41,7 @@ class ImageSky:
 
 
 class Knots(NamedTuple):
-    """Round Gaussians, one entry each. Positions and widths are in units of the sky's `fwhm`."""
+    """Round Gaussians, one entry each. Lengths are in the sky's `unit`; a width of 1 stands for its `fwhm`."""
 
     flux: np.ndarray
     east: np.ndarray
@@ -56,7 +56,8 @@ class KnotSky:
 
     layout: Callable[[float, float], Knots]
     flux: float  # Jy, at the start
-    fwhm: float  # radians
+    fwhm: float  # radians, of the smallest knots
+    unit: float  # radians
     start: float  # seconds since MJD 0
     speed: float = 0.0  # radians a year
     polarisation: float = 0.0
@@ -64,10 +65,11 @@ class KnotSky:
     def knots(self, time: float) -> tuple[np.ndarray, Knots]:
         """Each knot's flux (IQUV, knot) in Jy, and the knots with lengths in radians."""
         elapsed = time - self.start
-        knots = self.layout(self.speed * elapsed / YEAR / self.fwhm, elapsed)
+        knots = self.layout(self.speed * elapsed / YEAR / self.unit, elapsed)
         flux = knots.flux * self.flux / self.layout(0, 0).flux.sum()
         linear = self.polarisation * flux * np.exp(2j * knots.angle)
-        lengths = (self.fwhm * length for length in (knots.east, knots.north, knots.width))
+        width = np.sqrt((knots.width > 0) * (self.fwhm**2 + self.unit**2 * (knots.width**2 - 1)))
+        lengths = self.unit * knots.east, self.unit * knots.north, width
         return np.array([flux, linear.real, linear.imag, 0 * flux]), Knots(flux, *lengths, knots.angle)  # type: ignore[call-arg]
 
     def visibilities(self, block: Block) -> np.ndarray:

@@ -73,7 +73,7 @@ class Kine:
         recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
         self.job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
         architecture = recipe.architecture(
-            grid.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
+            plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
         )
         video = VideoFit(plan, architecture, recipe, options, self.job)
 

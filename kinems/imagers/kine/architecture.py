@@ -133,7 +133,7 @@ class Architecture:
             angles, strength = jnp.pi * time * octaves, 0.5 / octaves
         if self.stretched:
             offset = pixels - placement.core
-            radius = jnp.sqrt((offset**2).sum(axis=1, keepdims=True) + 0.25)
+            radius = jnp.sqrt((offset**2).sum(axis=1, keepdims=True) + CORE_RADIUS**2)
             stretch = 0.5 * jnp.arcsinh(radius / CORE_RADIUS)
             space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25], axis=1)
         time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)], axis=1)

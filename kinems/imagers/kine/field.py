@@ -16,6 +16,7 @@ from kinems.core.grid import ImageGrid
 from kinems.core.imager import Arrays
 from kinems.imagers.kine.architecture import Architecture, Placement
 from kinems.imagers.kine.sampling import Sampling
+from kinems.imagers.kine.window import Window
 from kinems.operators.resampling import resample
 
 BLEND = 0.1  # of the gaps on either side of the shared frames
@@ -51,6 +52,7 @@ def _render(architecture: Architecture, variables: dict[str, Any], placement: Pl
 @dataclass(frozen=True)
 class FittedField:
     architecture: Architecture
+    window: Window
     members: list[list[Segment]]  # for each seed of an ensemble, its segments in order of time
 
     def render(self, times: np.ndarray, fitted: ImageGrid, grid: ImageGrid) -> Arrays:
@@ -60,7 +62,7 @@ class FittedField:
         """
         mean, spread = [], []
         for time in times:
-            frames = (self._blended(segments, time) for segments in self.members)
+            frames = (self.window.pasted(self._blended(segments, time), fitted) for segments in self.members)
             members = np.array(
                 [one if grid == fitted else resample(one, fitted, grid) for one in frames], np.float32
             )
@@ -89,15 +91,16 @@ class FittedField:
             str(member): {str(index): _as_tree(segment) for index, segment in enumerate(segments)}
             for member, segments in enumerate(self.members)
         }
-        return asdict(self.architecture), {
-            name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()
-        }
+        settings = {"architecture": asdict(self.architecture), "corner": self.window.corner}
+        return settings, {name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()}
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Arrays) -> "FittedField":
         members = _in_order(unflatten_dict(arrays, sep="/"))
+        architecture = Architecture(**settings["architecture"])
+        window = Window(architecture.size, tuple(settings["corner"]))
         return cls(
-            Architecture(**settings), [[_from_tree(tree) for tree in _in_order(member)] for member in members]
+            architecture, window, [[_from_tree(tree) for tree in _in_order(member)] for member in members]
         )
 
 

@@ -16,6 +16,8 @@ from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.preparation import Prepared, Preparer, in_units_of, short_baseline_flux
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.survey import Sketch, survey
+from kinems.imagers.kine.window import Window, emission_bounds
+from kinems.operators.differentiable import LARGEST_W_PHASE
 from kinems.operators.resolution import PIXELS_PER_FRINGE, choose_cell, size_to_cover
 from kinems.options import DATA_PRODUCTS, ImageOptions
 
@@ -28,7 +30,8 @@ COMPACT_START = (
     0.65  # pointing and coherence losses make a source look wider, and a wide prior invites ghosts
 )
 SHAPE_ENTROPY = 400.0
-IMAGE_ENTROPY = 100.0  # a start made from the same data is weaker evidence than a prior
+IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
+COMPACTNESS = 80.0  # χ² a nat of haze over a square fringe
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
 
@@ -36,6 +39,7 @@ WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source
 class Plan:
     prepared: Prepared  # its samples are aligned
     grid: ImageGrid
+    window: Window  # the part of the grid that is fitted
     data_model: DataModel
     gains: str  # none, fit or selfcal
     provisional: bool  # no gains, but only because quick images found none needed
@@ -44,6 +48,8 @@ class Plan:
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
     core: bool  # one peak dominates
+    compactness: float  # χ² a nat of haze in one pixel
+    pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
 
     def unit_samples(self) -> Samples:
@@ -75,7 +81,7 @@ class Planner:
                 epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())
             ]
             coarse, sketches = self._survey(searched, width)
-            farthest = max(start.reach(sketch.image, coarse) for sketch in sketches)
+            farthest = abs(emission_bounds(np.array([sketch.image for sketch in sketches]), coarse)).max()
             wanted = 2.8 * farthest + 6 / census.uv_max
             why = f"a quick image finds emission out to {ANGLE.format(farthest, 2)}"
         # A field only a few fringes wide can afford finer pixels.
@@ -88,7 +94,7 @@ class Planner:
 
     def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
         """`doubt` is a reason to solve for gains even if the quick images find none needed."""
-        prepared = self.preparer.prepare(grid.width)
+        prepared, census = self.preparer.prepare(grid.width), self.preparer.observation.census
         if doubt is None:
             self.preparer.explain(prepared)
         epochs = self._unit_epochs(prepared)
@@ -104,24 +110,25 @@ class Planner:
         core = not blob and all(map(start.has_core, epochs))
         offsets = self._offsets(video, grid, core)
         if offsets.any():
-            moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
-            video = np.exp(
-                [
-                    shift(np.log(one), move, order=1, mode="nearest")
-                    for one, move in zip(video, moves, strict=True)
-                ]
-            )
-        offsets = offsets[prepared.epoch]
+            video = np.exp(_centred(np.log(video), offsets, grid, order=1))
         provisional = gains == "none" and self._trusted(epochs) is None
         anchored = gains == "none" and "vis" in products
         first, entropy = self._start(prepared, epochs, grid, video, blob, anchored)
         entropy = self.job.choices.record(
             "entropy", entropy if self.options.entropy is None else self.options.entropy
         )
+        surveyed = self.job.choices.values.get("start") == "survey"
+        window, pin = Window(grid.size), None
+        if surveyed and grid.w_phase(census.w_max) < LARGEST_W_PHASE:
+            images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
+            window = Window.around(emission_bounds(images, coarse), grid, fringe)
+        if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
+            pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
+        offsets = offsets[prepared.epoch]
         return Plan(
-            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, data_model, gains,
+            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, window, data_model, gains,
             provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy, core,
-            offsets,
+            float(COMPACTNESS * (grid.cell / fringe) ** 2 * (surveyed and core)), pin, offsets,
         )  # fmt: skip
 
     def _unit_epochs(self, prepared: Prepared) -> list[Samples]:
@@ -279,6 +286,12 @@ class Planner:
             self.job.choices.record("start", "survey", "a quick sparse image, blurred")
             return video[prepared.epoch], image_pull
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull
+
+
+def _centred(video: np.ndarray, offsets: np.ndarray, grid: ImageGrid, order: int) -> np.ndarray:
+    """With the point at each frame's offset moved to the centre, by a spline of this `order`."""
+    moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
+    return np.array([shift(*pair, order=order, mode="nearest") for pair in zip(video, moves, strict=True)])
 
 
 def parse_products(text: str) -> tuple[str, ...]:

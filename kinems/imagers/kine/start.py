@@ -1,7 +1,7 @@
-"""Start images, each summing to 1, and the field of view that they call for."""
+"""Start images, each summing to 1."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, label, sum_labels
+from scipy.ndimage import gaussian_filter
 from scipy.optimize import nnls
 
 from kinems.core.cube import Beam
@@ -10,7 +10,9 @@ from kinems.core.units import FWHM_PER_SIGMA
 from kinems.imagers.kine.samples import Samples
 from kinems.operators.resampling import rebin
 
-FLOOR = 1e-5  # of the peak: a pixel that starts dark gets no gradient
+BLUR = 0.22  # sigma, in fringes
+HALO = 0.001  # of the flux
+FLOOR = 3e-6  # of the peak: a pixel that starts dark gets no gradient
 MOST_IN_FLOOR = 0.01  # of the flux
 
 
@@ -54,10 +56,10 @@ def blurred_disc(grid: ImageGrid, diameter: float, centre: tuple[float, float] =
 
 def softened(sketch: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
     """A sketch on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
-    image, sigma = rebin(sketch, coarse, grid), 0.22 * fringe / grid.cell
+    image, sigma = rebin(sketch, coarse, grid), BLUR * fringe / grid.cell
     return floored(
         gaussian_filter(image, sigma, mode="constant")
-        + 0.02 * gaussian_filter(image, 4 * sigma, mode="constant")
+        + HALO * gaussian_filter(image, 4 * sigma, mode="constant")
     )
 
 
@@ -71,13 +73,3 @@ def centroid(image: np.ndarray, grid: ImageGrid) -> tuple[float, float]:
     """East and north in radians."""
     east, north = ((image * offset).sum() / max(image.sum(), 1e-30) for offset in grid.offsets())
     return float(east), float(north)
-
-
-def reach(sketch: np.ndarray, grid: ImageGrid) -> float:
-    """How far from the centre, along either axis, the islands with over 0.4% of the flux extend."""
-    islands, count = label(gaussian_filter(sketch, 1.5, truncate=2) > 0)
-    bright = np.r_[False, sum_labels(sketch, islands, 1 + np.arange(count)) > 0.004 * sketch.sum()]
-    distance = np.maximum(*map(abs, grid.offsets())).ravel()
-    order = np.argsort(distance)
-    within = np.cumsum((sketch * bright[islands]).ravel()[order])
-    return float(distance[order][np.searchsorted(within, 0.998 * within[-1])])

@@ -13,6 +13,7 @@ import numpy as np
 
 from kinems.core.errors import FitError
 from kinems.core.imager import Job
+from kinems.imagers.kine.alignment import recentred
 from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.field import FittedField, Segment
 from kinems.imagers.kine.fitting import SegmentFit
@@ -56,18 +57,23 @@ class VideoFit:
             return segment_frames(count, max(3, PAPER_POINTS // self.architecture.size**2))
         return segment_frames(count, SEGMENT_SNAPSHOTS if self.plan.prepared.rapid else SEGMENT_EPOCHS)
 
+    @property
+    def start(self) -> np.ndarray:
+        inside = self.plan.start[:, *self.plan.window.pixels]
+        return inside / inside.sum(axis=(1, 2), keepdims=True)
+
     def untrained(self) -> FittedField:
         segments = []
-        plan, size = self.plan, self.architecture.size
+        plan, size, start = self.plan, self.architecture.size, self.start
         samplings = [Sampling.dense(size)] * len(self.runs)
         if not self.architecture.published:
-            brightness = [plan.start[run].max(axis=0) for run in self.runs]
+            brightness = [start[run].max(axis=0) for run in self.runs]
             counts = Sampling.counts_for(brightness, len(plan.flux))
             samplings = [Sampling.adapted(image, counts) for image in brightness] if counts else samplings
         for run, sampling in zip(self.runs, samplings, strict=True):
-            core = np.array(np.unravel_index(plan.start[run].mean(axis=0).argmax(), (size, size)), np.float32)
+            core = np.array(np.unravel_index(start[run].mean(axis=0).argmax(), (size, size)), np.float32)
             segments.append(Segment({}, sampling, core, plan.prepared.frames.middle[run], plan.flux[run]))
-        return FittedField(self.architecture, [segments] * self.options.ensemble)
+        return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
 
     def train(
         self, stage: str, field: FittedField, samples: Samples, data_model: DataModel
@@ -76,13 +82,15 @@ class VideoFit:
         tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
         stop, fingerprint = Event(), self._fingerprint(samples, data_model)
+        grid, window = self.plan.grid, self.plan.window
+        centred = recentred(
+            in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
+        )
         # Padding to the longest frame of the whole video lets every segment share one compiled loop.
         evidence = data_model.evidence(
-            in_units_of(samples, self.plan.flux).by_frame(), self.plan.grid, self.options.threads
+            centred.by_frame(), replace(grid, size=window.size), self.options.threads
         )
-        epoch = self.plan.prepared.epoch
-        pulls = self.plan.entropy / np.bincount(epoch)[epoch], np.full(len(epoch), self.plan.free_flux)
-        prior = Prior(*(part.astype(np.float32) for part in (np.log(self.plan.start), *pulls)))
+        prior = self._prior()
 
         def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -122,6 +130,16 @@ class VideoFit:
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
         return replace(field, members=members), history
 
+    def _prior(self) -> Prior:
+        plan, epoch = self.plan, self.plan.prepared.epoch
+        each = np.ones(len(epoch), np.float32)
+        share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
+        pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
+        return Prior(
+            np.log(self.start).astype(np.float32), plan.entropy * share, plan.free_flux * each,
+            plan.compactness * share, (plan.pin is not None) * each, pin,
+        )  # fmt: skip
+
     def _fingerprint(self, samples: Samples, data_model: DataModel) -> str:
         """Names a fit's checkpoints, so that only the very same fit resumes from them."""
         plan = self.plan
@@ -131,10 +149,9 @@ class VideoFit:
             self.recipe,
             data_model,
             plan.grid,
-            plan.entropy,
-            plan.free_flux,
+            plan.window,
         )
         digest = hashlib.sha256(repr((settings, self.options.seed)).encode())
-        for array in (*vars(samples).values(), plan.start, plan.flux):
+        for array in (*vars(samples).values(), *self._prior(), plan.flux):
             digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()[:16]
