@@ -19,7 +19,6 @@ from kinems.operators.differentiable import Operator, fastest_operator
 
 DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
 PIN_COST = 0.3
-LIT = 1e-4  # of the flux, in one pixel
 
 
 class Evidence(NamedTuple):
@@ -49,11 +48,15 @@ class DataModel:
     def _measurements(self, thermal: Samples) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
         others = range(1, samples.vis.shape[1]) if self.polarised else ()
+        at_noise = np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2)
+        gains = gain_problem(samples, self.gain_error) if self.fit_gains else None
+        if gains is not None:  # each amplitude's prior adds 1, whatever the budget
+            at_noise += (1 - at_noise) * min(1, gains.weight.any(axis=1).sum() / gains.freedom)
         return (
             {name: measure(name, samples, self.gain_error) for name in self.products},
-            gain_problem(samples, self.gain_error) if self.fit_gains else None,
+            gains,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
-            np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
+            at_noise,
         )
 
 
@@ -95,7 +98,6 @@ class Prior(NamedTuple):
     log_start: Any  # (frame, y, x), each frame summing to 1
     entropy: Any  # (frame,), χ² a nat of divergence from the start; the frames of an epoch share one pull
     free_flux: Any  # (frame,), 1 if the flux is fitted and 0 if it is held
-    compactness: Any  # (frame,), χ² a unit of haze
     pinned: Any  # (frame,), 1 if gains leave the position free, so that the peak is held on `pin`
     pin: Any  # (frame, 2), a pixel (y, x)
 
@@ -106,19 +108,12 @@ def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, publishe
     divergence = (shape * (frames.log_shape - prior.log_start)).sum(axis=(1, 2))
     freedom = sum(count.sum() for count in fit.freedom.values())
     penalty = prior.entropy @ divergence / freedom - DYNAMIC_COST * frames.static.sum() / len(shape)
-    penalty += prior.compactness @ _haze(shape, prior.log_start) / freedom
     penalty += PIN_COST * (prior.pinned * jax.vmap(_tilt)(frames.log_shape, prior.pin)).mean()
     total = sum(map(fit.reduced, fit.chi2))
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.
     return jnp.log(total / len(fit.chi2) + 0.3 * evidence.thermal.mean()) + penalty
-
-
-def _haze(shape: Array, log_start: Array) -> Array:
-    """For each frame, the lit area where the start is bright: a blurred start leaves wings on its peaks."""
-    brightness = jnp.exp(log_start - log_start.max(axis=(1, 2), keepdims=True))
-    return (brightness * jnp.log1p(shape / LIT)).sum(axis=(1, 2))
 
 
 def _tilt(log_shape: Array, pixel: Array) -> Array:

@@ -31,7 +31,6 @@ COMPACT_START = (
 )
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
-COMPACTNESS = 80.0  # χ² a nat of haze over a square fringe
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
 
@@ -48,7 +47,6 @@ class Plan:
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
     core: bool  # one peak dominates
-    compactness: float  # χ² a nat of haze in one pixel
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
 
@@ -128,7 +126,7 @@ class Planner:
         return Plan(
             replace(prepared, samples=recentred(prepared.samples, offsets)), grid, window, data_model, gains,
             provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy, core,
-            float(COMPACTNESS * (grid.cell / fringe) ** 2 * (surveyed and core)), pin, offsets,
+            pin, offsets,
         )  # fmt: skip
 
     def _unit_epochs(self, prepared: Prepared) -> list[Samples]:

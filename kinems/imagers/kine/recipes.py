@@ -10,7 +10,7 @@ from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.soap import scale_by_soap
 
 BLOCK = 50  # steps in one call of the compiled loop
-AT_NOISE = 1.6  # times the thermal χ², in every frame
+AT_NOISE = 1.5  # times the thermal χ², in every frame
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def recipe_for(name: str, steps: int | None, tolerance: float | None, video: boo
         most = steps or 20_000
         start_steps = min(3000, -(-most // (2 * BLOCK)) * BLOCK)
         return Paper(most, 0.01 if tolerance is None else tolerance, start_steps)
-    cycle = 1500 if video else 1000
+    cycle = 2000 if video else 1000
     return Fast(steps or 4 * cycle, 0.15 if tolerance is None else tolerance, 600 if video else 300, cycle)
 
 

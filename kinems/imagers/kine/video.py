@@ -133,11 +133,10 @@ class VideoFit:
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch
         each = np.ones(len(epoch), np.float32)
-        share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
         pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
         return Prior(
-            np.log(self.start).astype(np.float32), plan.entropy * share, plan.free_flux * each,
-            plan.compactness * share, (plan.pin is not None) * each, pin,
+            np.log(self.start).astype(np.float32), (plan.entropy / np.bincount(epoch)[epoch]).astype(np.float32), plan.free_flux * each,
+            (plan.pin is not None) * each, pin,
         )  # fmt: skip
 
     def _fingerprint(self, samples: Samples, data_model: DataModel) -> str:
