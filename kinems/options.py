@@ -224,6 +224,12 @@ class ImageOptions(WritingOptions):
         group="kine: fit",
         within=(0, 1e6),
     )
+    smoothness: float | None = option(
+        None,
+        "Factor on the cost of rough emission. Default: 1, or 0 for the paper's recipe.",
+        group="kine: fit",
+        within=(0, 1000),
+    )
     steps: int | None = option(
         None, "Most steps of each fit. Default: the recipe's.", group="kine: fit", within=(50, 10**6)
     )

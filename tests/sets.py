@@ -80,7 +80,7 @@ def make_set(path="obs.ms", windows=([1.40e9, 1.41e9, 1.42e9],), hands=CIRCULAR,
         append(table, NAME=names, STATION=names, POSITION=projected[0] + centre, DISH_DIAMETER=[25.0] * 7)
     with edit(path, "SPECTRAL_WINDOW") as table:
         for frequency in windows:
-            widths = dict.fromkeys(("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION"), [[1e7] * len(frequency)])
+            widths = {key: [[1e7] * len(frequency)] for key in ("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION")}
             append(table, CHAN_FREQ=[frequency], NUM_CHAN=[len(frequency)], MEAS_FREQ_REF=[5], **widths)
     with edit(path, "DATA_DESCRIPTION") as table:
         append(table, SPECTRAL_WINDOW_ID=list(range(len(windows))))

@@ -43,7 +43,8 @@ def _differences(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lag = min(3, max(1, vis.shape[1] - 1))  # smoothing correlates adjacent channels
     low, high = np.s_[::stride, :-lag], np.s_[::stride, lag:]
     in_frequency = _radial(vis[low], vis[high], weight[low], weight[high])
-    return in_time(successive), in_time(successive & (step < NEIGHBOUR_SECONDS)), in_frequency
+    close = (step < NEIGHBOUR_SECONDS) & (np.diff(block.scan[order]) == 0)
+    return in_time(successive), in_time(successive & close), in_frequency
 
 
 def _radial(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.ndarray) -> np.ndarray:

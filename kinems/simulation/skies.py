@@ -41,7 +41,7 @@ class ImageSky:
 
 
 class Knots(NamedTuple):
-    """Round Gaussians, one entry each. Lengths are in the sky's `unit`; a width of 1 stands for its `fwhm`."""
+    """Round Gaussians, one entry each. Lengths are in the sky's `unit`; a width of 1 is its `fwhm`."""
 
     flux: np.ndarray
     east: np.ndarray

@@ -14,7 +14,17 @@ from daskms import xds_from_ms
 import kinems
 from kinems import InputError
 from tests.sets import (
-    CIRCULAR, LINEAR, START, STOKES, add_column, append, at_point, column, dirty, edit, make_set,
+    CIRCULAR,
+    LINEAR,
+    START,
+    STOKES,
+    add_column,
+    append,
+    at_point,
+    column,
+    dirty,
+    edit,
+    make_set,
 )  # fmt: skip
 
 

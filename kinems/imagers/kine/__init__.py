@@ -1,5 +1,6 @@
 """kine: a neural field fitted to VLBI data, for images and videos."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,12 @@ from kinems.imagers.kine.recipes import BLOCK, recipe_for
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.survey import gains_help
 from kinems.imagers.kine.video import VideoFit
+from kinems.imagers.kine.window import Window
+from kinems.operators.imaging import dirty_images
+from kinems.operators.weighting import Weighting
 from kinems.options import ImageOptions
+
+log = logging.getLogger(__name__)
 
 LARGEST_SIZE = 1024
 MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
@@ -51,10 +57,24 @@ class Kine:
         plan = planner.plan(grid)
         reconstruction = self._fit(observation, plan)
         if plan.provisional and self._needs_gains(plan, reconstruction):
-            return self._fit(
-                observation, planner.plan(grid, "a first fit without them left errors that they explain")
-            )
+            plan = planner.plan(grid, "a first fit without them left errors that they explain")
+            reconstruction = self._fit(observation, plan)
+        if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
+            log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
+            reconstruction = self._fit(observation, replace(plan, window=Window(grid.size)))
         return reconstruction
+
+    def _residuals(self, done: Reconstruction) -> np.ndarray:
+        images = dirty_images(
+            done.visibilities,
+            done.grid,
+            done.frames,
+            Weighting(),
+            model=done.model,
+            threads=self.options.threads,
+        )
+        assert images.residual is not None
+        return images.residual[:, 0]
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
         assert reconstruction.model is not None

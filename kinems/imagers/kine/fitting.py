@@ -11,12 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding
 
 from kinems.core.imager import Checkpoints
 from kinems.imagers.kine.architecture import Architecture, Placement
 from kinems.imagers.kine.field import Segment
 from kinems.imagers.kine.gains import unit_gains
-from kinems.imagers.kine.objective import Evidence, Prior, compare, loss
+from kinems.imagers.kine.objective import Evidence, compare, loss
+from kinems.imagers.kine.prior import Prior
 from kinems.imagers.kine.recipes import BLOCK, Recipe, optimiser
 from kinems.imagers.kine.sampling import Sampling
 
@@ -47,6 +49,7 @@ class SegmentFit:
     report: Callable[[int, float], None]  # steps done, χ²
     checkpoints: Checkpoints | None
     stop: Event
+    sharding: NamedSharding | None  # of the frames, over several devices
 
     def run(self, segment: Segment, seed: int) -> tuple[Segment, np.ndarray]:
         """Train `segment`, from the start image if it has no weights. Also gives each step's χ²."""
@@ -109,7 +112,7 @@ class SegmentFit:
                 edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32
             )
         arguments = placement, self.evidence, self.prior, rates.astype(np.float32), batches, step < 0
-        state, chi2 = _train(self.architecture, state, *arguments)
+        state, chi2 = _train(self.architecture, self.sharding, state, *arguments)
         return state, np.asarray(chi2)
 
     def _learn_start(self, state: State, placement: Placement) -> State:
@@ -155,9 +158,10 @@ def _frames(
     return jnp.exp(frames.log_shape), frames.flux
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _train(
     architecture: Architecture,
+    sharding: NamedSharding | None,
     state: State,
     placement: Placement,
     evidence: Evidence,
@@ -171,12 +175,16 @@ def _train(
     def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         rate, batch = inputs
         frames = slice(None) if batch is None else batch
+
+        def take(leaf: Array) -> Array:
+            return jax.lax.with_sharding_constraint(leaf[frames], sharding) if sharding else leaf[frames]
+
         gradient, statistics, log_gains, chi2 = _gradient(
             architecture,
             state.variables,
             frames,
-            placement._replace(phase=placement.phase[frames], steady=placement.steady[frames]),
-            *jax.tree.map(lambda leaf: leaf[frames], (evidence, prior, state.log_gains)),
+            placement._replace(phase=take(placement.phase), steady=take(placement.steady)),
+            *jax.tree.map(take, (evidence, prior, state.log_gains)),
             starting=starting,
         )
         updates, optimiser_state = optimiser(architecture).update(gradient, state.optimiser)

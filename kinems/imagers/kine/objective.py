@@ -14,11 +14,9 @@ from kinems.imagers.kine.architecture import Frames
 from kinems.imagers.kine.data_products import Terms, measure, misfit
 from kinems.imagers.kine.gains import GainProblem, gain_misfit, gain_problem, log_misfit, solve_gains
 from kinems.imagers.kine.padding import stacked
+from kinems.imagers.kine.prior import Prior
 from kinems.imagers.kine.samples import Samples
 from kinems.operators.differentiable import Operator, fastest_operator
-
-DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
-PIN_COST = 0.3
 
 
 class Evidence(NamedTuple):
@@ -94,29 +92,11 @@ def _compare_frame(
     return Misfit(*({name: pair[part] for name, pair in found.items()} for part in (0, 1))), log_gains
 
 
-class Prior(NamedTuple):
-    log_start: Any  # (frame, y, x), each frame summing to 1
-    entropy: Any  # (frame,), χ² a nat of divergence from the start; the frames of an epoch share one pull
-    free_flux: Any  # (frame,), 1 if the flux is fitted and 0 if it is held
-    pinned: Any  # (frame,), 1 if gains leave the position free, so that the peak is held on `pin`
-    pin: Any  # (frame, 2), a pixel (y, x)
-
-
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
-    shape = jnp.exp(frames.log_shape)
-    divergence = (shape * (frames.log_shape - prior.log_start)).sum(axis=(1, 2))
-    freedom = sum(count.sum() for count in fit.freedom.values())
-    penalty = prior.entropy @ divergence / freedom - DYNAMIC_COST * frames.static.sum() / len(shape)
-    penalty += PIN_COST * (prior.pinned * jax.vmap(_tilt)(frames.log_shape, prior.pin)).mean()
+    penalty = prior.penalty(frames, sum(count.sum() for count in fit.freedom.values()))
     total = sum(map(fit.reduced, fit.chi2))
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.
     return jnp.log(total / len(fit.chi2) + 0.3 * evidence.thermal.mean()) + penalty
-
-
-def _tilt(log_shape: Array, pixel: Array) -> Array:
-    """Zero if a peak lies exactly on this (y, x) pixel."""
-    near = jax.lax.dynamic_slice(log_shape, pixel - 1, (3, 3))
-    return jnp.log1p((near[2, 1] - near[0, 1]) ** 2 + (near[1, 2] - near[1, 0]) ** 2)

@@ -31,6 +31,7 @@ COMPACT_START = (
 )
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
+STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
 
@@ -46,6 +47,8 @@ class Plan:
     free_flux: bool
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
+    smoothness: float
+    steadiness: float  # the pull of each frame towards their mean
     core: bool  # one peak dominates
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
@@ -80,7 +83,7 @@ class Planner:
             ]
             coarse, sketches = self._survey(searched, width)
             farthest = abs(emission_bounds(np.array([sketch.image for sketch in sketches]), coarse)).max()
-            wanted = 2.8 * farthest + 6 / census.uv_max
+            wanted = 3.2 * farthest + 6 / census.uv_max
             why = f"a quick image finds emission out to {ANGLE.format(farthest, 2)}"
         # A field only a few fringes wide can afford finer pixels.
         per_fringe = int(np.clip(SMALLEST_DEFAULT_SIZE / (wanted * census.uv_max), PIXELS_PER_FRINGE, 10))
@@ -115,9 +118,13 @@ class Planner:
         entropy = self.job.choices.record(
             "entropy", entropy if self.options.entropy is None else self.options.entropy
         )
+        fast = self.options.recipe == "fast"
+        smoothness = self.job.choices.record(
+            "smoothness", float(fast) if self.options.smoothness is None else self.options.smoothness
+        )
         surveyed = self.job.choices.values.get("start") == "survey"
         window, pin = Window(grid.size), None
-        if surveyed and grid.w_phase(census.w_max) < LARGEST_W_PHASE:
+        if surveyed and len(epochs) > 1 and grid.w_phase(census.w_max) < LARGEST_W_PHASE:
             images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
             window = Window.around(emission_bounds(images, coarse), grid, fringe)
         if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
@@ -125,7 +132,8 @@ class Planner:
         offsets = offsets[prepared.epoch]
         return Plan(
             replace(prepared, samples=recentred(prepared.samples, offsets)), grid, window, data_model, gains,
-            provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy, core,
+            provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy,
+            smoothness, STEADINESS * (blob and fast), core,
             pin, offsets,
         )  # fmt: skip
 

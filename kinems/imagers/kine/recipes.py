@@ -10,7 +10,7 @@ from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.soap import scale_by_soap
 
 BLOCK = 50  # steps in one call of the compiled loop
-AT_NOISE = 1.5  # times the thermal χ², in every frame
+AT_NOISE = 1.6  # times the thermal χ², in every frame
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from kinems.imagers.kine.samples import Samples
 from kinems.operators.resampling import rebin
 
 BLUR = 0.22  # sigma, in fringes
-HALO = 0.001  # of the flux
-FLOOR = 3e-6  # of the peak: a pixel that starts dark gets no gradient
+FAINT = 0.003  # of the peak; a sparse fit breaks such emission into dots
+HALO = 0.05  # of the faint emission
+FLOOR = 1e-6  # of the peak: a pixel that starts dark gets no gradient
 MOST_IN_FLOOR = 0.01  # of the flux
 
 
@@ -22,7 +23,8 @@ def is_sparse_and_resolved(samples: Samples) -> bool:
         np.column_stack([samples.slot, np.round(100 * abs(samples.uvw[:, :2]) / samples.length.max())]),
         axis=0,
     )
-    return len(distinct) / len(np.unique(samples.slot)) <= 15 and not has_core(samples, 0.45)
+    has_nulls = bool(np.quantile(samples.amplitude, 0.1) < 0.25)  # a dominant core would fill them
+    return len(distinct) / len(np.unique(samples.slot)) <= 15 and (has_nulls or not has_core(samples, 0.45))
 
 
 def has_core(samples: Samples, share: float = 0.1) -> bool:
@@ -57,10 +59,9 @@ def blurred_disc(grid: ImageGrid, diameter: float, centre: tuple[float, float] =
 def softened(sketch: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
     """A sketch on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
     image, sigma = rebin(sketch, coarse, grid), BLUR * fringe / grid.cell
-    return floored(
-        gaussian_filter(image, sigma, mode="constant")
-        + HALO * gaussian_filter(image, 4 * sigma, mode="constant")
-    )
+    image = gaussian_filter(image, sigma, mode="constant")
+    faint = image.clip(max=FAINT * image.max())
+    return floored(image + HALO * gaussian_filter(faint, 4 * sigma, mode="constant"))
 
 
 def floored(image: np.ndarray) -> np.ndarray:

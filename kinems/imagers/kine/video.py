@@ -10,6 +10,7 @@ from threading import Event
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from kinems.core.errors import FitError
 from kinems.core.imager import Job
@@ -17,12 +18,14 @@ from kinems.imagers.kine.alignment import recentred
 from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.field import FittedField, Segment
 from kinems.imagers.kine.fitting import SegmentFit
-from kinems.imagers.kine.objective import DataModel, Prior
+from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.planning import Plan
 from kinems.imagers.kine.preparation import in_units_of
+from kinems.imagers.kine.prior import Prior
 from kinems.imagers.kine.recipes import Recipe
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.sampling import Sampling
+from kinems.operators.differentiable import GriddedOperator, Operator
 from kinems.options import ImageOptions
 
 SEGMENT_EPOCHS = 7  # one small network follows about this many
@@ -38,6 +41,14 @@ def segment_frames(count: int, longest: int) -> list[slice]:
         slice(start, start + length)
         for start in np.linspace(0, count - length, runs).round().astype(int).tolist()
     ]
+
+
+def _frame_sharding(operator: Operator, frames: int) -> NamedSharding | None:
+    """Frames over the devices, if there are several. The wgridder runs on the host, so it gains nothing."""
+    devices = jax.local_devices()[:frames]
+    if len(devices) == 1 or isinstance(operator, GriddedOperator):
+        return None
+    return NamedSharding(Mesh(np.array(devices), "frame"), PartitionSpec("frame"))
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,7 @@ class VideoFit:
         evidence = data_model.evidence(
             centred.by_frame(), replace(grid, size=window.size), self.options.threads
         )
-        prior = self._prior()
+        prior, sharding = self._prior(), _frame_sharding(evidence.operator, len(self.plan.flux))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -111,6 +122,7 @@ class VideoFit:
                 partial(report, task),
                 self.job.checkpoints,
                 stop,
+                sharding,
             )  # type: ignore[call-arg]
             segment = replace(field.members[member][index], flux=self.plan.flux[run])
             segment, history = fitter.run(segment, (self.options.seed + member) % 2**31)
@@ -120,7 +132,8 @@ class VideoFit:
             return segment, history
 
         self.job.progress(stage, 0, None)
-        with ThreadPoolExecutor(evidence.operator.workers(self.options.threads)) as pool:
+        # Devices must meet in the same order, so sharded segments take turns.
+        with ThreadPoolExecutor(1 if sharding else evidence.operator.workers(self.options.threads)) as pool:
             try:
                 segments, histories = zip(*pool.map(fit, tasks), strict=True)
             finally:
@@ -133,9 +146,12 @@ class VideoFit:
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch
         each = np.ones(len(epoch), np.float32)
+        share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
         pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
         return Prior(
-            np.log(self.start).astype(np.float32), (plan.entropy / np.bincount(epoch)[epoch]).astype(np.float32), plan.free_flux * each,
+            np.log(self.start).astype(np.float32), plan.entropy * share, plan.steadiness * share,
+            plan.smoothness * share, float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
+ plan.free_flux * each,
             (plan.pin is not None) * each, pin,
         )  # fmt: skip
 

@@ -6,11 +6,13 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, label, sum_labels
 
 from kinems.core.grid import ImageGrid
+from kinems.core.noise import MEDIAN_ABS_NORMAL
 from kinems.imagers.kine.padding import rounded_up
 
 STACKED_EPOCHS = 7  # noise comes and goes between epochs, while emission stays
 FAINTEST_ISLAND = 0.004  # of the flux
 LEFT_OUT = 0.001  # of the islands' flux, on each side
+SIGNIFICANT = 6.0  # sigmas
 MARGIN = 0.1  # of the emission's length, on each side, beside two fringes
 
 
@@ -39,6 +41,16 @@ class Window:
         y, x = np.add(self.corner, self.size // 2)
         return np.array([grid.east[x], grid.north[y]])
 
+    def misses_emission(self, residuals: np.ndarray) -> bool:
+        """Whether residual images (frame, y, x), alone or stacked, peak outside and above their noise."""
+        outside = np.ones(residuals.shape[1:], bool)
+        outside[self.pixels] = False
+        return outside.any().item() and any(
+            image[outside].max()
+            > max(SIGNIFICANT * np.median(abs(image)) / MEDIAN_ABS_NORMAL, abs(image[~outside]).max())
+            for image in (*residuals, *_stacks(residuals))
+        )
+
     def pasted(self, images: np.ndarray, grid: ImageGrid) -> np.ndarray:
         """The window's (..., y, x) images on an otherwise empty grid."""
         whole = np.zeros(images.shape[:-2] + grid.shape, images.dtype)
@@ -52,8 +64,7 @@ def emission_bounds(sketches: np.ndarray, grid: ImageGrid) -> np.ndarray:
     `sketches` are sparse images (epoch, y, x) of about equal flux, in order of time.
     """
     bounds = []
-    for stack in np.array_split(sketches, -(-len(sketches) // STACKED_EPOCHS)):
-        image = stack.mean(axis=0)
+    for image in _stacks(sketches):
         islands, count = label(gaussian_filter(image, 1.5, truncate=2) > 0)
         bright = sum_labels(image, islands, np.arange(count + 1)) > FAINTEST_ISLAND * image.sum()
         profiles = np.cumsum([(image * bright[islands]).sum(axis=axis) for axis in (1, 0)], axis=1)
@@ -63,3 +74,7 @@ def emission_bounds(sketches: np.ndarray, grid: ImageGrid) -> np.ndarray:
         )
     offsets = grid.north[bounds]
     return np.column_stack([offsets[..., 0].min(axis=0), offsets[..., 1].max(axis=0)])
+
+
+def _stacks(images: np.ndarray) -> list[np.ndarray]:
+    return [stack.mean(axis=0) for stack in np.array_split(images, -(-len(images) // STACKED_EPOCHS))]
