@@ -5,6 +5,9 @@ import tarfile
 from pathlib import Path
 
 VARIABLE = "KINEMS_TEST_DATA"
+CLEAN_IMAGE = "references/0506+056.u.2010_07_12.icn.fits"
+M87_DAYS = "uvfits/eht_m87_2017/SR1_*_lo_*.uvfits"
+M87 = {"flux": 0.6, "size": 64, "cell": "2uas"}
 
 
 class RealData:

@@ -115,3 +115,19 @@ def polarisation(stokes):
 
 def angle_between(a, b):
     return abs((a - b + 90) % 180 - 90)
+
+
+def share_within(image, radius):
+    """The share of the flux within `radius` pixels of the centroid."""
+    offsets = np.indices(image.shape) - np.reshape(ndimage.center_of_mass(image), (2, 1, 1))
+    return image[np.hypot(*offsets) < radius].sum() / image.sum()
+
+
+def core_polarisations(restored, path):
+    """Fraction and angle at the peak of kinems's restored cube, and of WSClean's at the same beam."""
+    cell = float(restored.north[1] - restored.north[0])
+    beam = f"{restored.beam_major_arcsec}asec {restored.beam_minor_arcsec}asec {restored.beam_angle_deg}"
+    clean = f"-pol IQUV -join-polarizations -weight briggs 0.5 -niter 3000 -mgain 0.8 -beam-shape {beam}"
+    read = wsclean(path, "peer", 256, f"{cell:.10f}", *clean.split())
+    cubes = restored.to_numpy()[0, 0], np.array([read(f"{name}-image") for name in "IQU"])
+    return [polarisation(cube[:, *np.unravel_index(cube[0].argmax(), cube[0].shape)]) for cube in cubes]

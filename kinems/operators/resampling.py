@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter
 
 from kinems.core.grid import ImageGrid
 
@@ -31,6 +32,11 @@ def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndar
     spline = CubicSpline(source.north, np.eye(source.size))(fine.north.clip(*source.north[[0, -1]]))
     intensity = frame[0] + DEPTH * frame[0].max()
     bright = np.exp(spline @ np.log(intensity) @ spline.T) * np.outer(inside, inside)
+    # Interpolation changes a sharp peak's flux, so each neighbourhood is given back its own.
+    wanted, found = (
+        gaussian_filter(one.astype(float), 1.5) for one in (intensity, rebin(bright, fine, source))
+    )
+    bright *= np.exp(spline @ np.log(wanted / found) @ spline.T)
     bright *= frame[0].sum() / bright.sum()
     fractions = spline @ (frame[1:] / intensity) @ spline.T
     return rebin(np.concatenate([bright[None], bright * fractions]), fine, target)

@@ -74,20 +74,20 @@ class SegmentFit:
             state = self._learn_start(state, placement)
 
         last_saved = time.monotonic()
-        while not self._finished(state, history):
-            if self.recipe.refines(len(history)):
-                placement = self._refined(state, placement)
-            state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
-            history = np.append(history, chi2)
-            self.report(len(history), float(history[-1]))
-            if not np.isfinite(history[-1]):
-                break
-            if self.stop.is_set() or time.monotonic() - last_saved > CHECKPOINT_SECONDS:
-                self._save(state, placement, history)
-                last_saved = time.monotonic()
-            if self.stop.is_set():
-                raise Interrupted
-        self._save(state, placement, history)
+        try:
+            while np.isfinite(history[-1:]).all() and not self._finished(state, history):
+                if self.stop.is_set():
+                    raise Interrupted
+                if self.recipe.refines(len(history)):
+                    placement = self._refined(state, placement)
+                state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
+                history = np.append(history, chi2)
+                self.report(len(history), float(history[-1]))
+                if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+                    self._save(state, placement, history)
+                    last_saved = time.monotonic()
+        finally:
+            self._save(state, placement, history)
         flux = segment.flux
         if self.prior.free_flux.all():
             flux = flux * np.asarray(_frames(self.architecture, state.variables, placement)[1])

@@ -101,6 +101,8 @@ class Planner:
         epochs = self._unit_epochs(prepared)
         blob = self._is_blob(epochs)
         coarse, sketches = self._survey(epochs, grid.width)
+        if blob and self._trusted(epochs) is None:
+            doubt = "so few stations cannot show that they are calibrated"
         products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
         gain_error = self._gain_error(sketches, blob, gains)

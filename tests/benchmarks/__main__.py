@@ -1,0 +1,28 @@
+"""Timed runs, which print the tables of docs/benchmarks.md and redraw its pictures."""
+
+import argparse
+import contextlib
+import tempfile
+
+from tests.benchmarks import observations, scale, validation
+
+BENCHMARKS = {
+    "start-up": observations.start_up,
+    "dirty": observations.dirty,
+    "real": observations.real,
+    "peer": observations.peer,
+    "sgra": observations.sgr_a,
+    "validation": lambda: validation.validate(20),
+    "validation-full": lambda: validation.validate(116),
+    "speed": scale.speed,
+    "scaling": scale.scaling,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+for name in parser.parse_args().names:
+    print(f"\n## {name}\n")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for number, row in enumerate(BENCHMARKS[name]()):
+            for cells in [row, ["---"] * len(row)] * (number == 0) + [row.values()]:
+                print("|", " | ".join(map(str, cells)), "|", flush=True)

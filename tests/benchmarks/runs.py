@@ -1,0 +1,76 @@
+"""Whole processes, timed."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from astropy.io import fits
+from matplotlib.figure import Figure
+
+PICTURES = Path(__file__).parents[2] / "docs" / "images"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float
+
+
+def timed(*command, cold=False):
+    """With `cold`, the process finds no compiled code from earlier ones."""
+    environment = os.environ | (
+        {"XDG_CACHE_HOME": str(Path(f"cache-{time.time()}").absolute())} if cold else {}
+    )
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        print(f"Status {os.waitstatus_to_exitcode(status)}: {process.args}", file=sys.stderr)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1e6)
+
+
+def kinems_command(*arguments, cold=False, **options):
+    flags = [
+        f"--{name.replace('_', '-')}" + (f"={value}" if value is not True else "")
+        for name, value in options.items()
+    ]
+    return timed(sys.executable, "-m", "kinems", *arguments, *flags, cold=cold)
+
+
+def image(*vis, **options):
+    """Writes products with the prefix `out`."""
+    return kinems_command("image", *vis, output="out", overwrite=True, quiet=True, **options)
+
+
+def summary():
+    return json.loads(Path("out-summary.json").read_text())
+
+
+def frames(product="model"):
+    """Stokes I, (frame, y, x)."""
+    return fits.getdata(f"out-{product}.fits")[0].astype(float)
+
+
+def draw(name, rows, depth):
+    """`rows` maps a label to images on one scale, logarithmic down to 1/`depth` of the first row's peak."""
+    first = np.asarray(next(iter(rows.values())))
+    figure = Figure((2.1 * len(first) + 0.3, 2.1 * len(rows)), layout="constrained")
+    for panels, (label, images) in zip(
+        figure.subplots(len(rows), len(first), squeeze=False), rows.items(), strict=True
+    ):
+        for panel, one in zip(panels, images, strict=True):
+            panel.imshow(
+                np.arcsinh(depth * one / first.max()),
+                "inferno",
+                origin="lower",
+                vmin=0,
+                vmax=np.arcsinh(depth),
+            )
+            panel.set(xticks=[], yticks=[])
+        panels[0].set_ylabel(label)
+    PICTURES.mkdir(exist_ok=True)
+    figure.savefig(PICTURES / f"{name}.png", dpi=80)

@@ -1,0 +1,79 @@
+"""kine's cost: against the paper's network, and as the data grow."""
+
+import time
+
+import jax
+import numpy as np
+
+from kinems.imagers.kine.architecture import Architecture, Placement
+from kinems.imagers.kine.sampling import Sampling
+from tests.benchmarks import jets, runs
+
+SMALL_GRID = {"size": 48, "cell": "100uas"}
+SMALL_JET = {"fwhm": "80uas", "length": "2mas"}
+
+
+def paper_step(size, frames):
+    """Seconds for one gradient of the 4 × 256 batch-normalised network over every pixel of every frame."""
+    few = min(frames, 100_000 // size**2)
+    architecture = Architecture(size, 256, 4, octaves=4, published=True)
+    phase = np.linspace(0, 1, few, dtype=np.float32)
+    placement = Placement(Sampling.dense(size), np.zeros(2), phase, phase)
+    variables = architecture.initial_variables(jax.random.key(0), placement)
+
+    def total(params, placement):
+        return (
+            architecture.outputs(variables | {"params": params}, placement, True)[0]["dynamic"] ** 2
+        ).sum()
+
+    gradient, seconds = jax.jit(jax.grad(total)), []
+    for _ in range(4):
+        started = time.perf_counter()
+        jax.block_until_ready(gradient(variables["params"], placement))
+        seconds.append(time.perf_counter() - started)
+    return min(seconds) * frames / few
+
+
+def speed():
+    simulation, step = jets.monitor(12, **SMALL_JET), paper_step(48, 12)
+    cost = runs.image(simulation.path, cold=True, **SMALL_GRID)
+    yield _row("12 × 48², fast", simulation.sky, cost, step)
+    shown = np.s_[::3, 12:36, 20:]
+    truth = np.array([simulation.sky.render(jets.fitted_grid(), time)[0] for time in jets.fitted_times()])
+    rows = {"truth": truth[shown], "fast": runs.frames()[shown]}
+    steps = 50 * int(np.ceil(cost.seconds / step / 100))  # as many again go to the start image
+    cost = runs.image(simulation.path, cold=True, recipe="paper", steps=steps, **SMALL_GRID)
+    yield _row(f"12 × 48², paper, {steps} steps", simulation.sky, cost, step)
+    runs.draw("recipes", rows | {"paper": runs.frames()[shown]}, 1000)
+
+    simulation, step = jets.monitor(116, "knots", seed=1), paper_step(200, 116)
+    cost = runs.image(simulation.path, cold=True, **jets.PAPER_GRID)
+    yield _row("116 × 200², fast", simulation.sky, cost, step)
+
+
+def _row(case, sky, cost, step):
+    found, grid = jets.scores(sky), jets.fitted_grid()
+    pairs = zip(jets.fitted_times(), runs.frames(), strict=True)
+    errors = np.concatenate([jets.knot_errors(sky, grid, *pair) for pair in pairs])
+    return {
+        "Case": case,
+        "Time": f"{cost.seconds:.0f} s",
+        "Paper steps": f"{cost.seconds / step:.1f} of {step:.2g} s",
+        "Memory": f"{cost.gigabytes:.1f} GB",
+        "Worst χ²": f"{max(runs.summary()['chi2_thermal_by_frame']):.3g}",
+        "SNR / log-SNR": f"{found['snr']:.1f} / {found['log_snr']:.1f} dB",
+        "log₁₀ range": f"{found['log_range']:.1f}",
+        "Knots found": f"{np.mean(errors[:, 2] < 0.25):.0%}",
+    }
+
+
+def scaling():
+    for epochs, scans in ((12, 12), (120, 12), (12, 120)):
+        path = jets.monitor(epochs, scans=scans, **SMALL_JET).path
+        cost = runs.image(path, steps=1000, **SMALL_GRID)
+        yield {
+            "Frames": epochs,
+            "Samples": f"{runs.summary()['samples']:,}",
+            "Time": f"{cost.seconds:.0f} s",
+            "Memory": f"{cost.gigabytes:.1f} GB",
+        }

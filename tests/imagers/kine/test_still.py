@@ -1,0 +1,132 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.io import fits
+
+import kinems
+from tests.references import aligned_snr, angle_between, blurred, polarisation, snr_db
+from tests.sets import edit
+
+GRID = {"size": 64, "cell": "100uas"}
+CORRUPT = {"gain_error": 0.05, "phase_error": 180}
+
+
+def jet(**options):
+    return kinems.simulate(**{"output": "jet.ms", "fwhm": "160uas", "integrations": 2} | options)
+
+
+def truth_and_model(simulation, result):
+    """(stokes, y, x) of each, on the result's grid."""
+    cube = result.cubes["model"]
+    return simulation.sky.render(cube.axes.grid, cube.axes.times[0]), cube.values[0]
+
+
+def test_calibrated_data_give_the_sky_in_place_with_no_options():
+    simulation = jet(noise=0.02)
+    result = kinems.image(simulation)
+    truth, model = truth_and_model(simulation, result)
+    assert result.summary["options"]["gains"] == "none"
+    assert snr_db(blurred(truth[0], 3), blurred(model[0], 3)) > 25
+    assert model.sum() == pytest.approx(1, rel=0.02)
+    assert result.summary["rms"] < 1.3 * result.summary["thermal_rms"]
+    assert fits.getdata("jet-model.fits")[0, 0] == pytest.approx(model[0])
+    assert {"size", "cell", "flux", "data_products"} <= json.loads(Path("jet-summary.json").read_text())[
+        "reasons"
+    ].keys()
+
+
+def test_corrupt_gains_are_noticed_and_recovered():
+    simulation = jet(**CORRUPT)
+    result = kinems.image(simulation, **GRID)
+    truth, model = truth_and_model(simulation, result)
+    assert aligned_snr(truth[0], model[0], 3) > 24
+    stations = np.unique(result.gains["station"])
+    names = list(result.summary["data"]["stations"])
+    found = [result.gains["amplitude"][result.gains["station"] == name].mean() for name in stations]
+    true = abs(simulation.gains.values[0, [names.index(name) for name in stations]])
+    assert np.std(np.log(found / true)) < 0.4 * np.std(np.log(true))
+    assert Path("jet-gains.csv").read_text().startswith("mjd,")
+
+
+@pytest.mark.parametrize("products", ["cphase,logcamp", "amp,cphase,camp"])
+def test_closures_alone_give_the_sky(products):
+    simulation = jet(**CORRUPT)
+    result = kinems.image(simulation, **GRID, data_products=products, flux=1)
+    truth, model = truth_and_model(simulation, result)
+    assert result.summary["options"]["gains"] == "selfcal"
+    assert aligned_snr(truth[0], model[0], 3) > 22
+    assert model.sum() == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize("errors", [{}, CORRUPT], ids=["calibrated", "corrupt"])
+def test_polarisation_has_iau_angles(errors):
+    simulation = jet(polarisation=0.15, **errors)
+    truth, model = truth_and_model(simulation, kinems.image(simulation, **GRID, stokes="IQUV"))
+    truth, model = ([blurred(plane, 3) for plane in cube] for cube in (truth, model))
+    bright = truth[0] > 0.05 * truth[0].max()
+    (true_fraction, true_angle), (fraction, angle) = (
+        polarisation([plane[bright] for plane in cube]) for cube in (truth, model)
+    )
+    assert angle_between(angle, true_angle).max() < 3
+    assert abs(fraction / true_fraction - 1).max() < 0.1
+    assert abs(model[3]).max() < 0.003 * model[0].max()
+
+
+def test_an_ensemble_gives_the_mean_and_spread_of_its_seeds():
+    simulation, options = jet(), GRID | {"steps": 300, "gains": "none"}
+    singles = [kinems.image(simulation, output=f"s{seed}", seed=seed, **options).model for seed in (0, 1)]
+    both = kinems.image(simulation, ensemble=2, **options)
+    assert both.model.to_numpy() == pytest.approx(np.mean(singles, axis=0), abs=1e-7)
+    assert both.spread.to_numpy() == pytest.approx(np.std(singles, axis=0, ddof=1), abs=1e-7)
+    assert both.spread.max() > 1e-5
+
+
+def test_an_interrupted_fit_resumes_to_the_same_image():
+    simulation, options = jet(), GRID | {"gains": "none"}
+    fractions = []
+
+    def interrupt(stage, fraction, chi2):
+        if chi2 is not None and fraction > 0.2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        kinems.image(simulation, progress=interrupt, **options)
+    assert not Path("jet-model.fits").exists()
+    resumed = kinems.image(
+        simulation, progress=lambda _, part, chi2: chi2 and fractions.append(part), **options
+    )
+    assert fractions[0] > 0.2
+    assert not Path("jet-checkpoint").exists()
+    assert (resumed.model == kinems.image(simulation, output="whole", **options).model).all()
+
+
+@pytest.mark.parametrize("start", ["first", "first-model.fits", "jet-truth.fits"])
+def test_a_saved_field_or_an_image_starts_a_fit(start):
+    simulation = jet()
+    kinems.image(simulation, output="first", gains="none", **GRID)
+    result = kinems.image(simulation, start=start, steps=200, gains="none", **GRID)
+    truth, model = truth_and_model(simulation, result)
+    assert snr_db(blurred(truth[0], 3), blurred(model[0], 3)) > 25
+
+
+def test_the_papers_recipe_finds_a_ring():
+    simulation = kinems.simulate(sky="ring", fwhm="200uas", noise=0.02, scans=6, integrations=1)
+    result = kinems.image(simulation, recipe="paper", size=16, cell="150uas", steps=600)
+    truth, model = truth_and_model(simulation, result)
+    assert snr_db(blurred(truth[0], 2), blurred(model[0], 2)) > 15
+
+
+def test_a_fit_that_cannot_explain_the_data_fails_with_its_products_written():
+    with pytest.raises(kinems.FitError, match="does not explain") as failure:
+        kinems.image(jet(**CORRUPT), gains="none", steps=300, **GRID)
+    assert failure.value.result.summary["chi2"]["vis"] > 10
+    assert Path("jet-residual.fits").exists()
+
+
+def test_too_few_stations_for_closures_are_refused():
+    with edit(jet(**CORRUPT).path) as table:
+        table.putcol("FLAG_ROW", table.getcol("ANTENNA2") > 2)
+    with pytest.raises(kinems.InputError, match="logcamp needs 4 stations"):
+        kinems.image("jet.ms", data_products="cphase,logcamp", **GRID)

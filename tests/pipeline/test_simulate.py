@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from PIL import Image
+
+import kinems
+from tests.references import C, aligned_snr, fringes, needs, wsclean
+from tests.sets import CIRCULAR, LINEAR, column, correlate, make_set
+
+SHORT = {"scans": 2, "integrations": 1}
+
+
+@pytest.mark.parametrize("array", ["vlba", "eht", "vla", "meerkat"])
+def test_the_data_are_the_direct_sum_of_the_true_sky(array):
+    path = kinems.simulate(array=array, noise=0, polarisation=0.2, **SHORT).path
+    truth, header = fits.getdata("simulated-truth.fits", header=True)
+    uvw = column(path, "UVW")[:40] * column(path / "SPECTRAL_WINDOW", "CHAN_FREQ")[0, 0] / C
+    stokes = np.tensordot(
+        truth[:, 0], fringes(truth.shape[-1], np.radians(header["CDELT2"]), uvw), ([1, 2], [1, 2])
+    )
+    expected = correlate(LINEAR if array == "meerkat" else CIRCULAR, *stokes).T
+    assert column(path, "DATA")[:40, 0] == pytest.approx(expected, abs=1e-3)
+    positions = column(path / "ANTENNA", "POSITION")
+    baselines = positions[column(path, "ANTENNA1")] - positions[column(path, "ANTENNA2")]
+    assert np.linalg.norm(column(path, "UVW"), axis=1) == pytest.approx(np.linalg.norm(baselines, axis=1))
+
+
+def test_noise_matches_the_weights():
+    path = kinems.simulate(sky="point", noise=0.1).path
+    residual = column(path, "DATA") - correlate(CIRCULAR, 1, 0, 0, 0)
+    assert np.mean(abs(residual) ** 2 * column(path, "WEIGHT_SPECTRUM")) == pytest.approx(2, rel=0.05)
+    assert np.std(residual[..., [0, 3]].mean(axis=-1).real) == pytest.approx(0.1, rel=0.05)
+
+
+def test_gains_belong_to_stations():
+    simulation = kinems.simulate(sky="point", noise=0, gain_error=0.1, phase_error=60)
+    first, second, scan = (column(simulation.path, name) for name in ("ANTENNA1", "ANTENNA2", "SCAN_NUMBER"))
+    gains = simulation.gains.values
+    expected = gains[scan - 1, first] * gains[scan - 1, second].conj()
+    assert column(simulation.path, "DATA")[:, 0, 0] == pytest.approx(expected, abs=1e-5)
+    assert np.degrees(np.angle(gains)).std() == pytest.approx(60, rel=0.2)
+
+
+def test_a_fits_sky_is_seen_with_another_sets_coverage():
+    sky = np.zeros((32, 32))
+    sky[20, 9] = 3
+    fits.writeto(
+        "sky.fits", sky, fits.Header({"CDELT1": -1 / 60, "CDELT2": 1 / 60, "CRPIX1": 17, "CRPIX2": 17})
+    )
+    path = kinems.simulate(sky="sky.fits", like=make_set(windows=([1.4e9],)), noise=0).path
+    assert column(path, "UVW") == pytest.approx(column("obs.ms", "UVW"))
+    expected = 3 * fringes(32, np.radians(1 / 60), column(path, "UVW") * 1.4e9 / C)[:, 20, 9]
+    assert column(path, "DATA")[:, 0, 0] == pytest.approx(expected, abs=1e-4)
+
+
+@needs("wsclean")
+def test_wsclean_reads_a_simulated_set():
+    path = kinems.simulate(array="vla", sky="point", flux="2Jy", **SHORT).path
+    assert wsclean(path, "peer", 64, 0.1)("dirty")[32, 32] == pytest.approx(2, rel=0.01)
+
+
+def test_the_demo_draws_a_faithful_image():
+    cube = kinems.demo().cubes["model"]
+    sky = kinems.simulate().sky.render(cube.axes.grid, cube.axes.times[0])[0]
+    assert aligned_snr(sky, cube.values[0, 0], 4) > 22
+    with Image.open(Path("kinems-demo/demo.png")) as picture:
+        assert picture.width > 3 * picture.height
