@@ -70,7 +70,7 @@ class KnotSky:
         linear = self.polarisation * flux * np.exp(2j * knots.angle)
         width = np.sqrt((knots.width > 0) * (self.fwhm**2 + self.unit**2 * (knots.width**2 - 1)))
         lengths = self.unit * knots.east, self.unit * knots.north, width
-        return np.array([flux, linear.real, linear.imag, 0 * flux]), Knots(flux, *lengths, knots.angle)  # type: ignore[call-arg]
+        return np.array([flux, linear.real, linear.imag, 0 * flux]), Knots(flux, *lengths, knots.angle)
 
     def visibilities(self, block: Block) -> np.ndarray:
         vis = np.zeros((4, *block.status.shape), complex)

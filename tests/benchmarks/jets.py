@@ -60,7 +60,7 @@ def _frame_scores(sky, grid, time, frame):
 
 
 def knot_errors(sky, grid, time, frame):
-    """For knots above 10 mJy and 0.6 mas from the core: errors in position (µas), angle (degrees) and flux."""
+    """Errors in position (µas), angle (degrees) and flux of knots above 10 mJy and 0.6 mas from the core."""
     stokes, knots = sky.knots(time)
     truth = sky.render(grid, time)[0]
     east, north = grid.offsets()

@@ -105,7 +105,8 @@ def real():
 
 
 def _rings(found):
-    return f"ring {found[:, 0].min():.1f} to {found[:, 0].max():.1f} µas; centre at most {found[:, 1].max():.2f} of the rim"
+    span = " to ".join(f"{diameter:.1f}" for diameter in np.unique(np.quantile(found[:, 0], [0, 1])))
+    return f"ring {span} µas; centre at most {found[:, 1].max():.2f} of the rim"
 
 
 def _monitoring(summary, difmap):
@@ -121,7 +122,10 @@ def _monitoring(summary, difmap):
 
 def peer():
     """Needs EHTIM_PYTHON, the Python of an environment that has eht-imaging."""
-    data, ehtim = RealData("."), (os.environ["EHTIM_PYTHON"], Path(__file__).with_name("with_ehtim.py"))
+    data, ehtim = (
+        RealData("."),
+        (os.environ["EHTIM_PYTHON"], "-Wignore", Path(__file__).with_name("with_ehtim.py")),
+    )
     cases = (
         (
             "m87",

@@ -15,7 +15,7 @@ SETTINGS = {
         64,
         2,
         40,
-        {"amp": 0.2, "cphase": 1, "logcamp": 1},
+        {"amp": 20, "cphase": 100, "logcamp": 100},
         {"simple": 100, "tv": 1, "tv2": 1, "flux": 1e4},
     ),
     "mojave": (0.416, 112, 100, 1500, {"vis": 100}, {"simple": 1, "tv": 1}),
@@ -38,7 +38,7 @@ def image(source, path, output):
     prior = prior.add_flat(1e-3 * flux)
     imager = ehtim.imager.Imager(
         data, prior, prior, flux=flux, data_term=terms, reg_term=regularisers, maxit=100, norm_reg=True,
-        systematic_noise=0.1 * ("amp" in terms), ttype="direct",
+        systematic_noise=0.1 * ("amp" in terms), ttype="direct", epsilon_tv=1e-10,
     )  # fmt: skip
     for _ in range(5):
         imager.make_image_I(show_updates=False)
@@ -47,12 +47,13 @@ def image(source, path, output):
 
 
 def score(path, model, output):
-    """The reduced χ² of closure phases and log closure amplitudes, with pixels taken as points."""
+    """The reduced χ² of closure phases and log closure amplitudes, with each imager's pixel shape."""
     data, (values, header) = observation(path), fits.getdata(model, header=True)
-    sky = ehtim.image.Image(
-        np.squeeze(values)[::-1].astype(float), np.radians(header["CDELT2"]), data.ra, data.dec, rf=data.rf,
-        pulse=ehtim.observing.pulses.deltaPulse2D if "kinems" in header.get("ORIGIN", "") else ehtim.PULSE_DEFAULT,
-    )  # fmt: skip
+    pulse = (
+        ehtim.observing.pulses.deltaPulse2D if "kinems" in header.get("ORIGIN", "") else ehtim.PULSE_DEFAULT
+    )
+    pixels, cell = np.squeeze(values)[::-1].astype(float), np.radians(header["CDELT2"])
+    sky = ehtim.image.Image(pixels, cell, data.ra, data.dec, rf=data.rf, pulse=pulse)
     Path(output).write_text(
         json.dumps([data.chisq(sky, name, ttype="direct") for name in ("cphase", "logcamp")])
     )

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import maximum_filter
-from scipy.signal import fftconvolve
 
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
@@ -38,8 +37,9 @@ def track(video: np.ndarray, grid: ImageGrid, feature: tuple[float, float] | Non
     pixels[first] = _nearest_peak(video[first], guess)
     for frame in (*range(first + 1, len(video)), *range(first - 1, -1, -1)):
         known = frame - 1 if frame > first else frame + 1
-        match = fftconvolve(video[frame] ** 0.75, video[known, ::-1, ::-1] ** 0.75)
-        moved = np.array(np.unravel_index(match.argmax(), match.shape)) - (grid.size - 1)
+        spectra = np.fft.rfft2(video[[frame, known]] ** 0.75, (2 * grid.size,) * 2)
+        match = np.fft.fftshift(np.fft.irfft2(spectra[0] * spectra[1].conj()))
+        moved = np.array(np.unravel_index(match.argmax(), match.shape)) - grid.size
         pixels[frame] = _nearest_peak(video[frame], pixels[known] + moved)
     return (pixels - grid.size // 2)[:, ::-1] * [-grid.cell, grid.cell]
 

@@ -94,7 +94,7 @@ def _compare_frame(
 
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
-    penalty = prior.penalty(frames, sum(count.sum() for count in fit.freedom.values()))
+    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum())
     total = sum(map(fit.reduced, fit.chi2))
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()

@@ -100,9 +100,12 @@ class Planner:
             self.preparer.explain(prepared)
         epochs = self._unit_epochs(prepared)
         blob = self._is_blob(epochs)
-        coarse, sketches = self._survey(epochs, grid.width)
-        if blob and self._trusted(epochs) is None:
+        if unsure := blob and self._trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
+        if unsure and self.options.align in ("auto", "none"):  # nothing would be taken from a survey
+            coarse, sketches = grid, [Sketch(np.ones(grid.shape), False, False, 0.0)] * len(epochs)
+        else:
+            coarse, sketches = self._survey(epochs, grid.width)
         products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
         gain_error = self._gain_error(sketches, blob, gains)
