@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from kinems.core.cube import Axes
 from kinems.core.errors import InputError
@@ -24,7 +24,7 @@ FIELD_VERSION = 1
 def write_field(path: Path, axes: Axes, settings: dict[str, Any], arrays: Arrays) -> None:
     described = json.dumps(asdict(axes) | {"times": axes.times.tolist()})
     header = {"format": FIELD_FORMAT, "version": str(FIELD_VERSION), "axes": described}
-    save_file(_contiguous(arrays), path, header | {"settings": json.dumps(settings)})
+    _write(path, arrays, header | {"settings": json.dumps(settings)})
 
 
 def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
@@ -67,12 +67,12 @@ class CheckpointFolder:
 
     def save(self, name: str, arrays: Arrays) -> None:
         with staged(self.folder) as stage:
-            save_file(_contiguous(arrays), stage / f"{name}.safetensors")
+            _write(stage / f"{name}.safetensors", arrays)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _contiguous(arrays: Arrays) -> Arrays:
-    """safetensors writes an array's memory as it lies, whatever its strides."""
-    return {name: np.array(array, order="C") for name, array in arrays.items()}
+def _write(path: Path, arrays: Arrays, header: dict[str, str] | None = None) -> None:
+    """safetensors ignores strides, and its own `save_file` makes files that only their owner can read."""
+    path.write_bytes(save({name: np.array(array, order="C") for name, array in arrays.items()}, header))

@@ -52,8 +52,8 @@ def observe(recordings: Sequence[Recording], options: ImageOptions, choices: Cho
 
 def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:
     timeline, rule = Timeline(census.stamps), options.frames
-    for time in timeline.empty_epochs():
-        log.warning(f"The epoch of {iso_date(time)[:10]} has no usable data, and is left out")
+    if empty := [iso_date(time)[:10] for time in timeline.empty_epochs()]:
+        log.warning(f"Epochs with no usable data are left out: {', '.join(empty)}")
     if rule == "auto":
         epochs = len(timeline.epochs())
         rule = "epoch" if census.is_vlbi and epochs > 1 else "all"

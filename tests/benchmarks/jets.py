@@ -37,10 +37,13 @@ def fitted_grid():
     return ImageGrid(options["size"], float(options["cell"].removesuffix("uas")) * UAS)
 
 
-def scores(sky):
+def scores(sky, chosen=slice(None)):
     """Means over the frames of the latest run, each scaled to the true flux, which gains leave free."""
     grid = fitted_grid()
-    rows = [_frame_scores(sky, grid, *pair) for pair in zip(fitted_times(), runs.frames(), strict=True)]
+    rows = [
+        _frame_scores(sky, grid, *pair)
+        for pair in zip(fitted_times()[chosen], runs.frames()[chosen], strict=True)
+    ]
     return dict(zip(("snr", "log_snr", "log_range", "core_fwhm"), np.mean(rows, axis=0), strict=True))
 
 

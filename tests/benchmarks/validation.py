@@ -8,7 +8,7 @@ from tests.references import UAS
 from tests.sets import edit
 
 CASES = (("winding-jet", 11.4), ("knots-on-jet", 11.4), ("knots", 5.7), ("knots", 11.4), ("knots", 22.7))
-STILLS = 3
+STILLS = 4
 
 
 def validate(epochs):
@@ -24,10 +24,12 @@ def validate(epochs):
             "Core (beam over it)": f"{video['core_fwhm']:.0f} µas ({beam / video['core_fwhm']:.1f})",
             **_motion(simulation.sky, name != "winding-jet"),
         }
-        still = _stills(simulation) if speed == 11.4 else None
-        for label, key in (("log-SNR", "log_snr"), ("log₁₀ range", "log_range")):
-            row[f"{label} (stills)"] = f"{video[key]:.1f}" + (f" ({still[key]:.1f})" if still else "")
-        yield row
+        chosen = np.linspace(0, epochs - 1, 2 * STILLS + 1).astype(int)[1::2]
+        video, still = jets.scores(simulation.sky, chosen), _stills(simulation, chosen)
+        yield row | {
+            "log-SNR (stills)": f"{video['log_snr']:.1f} ({still['log_snr']:.1f}) dB",
+            "log₁₀ range (stills)": f"{video['log_range']:.2f} ({still['log_range']:.2f})",
+        }
 
 
 def _motion(sky, has_knots):
@@ -53,10 +55,10 @@ def _motion(sky, has_knots):
     }
 
 
-def _stills(simulation):
+def _stills(simulation, chosen):
     """Mean scores of a few epochs, each imaged alone."""
     times, found = jets.fitted_times(), []
-    for time in times[np.linspace(0, len(times) - 1, STILLS).astype(int)]:
+    for time in times[chosen]:
         with edit(simulation.path) as table:
             table.putcol("FLAG_ROW", abs(table.getcol("TIME") - time) > 86400)
         kinems.image(simulation, output="out", overwrite=True, **jets.PAPER_GRID)

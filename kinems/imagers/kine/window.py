@@ -1,4 +1,4 @@
-"""The square part of the grid that holds the emission. A jet is one-sided, so it is often a third."""
+"""The square part of the grid that holds the emission. A jet is one-sided, so it is about half as wide."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,12 @@ from scipy.ndimage import gaussian_filter, label, sum_labels
 
 from kinems.core.grid import ImageGrid
 from kinems.core.noise import MEDIAN_ABS_NORMAL
-from kinems.imagers.kine.padding import rounded_up
 
 STACKED_EPOCHS = 7  # noise comes and goes between epochs, while emission stays
 FAINTEST_ISLAND = 0.004  # of the flux
 LEFT_OUT = 0.001  # of the islands' flux, on each side
 SIGNIFICANT = 6.0  # sigmas
-MARGIN = 0.1  # of the emission's length, on each side, beside two fringes
+REACH = 1.5  # a jet fades outwards, so it goes on past what a sketch shows
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,10 @@ class Window:
     @classmethod
     def around(cls, bounds: np.ndarray, grid: ImageGrid, fringe: float) -> "Window":
         """`bounds` are as `emission_bounds` gives them. The whole grid, if a window would save little."""
-        length = np.ptp(bounds, axis=1).max()
-        size = rounded_up(int(((1 + 2 * MARGIN) * length + 4 * fringe) / grid.cell))
+        bounds = np.column_stack([bounds, REACH * bounds])
+        bounds = np.column_stack([bounds.min(axis=1) - 2 * fringe, bounds.max(axis=1) + 2 * fringe])
+        bounds = bounds.clip(-grid.width / 2, grid.width / 2)
+        size = 16 * int(np.ceil(np.ptp(bounds, axis=1).max() / grid.cell / 16))
         if size > 0.85 * grid.size:
             return cls(grid.size)
         corner = np.round(bounds.mean(axis=1) / grid.cell).astype(int) + grid.size // 2 - size // 2
