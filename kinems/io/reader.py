@@ -86,8 +86,7 @@ def read(
     parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
     centres = [phase_centre(chosen[0]) for chosen in fields]
     highest = max(window.frequency.max() for window in every_window)
-    for recording, (centre, _) in zip(recordings, centres, strict=True):
-        _check_centre(recording, centre.separation(centres[0][0]), highest)
+    _check_centres(recordings, [centre.separation(centres[0][0]) for centre, _ in centres], highest)
 
     names, positions, station_maps = _merge_stations(recordings)
     datasets = []
@@ -141,15 +140,21 @@ def _choose_stokes(
     return choices.record("stokes", stokes)
 
 
-def _check_centre(recording: Recording, offset: float, frequency: float) -> None:
+def _check_centres(recordings: Sequence[Recording], offsets: list[float], frequency: float) -> None:
     """Inputs must share a phase centre, except that VLBI catalogue positions improve over the years."""
-    extent = np.linalg.norm(np.ptp(recording.station_positions, axis=0))
-    if offset * extent * frequency / SPEED_OF_LIGHT < 0.01:
-        return
-    cause = f"The phase centre of {recording.path} is {ANGLE.format(offset, 3)} from the first input's"
-    if extent < VLBI_BASELINE or offset > ARCSEC:
-        raise InputError(cause, "Image the inputs separately, or shift them to one phase centre")
-    log.warning(f"{cause}; it is imaged about its own centre")
+    moved = []
+    for recording, offset in zip(recordings, offsets, strict=True):
+        extent = np.linalg.norm(np.ptp(recording.station_positions, axis=0))
+        if offset * extent * frequency / SPEED_OF_LIGHT < 0.01:
+            continue
+        if extent < VLBI_BASELINE or offset > ARCSEC:
+            cause = (
+                f"The phase centre of {recording.path} is {ANGLE.format(offset, 3)} from the first input's"
+            )
+            raise InputError(cause, "Image the inputs separately, or shift them to one phase centre")
+        moved.append(offset)
+    if moved:
+        log.warning(f"Phase centres differ by up to {ANGLE.format(max(moved), 3)}; each input keeps its own")
 
 
 def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
