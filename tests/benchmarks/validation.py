@@ -1,5 +1,7 @@
 """The kine paper's validation, on its test skies."""
 
+import logging
+
 import numpy as np
 
 import kinems
@@ -12,14 +14,14 @@ STILLS = 4
 
 
 def validate(epochs):
+    logging.getLogger("kinems").setLevel(logging.ERROR)  # epochs are flagged on purpose
     for name, speed in CASES:
         simulation = jets.monitor(epochs, name, speed=speed)
-        cost = runs.image(simulation.path, **jets.PAPER_GRID)
+        runs.image(simulation.path, **jets.PAPER_GRID)
         video, beam = jets.scores(simulation.sky), runs.summary()["beam"]
         beam = 1e6 * np.sqrt(beam["major_arcsec"] * beam["minor_arcsec"])
         row = {
             "Sky": f"{name}, {speed}c",
-            "Time": f"{cost.seconds:.0f} s, {cost.gigabytes:.1f} GB",
             "Worst χ²": f"{max(runs.summary()['chi2_thermal_by_frame']):.2f}",
             "Core (beam over it)": f"{video['core_fwhm']:.0f} µas ({beam / video['core_fwhm']:.1f})",
             **_motion(simulation.sky, name != "winding-jet"),

@@ -25,12 +25,16 @@ class GainProblem(NamedTuple):
     weight: Any  # (station, station, slot), its squared SNR, negated where the baseline is reversed
     amplitude_inverse: Any  # (station, station, slot)
     phase_inverse: Any
-    prior: Any  # 1/σ² of ln |g|
+    prior: Any  # 1/σ² of ln |g| about its station's steady value
+    steady: Any  # (station, slot), each ln |g|'s weight in that value; 0 where a station is absent
     freedom: Any  # the degrees of freedom left once the gains are solved
 
 
-def gain_problem(samples: Samples, amplitude_error: float) -> GainProblem:
-    """Phases are free; ln |g| has a Gaussian prior about 0 of width `amplitude_error`."""
+def gain_problem(samples: Samples, amplitude_error: float, steady_share: float = 0.0) -> GainProblem:
+    """Phases are free; ln |g| has a Gaussian prior about 0 of width `amplitude_error`.
+
+    `steady_share` of that variance is common to all of a station's slots.
+    """
     first, second = np.unique(samples.stations, return_inverse=True)[1].T
     slot = np.unique(samples.slot, return_inverse=True)[1]
     count = second.max() + 1
@@ -38,13 +42,17 @@ def gain_problem(samples: Samples, amplitude_error: float) -> GainProblem:
     sample[slot, first, second] = sample[slot, second, first] = np.arange(len(samples))
     weight[slot, first, second], weight[slot, second, first] = samples.snr**2, -(samples.snr**2)
     degree = np.eye(count) * abs(weight).sum(axis=-1, keepdims=True)
-    prior = np.array(max(amplitude_error, 1e-7) ** -2)
+    prior = np.array(max(amplitude_error, 1e-7) ** -2 / (1 - steady_share))
+    present = weight.any(axis=-1).T
+    steady = steady_share * present / (steady_share * present.sum(axis=1, keepdims=True) + 1 - steady_share)
     amplitude = np.linalg.inv(degree + abs(weight) + prior * np.eye(count))
     phase = np.linalg.pinv(degree - abs(weight), rtol=1e-11, hermitian=True)
     matrices = (np.moveaxis(matrix, 0, -1) for matrix in (sample, weight, amplitude, phase))
     freedom = np.array(2 * len(samples) - (phase * (degree - abs(weight))).sum())
     ends = np.array([first, second, slot])
-    return GainProblem(np.log(samples.vis[:, 0] + FLOOR), samples.snr**2, ends, *matrices, prior, freedom)  # type: ignore[call-arg]
+    return GainProblem(
+        np.log(samples.vis[:, 0] + FLOOR), samples.snr**2, ends, *matrices, prior, steady, freedom
+    )  # type: ignore[call-arg]
 
 
 def unit_gains(problem: GainProblem) -> np.ndarray:
@@ -66,11 +74,12 @@ def log_misfit(problem: GainProblem, model: Array) -> Array:
 
 
 def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:
-    """Improve ln g, given ln(V / M). Each step is exact in amplitude, and never worsens the phases."""
+    """Improve ln g, given ln(V / M). No step worsens the amplitudes or the phases."""
 
     def step(_: int, log_gains: Array) -> Array:
         left = misfit - on_baselines(problem, log_gains)
         amplitude_pull = (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1)
+        amplitude_pull += problem.prior * _steady_part(problem, log_gains)
         phase_pull = (problem.weight * jnp.sin(left.imag)[problem.sample]).sum(axis=1)
         amplitude = (problem.amplitude_inverse * amplitude_pull).sum(axis=1)
         return jax.lax.complex(amplitude, log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
@@ -79,7 +88,16 @@ def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: in
 
 
 def gain_misfit(problem: GainProblem, misfit: Array, log_gains: Array) -> tuple[Array, Array]:
-    """The summed χ² of the visibilities and of the gains' prior, and its degrees of freedom."""
+    """The summed χ² of the visibilities, and its degrees of freedom."""
     left = misfit - on_baselines(problem, log_gains)
     chi2 = problem.precision @ (left.real**2 + 4 * jnp.sin(left.imag / 2) ** 2)
-    return chi2 + problem.prior * (log_gains.real**2).sum(), problem.freedom
+    return chi2, problem.freedom
+
+
+def prior_misfit(problem: GainProblem, log_gains: Array) -> Array:
+    """The χ² of the amplitudes against their prior."""
+    return problem.prior * (log_gains.real * (log_gains.real - _steady_part(problem, log_gains))).sum()
+
+
+def _steady_part(problem: GainProblem, log_gains: Array) -> Array:
+    return (problem.steady > 0) * (problem.steady * log_gains.real).sum(axis=1, keepdims=True)

@@ -12,11 +12,20 @@ from jax import Array
 from kinems.core.grid import ImageGrid
 from kinems.imagers.kine.architecture import Frames
 from kinems.imagers.kine.data_products import Terms, measure, misfit
-from kinems.imagers.kine.gains import GainProblem, gain_misfit, gain_problem, log_misfit, solve_gains
+from kinems.imagers.kine.gains import (
+    GainProblem,
+    gain_misfit,
+    gain_problem,
+    log_misfit,
+    prior_misfit,
+    solve_gains,
+)
 from kinems.imagers.kine.padding import stacked
 from kinems.imagers.kine.prior import Prior
 from kinems.imagers.kine.samples import Samples
 from kinems.operators.differentiable import Operator, fastest_operator
+
+MOST_SMOOTHING = 5.0
 
 
 class Evidence(NamedTuple):
@@ -37,6 +46,7 @@ class DataModel:
     fit_gains: bool
     gain_error: float
     noise_budget: tuple[float, ...]  # for each Stokes parameter
+    steady_share: float = 0.0  # of the gains' variance, common to a station's whole frame
     polarised: bool = False
 
     def evidence(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> Evidence:
@@ -46,15 +56,12 @@ class DataModel:
     def _measurements(self, thermal: Samples) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
         others = range(1, samples.vis.shape[1]) if self.polarised else ()
-        at_noise = np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2)
-        gains = gain_problem(samples, self.gain_error) if self.fit_gains else None
-        if gains is not None:  # each amplitude's prior adds 1, whatever the budget
-            at_noise += (1 - at_noise) * min(1, gains.weight.any(axis=1).sum() / gains.freedom)
+
         return (
             {name: measure(name, samples, self.gain_error) for name in self.products},
-            gains,
+            gain_problem(samples, self.gain_error, self.steady_share) if self.fit_gains else None,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
-            at_noise,
+            np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
         )
 
 
@@ -63,12 +70,15 @@ class Misfit(NamedTuple):
 
     chi2: dict[str, Array]
     freedom: dict[str, Array]
+    gains: Array  # (frame,), the χ² of their prior
 
     def by_frame(self) -> Array:
         return sum(self.chi2.values()) / jnp.maximum(sum(self.freedom.values()), 1)
 
     def reduced(self, name: str) -> Array:
-        return self.chi2[name].sum() / jnp.maximum(self.freedom[name].sum(), 1)
+        return (self.chi2[name] + self.gains * (name == "vis")).sum() / jnp.maximum(
+            self.freedom[name].sum(), 1
+        )
 
 
 def compare(images: Array, evidence: Evidence, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
@@ -81,19 +91,25 @@ def _compare_frame(
 ) -> tuple[Misfit, Array]:
     model, *polarised = map(evidence.operator.forward, images)
     found = {name: misfit(name, terms, model) for name, terms in evidence.terms.items()}
+    strain = jnp.zeros(())
     if evidence.gains is not None:
         ratio = log_misfit(evidence.gains, model)
         # χ² is stationary in the solved gains, so no gradient need pass through them.
         log_gains = solve_gains(evidence.gains, jax.lax.stop_gradient(ratio), log_gains, gain_steps)
         found["vis"] = gain_misfit(evidence.gains, ratio, log_gains)
+        strain = prior_misfit(evidence.gains, log_gains)
     if evidence.polarised:
         parts = [misfit("vis", terms, vis) for terms, vis in zip(evidence.polarised, polarised, strict=True)]
         found["polarised vis"] = jax.tree.map(lambda *sums: sum(sums), *parts)
-    return Misfit(*({name: pair[part] for name, pair in found.items()} for part in (0, 1))), log_gains
+    chi2, freedom = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
+    return Misfit(chi2, freedom, strain), log_gains
 
 
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
+    # A misfit above the thermal noise is systematic. It does not average down, so it must not shape the sky.
+    excess = jax.lax.stop_gradient(fit.by_frame() / evidence.thermal).clip(1, MOST_SMOOTHING)
+    prior = prior._replace(smoothness=prior.smoothness * excess)
     penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum())
     total = sum(map(fit.reduced, fit.chi2))
     if published:

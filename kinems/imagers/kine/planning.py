@@ -103,13 +103,19 @@ class Planner:
         if unsure := blob and self._trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
         if unsure and self.options.align in ("auto", "none"):  # nothing would be taken from a survey
-            coarse, sketches = grid, [Sketch(np.ones(grid.shape), False, False, 0.0)] * len(epochs)
+            coarse, sketches = grid, [Sketch(np.ones(grid.shape), False, False, 0.0, 0.0)] * len(epochs)
         else:
             coarse, sketches = self._survey(epochs, grid.width)
         products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
         gain_error = self._gain_error(sketches, blob, gains)
-        data_model = DataModel(products, gains == "fit", gain_error, self._noise_budget(prepared.samples))
+        data_model = DataModel(
+            products,
+            gains == "fit",
+            gain_error,
+            self._noise_budget(prepared.samples),
+            _steady_share(sketches),
+        )
         flux, free_flux = self._flux(prepared, products, blob)
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
@@ -297,6 +303,12 @@ class Planner:
             self.job.choices.record("start", "survey", "a quick sparse image, blurred")
             return video[prepared.epoch], image_pull
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull
+
+
+def _steady_share(sketches: list[Sketch]) -> float:
+    """The share of the gains' variance that holds for a whole epoch."""
+    total, drift = np.mean([(one.gain_scatter**2, one.gain_drift**2) for one in sketches], axis=0)
+    return round(float(np.clip(1 - drift / total, 0, 0.97)), 2) if total else 0.0
 
 
 def _centred(video: np.ndarray, offsets: np.ndarray, grid: ImageGrid, order: int) -> np.ndarray:

@@ -43,6 +43,7 @@ class Sketch:
     coherent: bool  # the phases mean something without gains
     calibrated: bool  # and gains explain no more than noise would
     gain_scatter: float  # rms of ln |g|
+    gain_drift: float  # the same about each station's mean
 
 
 class _Problem(NamedTuple):
@@ -130,13 +131,13 @@ def _sketch(problem: _Problem, held_out: np.ndarray, size: int, trust: bool) -> 
         )
         spent = np.count_nonzero(log_gains) / np.count_nonzero(weight)
         if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
-            return Sketch(image, True, True, _scatter(log_gains))
+            return Sketch(image, True, True, *_scatters(log_gains))
         image = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), True)[0]
     else:
         point = blank.copy()
         point[size // 2, size // 2] = amplitude
         image = fit(problem, point, range(ROUNDS), True)[0]
-    return Sketch(image, bool(coherent), False, _scatter(solved(image)[0]))
+    return Sketch(image, bool(coherent), False, *_scatters(solved(image)[0]))
 
 
 def gains_help(before: float, after: float, spent: float) -> bool:
@@ -144,8 +145,11 @@ def gains_help(before: float, after: float, spent: float) -> bool:
     return before * max(1 - spent, 0.3) > CALIBRATED * after
 
 
-def _scatter(log_gains: np.ndarray) -> float:
-    return float(np.sqrt((log_gains.real**2).sum() / max(1, np.count_nonzero(log_gains))))
+def _scatters(log_gains: np.ndarray) -> tuple[float, float]:
+    solved = [station.real[station != 0] for station in log_gains if station.any()]
+    total, drift = sum(one @ one for one in solved), sum(one.var() * len(one) for one in solved)
+    count = np.count_nonzero(log_gains)
+    return float(np.sqrt(total / max(1, count))), float(np.sqrt(drift / max(1, count - len(solved))))
 
 
 @jax.jit
