@@ -148,7 +148,7 @@ def gains_help(before: float, after: float, spent: float) -> bool:
 def _scatters(log_gains: np.ndarray) -> tuple[float, float]:
     solved = [station.real[station != 0] for station in log_gains if station.any()]
     total, drift = sum(one @ one for one in solved), sum(one.var() * len(one) for one in solved)
-    count = np.count_nonzero(log_gains)
+    count = sum(map(len, solved))
     return float(np.sqrt(total / max(1, count))), float(np.sqrt(drift / max(1, count - len(solved))))
 
 
