@@ -15,6 +15,15 @@ from matplotlib.figure import Figure
 PICTURES = Path(__file__).parents[2] / "docs" / "images"
 
 
+# A child inherits its parent's peak memory, so a small process starts it. Status 3 still leaves products.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 3)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+"""
+
+
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float
@@ -25,12 +34,8 @@ def timed(*command, cold=False):
     environment = os.environ | (
         {"XDG_CACHE_HOME": str(Path(f"cache-{time.time()}").absolute())} if cold else {}
     )
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        print(f"Status {os.waitstatus_to_exitcode(status)}: {process.args}", file=sys.stderr)
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1e6)
+    launch = [sys.executable, "-c", LAUNCHER, *map(str, command)]
+    return Cost(*map(float, subprocess.check_output(launch, env=environment).split()))
 
 
 def kinems_command(*arguments, cold=False, **options):

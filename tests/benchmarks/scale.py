@@ -9,8 +9,8 @@ from kinems.imagers.kine.architecture import Architecture, Placement
 from kinems.imagers.kine.sampling import Sampling
 from tests.benchmarks import jets, runs
 
-SMALL_GRID = {"size": 48, "cell": "100uas"}
-SMALL_JET = {"fwhm": "80uas", "length": "2mas"}
+SMALL_GRID = {"size": 64, "cell": "80uas"}
+SMALL_JET = {"fwhm": "100uas", "length": "2.4mas"}
 
 
 def paper_step(size, frames):
@@ -35,16 +35,16 @@ def paper_step(size, frames):
 
 
 def speed():
-    simulation, step = jets.monitor(12, **SMALL_JET), paper_step(48, 12)
+    simulation, step = jets.monitor(12, **SMALL_JET), paper_step(64, 12)
     cost = runs.image(simulation.path, cold=True, **SMALL_GRID)
-    yield _row("12 × 48², fast", simulation.sky, cost, step)
-    shown = np.s_[::3, 12:36, 20:]
+    yield _row("12 × 64², fast", simulation.sky, cost, step)
+    shown = np.s_[::3, 18:46, 26:]
     truth = np.array([simulation.sky.render(jets.fitted_grid(), time)[0] for time in jets.fitted_times()])
     rows = {"truth": truth[shown], "fast": runs.frames()[shown]}
     steps = 50 * int(np.ceil(cost.seconds / step / 100))  # as many again go to the start image
     cost = runs.image(simulation.path, cold=True, recipe="paper", steps=steps, **SMALL_GRID)
-    yield _row(f"12 × 48², paper, {steps} steps", simulation.sky, cost, step)
     runs.draw("recipes", rows | {"paper": runs.frames()[shown]}, 1000)
+    yield _row(f"12 × 64², paper, {steps} steps", simulation.sky, cost, step)
 
     simulation, step = jets.monitor(116, "knots", seed=1), paper_step(200, 116)
     cost = runs.image(simulation.path, cold=True, **jets.PAPER_GRID)
