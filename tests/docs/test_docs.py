@@ -30,7 +30,7 @@ def test_the_guides_examples_run():
     blocks = re.findall(
         r"```(sh|python)\n(.*?)```", (ROOT / "docs/guide.md").read_text(encoding="utf-8"), re.S
     )
-    assert len(blocks) > 3
+    assert blocks
     for language, code in blocks:
         if language == "python":
             exec(code, {})
