@@ -198,9 +198,10 @@ def test_b1950_is_converted_with_its_rotation():
     assert header["CRVAL1"] == pytest.approx(centre.fk5.ra.deg, abs=1e-6)
     image = result.dirty.squeeze()
     found = image.isel(image.argmax(...))
-    truth = centre.spherical_offsets_by(*[18, -11] * units.arcmin).fk5
-    east, north = centre.fk5.spherical_offsets_to(SkyCoord(truth.ra, truth.dec, frame=centre.fk5))
-    assert (found.east, found.north) == pytest.approx((east.arcsec, north.arcsec), abs=3.1)
+    truth = centre.spherical_offsets_by(*[18, -11] * units.arcmin)
+    truth = SkyCoord(truth.ra, truth.dec, frame="fk4")  # or its J2000 frame would inherit the old equinox
+    east, north = centre.fk5.spherical_offsets_to(truth.fk5)
+    assert (float(found.east), float(found.north)) == pytest.approx((east.arcsec, north.arcsec), abs=3.1)
 
 
 def test_a_horizon_frame_is_refused():
