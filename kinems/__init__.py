@@ -8,6 +8,7 @@ info = COMMANDS["info"].function()
 render = COMMANDS["render"].function()
 flow = COMMANDS["flow"].function()
 simulate = COMMANDS["simulate"].function()
+train = COMMANDS["train"].function()
 demo = COMMANDS["demo"].function()
 
-__all__ = ["FitError", "InputError", "demo", "flow", "image", "info", "render", "simulate"]
+__all__ = ["FitError", "InputError", "demo", "flow", "image", "info", "render", "simulate", "train"]

@@ -62,6 +62,7 @@ COMMANDS = {
         ),
         Command("flow", "Measure motion in a fitted video.", options.FlowOptions, "prefix"),
         Command("simulate", "Write a Measurement Set of a known sky.", options.SimulateOptions),
+        Command("train", "Train or fine-tune a U-Net or GU-Net.", options.TrainOptions),
         Command("demo", "Simulate a small observation, image it and draw the result.", options.DemoOptions),
     )
 }

@@ -134,7 +134,11 @@ class WritingOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions(WritingOptions):
     output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
-    method: str = option("auto", "Imaging method; auto is kine.", choices=("auto", "kine", "dirty"))
+    method: str = option(
+        "auto",
+        "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet.",
+        choices=("auto", "kine", "gunet", "unet", "dirty"),
+    )
     seed: int = _seed()
     threads: int | None = option(None, "Cores to use. Default: all.", within=(1, 4096))
 
@@ -173,6 +177,25 @@ class ImageOptions(WritingOptions):
         choices=("natural", "uniform", "briggs"),
     )
     robust: float = option(0.5, "Briggs robustness.", group="Image", within=(-5, 5))
+    mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
+
+    weights: Path | None = option(
+        None, "Weights from kinems train. Default: those shipped.", group="gunet and unet"
+    )
+    fine_tune: str | None = option(
+        None,
+        "Train on this observation's coverage for this long first.",
+        group="gunet and unet",
+        unit=DURATION,
+    )
+    passes: int | None = option(
+        None, "Most passes of the network. Default: until the noise is reached.", group="gunet and unet",
+        within=(1, 1000),
+    )  # fmt: skip
+    nsigma: float | None = option(
+        None, "Stop once the residual's peak is this many times the noise.", group="gunet and unet",
+        within=(0, 1e9),
+    )  # fmt: skip
 
     data_products: str | None = option(
         None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"
@@ -314,6 +337,46 @@ class SimulateOptions(WritingOptions):
     phase_error: float = option(
         0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000)
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(WritingOptions):
+    output: Path = option(Path("weights.safetensors"), "The weights file to write.", short="-o")
+    network: str | None = option(
+        None, "Default: gunet, or the network of --weights.", choices=("gunet", "gunet-paper", "unet")
+    )
+    weights: Path | None = option(None, "Start from this file, or from the word shipped.")
+    seed: int = _seed()
+
+    strategy: str = option(
+        "distribution",
+        "Train on a new coverage each time, on one other, or on the true one. A transfer ends on the true one.",
+        group="Coverage",
+        choices=("distribution", "single", "true", "distribution-transfer", "single-transfer"),
+    )
+    array: str | None = option(
+        None, "Default: any, which invents arrays. gauss is the paper's coverage.", group="Coverage",
+        choices=("any", "gauss", *ARRAYS),
+    )  # fmt: skip
+    like: Path | None = option(None, "Take the coverage from this set or UVFITS file.", group="Coverage")
+    field: str | None = option(None, "The field of that set.", group="Coverage")
+    cell: str | None = option(
+        None, "Pixel size for that set. Default: as image would choose.", group="Coverage", unit=ANGLE
+    )
+
+    skies: Path | None = option(None, "A folder of FITS images. Default: generated skies.", group="Training")
+    recipe: str = option(
+        "fast",
+        "paper: one pass, Adam, squared error, and an input SNR of 30 dB.",
+        group="Training",
+        choices=("fast", "paper"),
+    )
+    size: int = option(64, "Pixels a side; a multiple of 16.", group="Training", within=(32, 1024))
+    batch: int = option(4, "Images in a step; a multiple of 4.", group="Training", within=(4, 4096))
+    steps: int | None = option(
+        None, "Steps to take. Default: 2,000, or as --time allows.", group="Training", within=(1, 10**8)
+    )
+    time: str | None = option(None, "Train for this long.", group="Training", unit=DURATION)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,13 +37,14 @@ class Checkpoints(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """An imager's surroundings. The two sky callbacks stand for files that the user gave."""
+    """An imager's surroundings. The sky callbacks stand for files that the user gave."""
 
     choices: Choices = field(default_factory=Choices)
     progress: Progress = no_progress
     checkpoints: Checkpoints | None = None
     start: Callable[[ImageGrid, np.ndarray], np.ndarray] | None = None  # grid, times → (frame, y, x)
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
+    mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
 
 
 @dataclass(frozen=True)

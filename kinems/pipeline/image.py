@@ -15,20 +15,19 @@ from kinems.analysis.beam import convolve, fit_beam, typical_beam
 from kinems.core.cube import PER_BEAM, PER_PIXEL, Axes, SkyCube
 from kinems.core.errors import FitError, InputError
 from kinems.core.grid import ImageGrid
-from kinems.core.imager import Imager, Job, Observation, Progress, Reconstruction, no_progress
+from kinems.core.imager import Job, Observation, Progress, Reconstruction, no_progress
 from kinems.core.units import ANGLE, DAY
-from kinems.imagers.dirty import Dirty
 from kinems.io.archives import CheckpointFolder, write_field
 from kinems.io.light_curves import read_light_curve
 from kinems.io.output import product_path, require_free, staged
 from kinems.io.tables import write_summary, write_table
 from kinems.operators.imaging import dirty_images
 from kinems.operators.weighting import Weighting
-from kinems.options import ImageOptions, flag_name
+from kinems.options import ImageOptions
 from kinems.pipeline import products
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
+from kinems.pipeline.methods import choose_imager
 from kinems.pipeline.products import Result
-from kinems.pipeline.runtime import configure_jax
 from kinems.pipeline.start_images import start_images
 
 log = logging.getLogger(__name__)
@@ -61,9 +60,9 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
             start=start_images(options.start) if options.start is not None else None,
             light_curve=read_light_curve(options.light_curve) if options.light_curve else None,
         )
-        imager = choose_imager(options, job)
         observation = observe(recordings, options, job.choices)
     with stage("planning"):
+        imager = choose_imager(observation, options, job)
         grid = imager.choose_grid(observation)
         _check_grid(grid, observation)
     with stage("reconstructing"):
@@ -90,22 +89,6 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     if reconstruction.failure:
         raise FitError(reconstruction.failure, result)
     return result
-
-
-def choose_imager(options: ImageOptions, job: Job) -> Imager:
-    if options.method == "dirty":
-        if unused := options.given("kine"):
-            raise InputError(
-                f"--method dirty would ignore {', '.join(map(flag_name, unused))}", "Leave that out"
-            )
-        return Dirty(options, job)
-    job.choices.record(
-        "method", "kine", "it is the method that deconvolves" if options.method == "auto" else None
-    )
-    configure_jax(options.threads)
-    from kinems.imagers.kine import Kine  # JAX is slow to import
-
-    return Kine(options, job)
 
 
 def _check_grid(grid: ImageGrid, observation: Observation) -> None:

@@ -9,8 +9,8 @@ from kinems.core.units import ANGLE, BASELINE, DEGREE, FREQUENCY
 from kinems.io.reader import choose_fields
 from kinems.io.recording import Recording
 from kinems.options import ImageOptions, InfoOptions
-from kinems.pipeline.image import choose_imager
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
+from kinems.pipeline.methods import choose_imager
 
 
 def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
     try:
         observation = observe(recordings, imaging, job.choices)
         report["data"] = _usable(observation)
-        choose_imager(imaging, job).choose_grid(observation)
+        choose_imager(observation, imaging, job).choose_grid(observation)
     except InputError as error:
         report["refusal"] = str(error)
     else:
