@@ -17,34 +17,44 @@ from kinems.core.imager import Arrays
 from kinems.core.visibilities import Source
 from kinems.io.output import staged
 
-FIELD_FORMAT = "kinems field"
-FIELD_VERSION = 1
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+    source: str  # where a user gets such a file
+
+    def write(self, path: Path, arrays: Arrays, header: dict[str, str]) -> None:
+        _write(path, arrays, header | {"format": self.name, "version": str(self.version)})
+
+    def read(self, path: Path) -> tuple[dict[str, str], Arrays]:
+        if not path.is_file():
+            raise InputError(f"{path} does not exist", f"Give {self.source}")
+        try:
+            with safe_open(path, "numpy") as file:
+                header = file.metadata() or {}
+            if header.get("format") != self.name:
+                raise InputError(f"{path} is not a {self.name} file", f"Give {self.source}")
+            arrays = load_file(path)
+        except SafetensorError as error:
+            cause = f"{path} is damaged or is not a {self.name} file ({error})"
+            raise InputError(cause, "Copy or make it again") from error
+        if (found := header.get("version")) not in map(str, range(1, self.version + 1)):
+            cause = f"{path} has format version {found}, and this kinems reads up to version {self.version}"
+            raise InputError(cause, "Upgrade kinems")
+        return header, arrays
+
+
+FIELD = Format("kinems field", 2, "the prefix of a kine run, or its field file")  # 2 may hold a mask
 
 
 def write_field(path: Path, axes: Axes, settings: dict[str, Any], arrays: Arrays) -> None:
     described = json.dumps(asdict(axes) | {"times": axes.times.tolist()})
-    header = {"format": FIELD_FORMAT, "version": str(FIELD_VERSION), "axes": described}
-    _write(path, arrays, header | {"settings": json.dumps(settings)})
+    FIELD.write(path, arrays, {"axes": described, "settings": json.dumps(settings)})
 
 
 def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist", "Give the prefix of a kine run, or its field file")
-    try:
-        with safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-        arrays = load_file(path)
-    except SafetensorError as error:
-        raise InputError(
-            f"{path} is damaged or is not a saved field ({error})", "Copy or fit it again"
-        ) from error
-    if header.get("format") != FIELD_FORMAT:
-        raise InputError(f"{path} is not a kinems field", "Give the field file of a kine run")
-    if header["version"] != str(FIELD_VERSION):
-        cause = (
-            f"{path} has format version {header['version']}, and this kinems reads version {FIELD_VERSION}"
-        )
-        raise InputError(cause, "Upgrade kinems")
+    header, arrays = FIELD.read(path)
     stored = json.loads(header["axes"])
     centre = Direction(**stored["source"]["centre"])
     axes = Axes(

@@ -1,23 +1,58 @@
-"""Choosing the imaging method."""
+"""Choosing the imaging method. Those that need JAX, which is slow to import, are imported once chosen."""
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Imager, Job, Observation
 from kinems.imagers.dirty import Dirty
+from kinems.io.weights import read_weights, shipped_weights
 from kinems.options import ImageOptions, flag_name
 from kinems.pipeline.runtime import configure_jax
 
+FEW_STATIONS = 6
+MANY_STATIONS = 32
+OPTION_GROUPS = {"kine": ("kine",), "gunet": ("gunet", "unet")}  # and the methods that read them
+
 
 def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> Imager:
-    if options.method == "dirty":
-        if unused := options.given("kine"):
-            raise InputError(
-                f"--method dirty would ignore {', '.join(map(flag_name, unused))}", "Leave that out"
-            )
+    weights = read_weights(options.weights) if options.weights else None
+    trained_for = weights and weights[0].removesuffix("-paper")
+    method = options.method
+    if method == "auto":
+        method = job.choices.record("method", *_automatic(observation, options, trained_for))
+    for group, readers in OPTION_GROUPS.items():
+        if method not in readers and (unused := options.given(group)):
+            cause = f"--method {method} would ignore {', '.join(map(flag_name, unused))}"
+            raise InputError(cause, "Leave that out")
+    if method == "dirty":
+        if unused := [name for name in ("mask", "start") if getattr(options, name)]:
+            raise InputError(f"--method dirty would ignore {flag_name(unused[0])}", "Leave that out")
         return Dirty(options, job)
-    job.choices.record(
-        "method", "kine", "it is the method that deconvolves" if options.method == "auto" else None
-    )
     configure_jax(options.threads)
-    from kinems.imagers.kine import Kine  # JAX is slow to import
+    if method == "kine":
+        from kinems.imagers.kine import Kine
 
-    return Kine(options, job)
+        return Kine(options, job)
+    from kinems.imagers.learned import Learned, Network
+
+    if options.start is not None and job.start is None:
+        raise InputError(f"--method {method} cannot start from a Gaussian", "Give --start a FITS image")
+    network = Network.restored(*weights or read_weights(shipped_weights(method)))
+    if weights and trained_for != method:
+        raise InputError(f"{options.weights} holds {network.name}, not {method}", "Leave --method out")
+    return Learned(options, job, network)
+
+
+def _automatic(observation: Observation, options: ImageOptions, trained_for: str | None) -> tuple[str, str]:
+    """The method, and why."""
+    stations = len(observation.census.stations)
+    if trained_for:
+        return trained_for, "the network of --weights"
+    for method in OPTION_GROUPS:
+        if given := options.given(method):
+            return method, f"{flag_name(given[0])} is one of its options"
+    if stations <= FEW_STATIONS:
+        return "kine", f"{stations} stations make a sparse array"
+    if stations <= MANY_STATIONS and observation.census.is_vlbi:
+        return "kine", "these are VLBI baselines"
+    if stations <= MANY_STATIONS and len(observation.frames) > 1:
+        return "kine", "it fits a video as one field"
+    return "gunet", f"{stations} stations make a dense array"

@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 import kinems
 from kinems.core.grid import ImageGrid
+from kinems.core.units import ANGLE
 from tests.benchmarks import runs
 from tests.references import UAS, snr_db
 from tests.sets import edit
@@ -34,17 +35,18 @@ def fitted_times():
 
 def fitted_grid():
     options = runs.summary()["options"]
-    return ImageGrid(options["size"], float(options["cell"].removesuffix("uas")) * UAS)
+    return ImageGrid(options["size"], ANGLE.parse(options["cell"], "--cell"))
 
 
-def scores(sky, chosen=slice(None)):
-    """Means over the frames of the latest run, each scaled to the true flux, which gains leave free."""
+def scores(sky):
+    """For each frame of the latest run, scaled to the true flux, which gains leave free."""
     grid = fitted_grid()
-    rows = [
-        _frame_scores(sky, grid, *pair)
-        for pair in zip(fitted_times()[chosen], runs.frames()[chosen], strict=True)
-    ]
-    return dict(zip(("snr", "log_snr", "log_range", "core_fwhm"), np.mean(rows, axis=0), strict=True))
+    rows = [_frame_scores(sky, grid, *pair) for pair in zip(fitted_times(), runs.frames(), strict=True)]
+    return dict(zip(("snr", "log_snr", "log_range", "core_fwhm"), np.transpose(rows), strict=True))
+
+
+def means(found, chosen=slice(None)):
+    return {name: values[chosen].mean() for name, values in found.items()}
 
 
 def _frame_scores(sky, grid, time, frame):

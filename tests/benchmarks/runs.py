@@ -12,6 +12,8 @@ import numpy as np
 from astropy.io import fits
 from matplotlib.figure import Figure
 
+from kinems.options import flag_name
+
 PICTURES = Path(__file__).parents[2] / "docs" / "images"
 
 
@@ -39,10 +41,7 @@ def timed(*command, cold=False):
 
 
 def kinems_command(*arguments, cold=False, **options):
-    flags = [
-        f"--{name.replace('_', '-')}" + (f"={value}" if value is not True else "")
-        for name, value in options.items()
-    ]
+    flags = [flag_name(name) + (f"={value}" if value is not True else "") for name, value in options.items()]
     return timed(sys.executable, "-m", "kinems", *arguments, *flags, cold=cold)
 
 

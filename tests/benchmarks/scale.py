@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from kinems.imagers.kine.architecture import Architecture, Placement
+from kinems.imagers.kine.recipes import BLOCK
 from kinems.imagers.kine.sampling import Sampling
 from tests.benchmarks import jets, runs
 
@@ -41,7 +42,7 @@ def speed():
     shown = np.s_[::3, 18:46, 26:]
     truth = np.array([simulation.sky.render(jets.fitted_grid(), time)[0] for time in jets.fitted_times()])
     rows = {"truth": truth[shown], "fast": runs.frames()[shown]}
-    steps = 50 * int(np.ceil(cost.seconds / step / 100))  # as many again go to the start image
+    steps = BLOCK * int(np.ceil(cost.seconds / step / (2 * BLOCK)))  # as many again go to the start image
     cost = runs.image(simulation.path, cold=True, recipe="paper", steps=steps, **SMALL_GRID)
     runs.draw("recipes", rows | {"paper": runs.frames()[shown]}, 1000)
     yield _row(f"12 × 64², paper, {steps} steps", simulation.sky, cost, step)
@@ -52,7 +53,7 @@ def speed():
 
 
 def _row(case, sky, cost, step):
-    found, grid = jets.scores(sky), jets.fitted_grid()
+    found, grid = jets.means(jets.scores(sky)), jets.fitted_grid()
     pairs = zip(jets.fitted_times(), runs.frames(), strict=True)
     errors = np.concatenate([jets.knot_errors(sky, grid, *pair) for pair in pairs])
     return {

@@ -18,16 +18,17 @@ def validate(epochs):
     for name, speed in CASES:
         simulation = jets.monitor(epochs, name, speed=speed)
         runs.image(simulation.path, **jets.PAPER_GRID)
-        video, beam = jets.scores(simulation.sky), runs.summary()["beam"]
+        found, beam = jets.scores(simulation.sky), runs.summary()["beam"]
+        core = jets.means(found)["core_fwhm"]
         beam = 1e6 * np.sqrt(beam["major_arcsec"] * beam["minor_arcsec"])
         row = {
             "Sky": f"{name}, {speed}c",
             "Worst χ²": f"{max(runs.summary()['chi2_thermal_by_frame']):.2f}",
-            "Core (beam over it)": f"{video['core_fwhm']:.0f} µas ({beam / video['core_fwhm']:.1f})",
+            "Core (beam over it)": f"{core:.0f} µas ({beam / core:.1f})",
             **_motion(simulation.sky, name != "winding-jet"),
         }
         chosen = np.linspace(0, epochs - 1, 2 * STILLS + 1).astype(int)[1::2]
-        video, still = jets.scores(simulation.sky, chosen), _stills(simulation, chosen)
+        video, still = jets.means(found, chosen), _stills(simulation, chosen)
         yield row | {
             "log-SNR (stills)": f"{video['log_snr']:.1f} ({still['log_snr']:.1f}) dB",
             "log₁₀ range (stills)": f"{video['log_range']:.2f} ({still['log_range']:.2f})",

@@ -73,6 +73,8 @@ class Architecture:
             mutable=["batch_stats"],
         )
         outputs = {"dynamic": values.reshape(*both.shape[:2], -1), "log_flux": params["log_flux"][:, 0]}
+        if "log_mask" in variables:
+            outputs["log_mask"] = variables["log_mask"]
         if self.static:
             outputs["static"] = self._static_network().apply({"params": params["static"]}, space)[:, 0]  # type: ignore[call-overload]
             outputs["share"] = jax.nn.sigmoid(LOG_GAIN * params["share"][0, 0])
@@ -86,12 +88,17 @@ class Architecture:
         def image(values: Array) -> Array:
             return placement.sampling.expand(values, self.size)
 
-        log_shape, log_total = _normalised(jax.vmap(image)(self.log_intensity(outputs["dynamic"][..., 0])))
+        def log_image(values: Array) -> Array:
+            return image(values) + outputs.get("log_mask", 0.0)
+
+        log_shape, log_total = _normalised(
+            jax.vmap(log_image)(self.log_intensity(outputs["dynamic"][..., 0]))
+        )
         flux = jnp.exp(log_total if self.published else outputs["log_flux"])
         static = jnp.zeros_like(log_shape)
         if self.static:
             share = (outputs["share"] * placement.steady)[:, None, None]
-            log_static = jnp.log(share) + _normalised(image(LOG_GAIN * outputs["static"]))[0]
+            log_static = jnp.log(share) + _normalised(log_image(LOG_GAIN * outputs["static"]))[0]
             log_shape, static = (
                 jnp.logaddexp(log_static, jnp.log1p(1e-6 - share) + log_shape),
                 jnp.exp(log_static),

@@ -14,11 +14,12 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from kinems.core.imager import Checkpoints
+from kinems.core.trees import numbered_leaves, restored_tree
 from kinems.imagers.kine.architecture import Architecture, Placement
 from kinems.imagers.kine.field import Segment
 from kinems.imagers.kine.gains import unit_gains
 from kinems.imagers.kine.objective import Evidence, compare, loss
-from kinems.imagers.kine.prior import Prior
+from kinems.imagers.kine.prior import Prior, dimming
 from kinems.imagers.kine.recipes import BLOCK, Recipe, optimiser
 from kinems.imagers.kine.sampling import Sampling
 
@@ -31,6 +32,12 @@ class State(NamedTuple):
     optimiser: Any
     log_gains: Any  # (frame, station, slot)
     chi2: Any  # (frame,), at each one's latest step
+
+
+class Trained(NamedTuple):
+    segment: Segment
+    history: np.ndarray  # each step's χ²
+    worst: float  # the highest final χ² of a frame
 
 
 class Interrupted(Exception):
@@ -51,11 +58,11 @@ class SegmentFit:
     stop: Event
     sharding: NamedSharding | None  # of the frames, over several devices
 
-    def run(self, segment: Segment, seed: int) -> tuple[Segment, np.ndarray]:
-        """Train `segment`, from the start image if it has no weights. Also gives each step's χ²."""
-        fresh = not segment.variables
+    def run(self, segment: Segment, seed: int) -> Trained:
+        """Train `segment`, from the start image if it has no weights."""
+        fresh = "params" not in segment.variables
         placement = segment.placement(segment.times)
-        variables = _initial(self.architecture, seed, placement) if fresh else segment.variables
+        variables = segment.variables | (_initial(self.architecture, seed, placement) if fresh else {})
         gains = self.evidence.gains
         log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
         state = State(
@@ -66,10 +73,7 @@ class SegmentFit:
         )
         history = np.empty(0, np.float32)
         if saved := self.checkpoints and self.checkpoints.load(self.name):
-            structure = jax.tree.structure((state, placement, history))
-            state, placement, history = jax.tree.unflatten(
-                structure, [saved[str(i)] for i in range(len(saved))]
-            )
+            state, placement, history = restored_tree((state, placement, history), saved)
         elif fresh:
             state = self._learn_start(state, placement)
 
@@ -91,12 +95,13 @@ class SegmentFit:
         flux = segment.flux
         if self.prior.free_flux.all():
             flux = flux * np.asarray(_frames(self.architecture, state.variables, placement)[1])
-        return replace(
+        segment = replace(
             segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux
-        ), history
+        )
+        return Trained(segment, history, float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf)))
 
     def _finished(self, state: State, history: np.ndarray) -> bool:
-        excess = np.max(np.asarray(state.chi2) / np.asarray(self.evidence.thermal))
+        excess = np.max(np.asarray(self.evidence.excess(state.chi2)))
         return len(history) >= self.recipe.steps or (
             history.size > 0 and self.recipe.finished(history, excess)
         )
@@ -111,7 +116,16 @@ class SegmentFit:
             batches = np.random.default_rng(abs(step)).integers(
                 edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32
             )
-        arguments = placement, self.evidence, self.prior, rates.astype(np.float32), batches, step < 0
+        protection = np.float32(self.recipe.protection(step))
+        arguments = (
+            placement,
+            self.evidence,
+            self.prior,
+            rates.astype(np.float32),
+            batches,
+            step < 0,
+            protection,
+        )
         state, chi2 = _train(self.architecture, self.sharding, state, *arguments)
         return state, np.asarray(chi2)
 
@@ -135,9 +149,7 @@ class SegmentFit:
 
     def _save(self, *parts: Any) -> None:
         if self.checkpoints is not None:
-            self.checkpoints.save(
-                self.name, {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(parts))}
-            )
+            self.checkpoints.save(self.name, numbered_leaves(parts))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -169,6 +181,7 @@ def _train(
     rates: Array,
     batches: Array | None,
     starting: Array,
+    protection: Array,
 ) -> tuple[State, Array]:
     """One step for each rate, on its batch of frames or on all. Gives each step's χ²."""
 
@@ -186,10 +199,11 @@ def _train(
             placement._replace(phase=take(placement.phase), steady=take(placement.steady)),
             *jax.tree.map(take, (evidence, prior, state.log_gains)),
             starting=starting,
+            protection=protection,
         )
         updates, optimiser_state = optimiser(architecture).update(gradient, state.optimiser)
         params = jax.tree.map(lambda value, update: value - rate * update, state.variables["params"], updates)
-        variables = {"params": params, "statistics": statistics}
+        variables = state.variables | {"params": params, "statistics": statistics}
         log_gains, chi2 = state.log_gains.at[frames].set(log_gains), state.chi2.at[frames].set(chi2)
         return State(variables, optimiser_state, log_gains, chi2), chi2.mean()
 
@@ -210,6 +224,7 @@ def _gradient(
     log_gains: Array,
     *,
     starting: Array,
+    protection: Array,
 ) -> tuple[Any, Any, Array, Array]:
     """The gradient, new batch statistics, new gains and each frame's χ².
 
@@ -230,7 +245,8 @@ def _gradient(
     def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
         video = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
         fit, solved = compare(video.stokes(), evidence, log_gains)
-        return loss(video, fit, evidence, prior, architecture.published), (solved, fit.by_frame())
+        total = loss(video, fit, evidence, prior, architecture.published)
+        return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
     pull, (solved, chi2) = jax.lax.cond(

@@ -37,6 +37,10 @@ class Evidence(NamedTuple):
     polarised: list[Terms]  # the complex visibilities of each Stokes parameter after I
     thermal: Any  # the reduced χ² that thermal noise alone would give, with the noise budget in the errors
 
+    def excess(self, chi2: Array) -> Array:
+        """Each frame's χ² over what thermal noise would give."""
+        return chi2 / self.thermal
+
 
 @dataclass(frozen=True)
 class DataModel:
@@ -108,9 +112,8 @@ def _compare_frame(
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
     # A misfit above the thermal noise is systematic. It does not average down, so it must not shape the sky.
-    excess = jax.lax.stop_gradient(fit.by_frame() / evidence.thermal).clip(1, MOST_SMOOTHING)
-    prior = prior._replace(smoothness=prior.smoothness * excess)
-    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum())
+    excess = jax.lax.stop_gradient(evidence.excess(fit.by_frame())).clip(1, MOST_SMOOTHING)
+    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess)
     total = sum(map(fit.reduced, fit.chi2))
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()

@@ -102,51 +102,60 @@ class Planner:
         blob = self._is_blob(epochs)
         if unsure := blob and self._trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
-        if unsure and self.options.align in ("auto", "none"):  # nothing would be taken from a survey
-            coarse, sketches = grid, [Sketch(np.ones(grid.shape), False, False, 0.0, 0.0)] * len(epochs)
-        else:
-            coarse, sketches = self._survey(epochs, grid.width)
-        products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
-        _require_terms(products, gains, prepared)
-        gain_error = self._gain_error(sketches, blob, gains)
-        data_model = DataModel(
-            products,
-            gains == "fit",
-            gain_error,
-            self._noise_budget(prepared.samples),
-            _steady_share(sketches),
-        )
-        flux, free_flux = self._flux(prepared, products, blob)
+        needless = unsure and self.options.align in ("auto", "none")
+        coarse, sketches = (grid, []) if needless else self._survey(epochs, grid.width)
+        data_model, gains = self._data_model(prepared, sketches, blob, doubt)
+        flux, free_flux = self._flux(prepared, data_model.products, blob)
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
         core = not blob and all(map(start.has_core, epochs))
-        offsets = self._offsets(video, grid, core)
+        offsets = self._offsets(len(epochs), video, grid, core)
         if offsets.any():
             video = np.exp(_centred(np.log(video), offsets, grid, order=1))
-        provisional = gains == "none" and self._trusted(epochs) is None
-        anchored = gains == "none" and "vis" in products
-        first, entropy = self._start(prepared, epochs, grid, video, blob, anchored)
-        entropy = self.job.choices.record(
-            "entropy", entropy if self.options.entropy is None else self.options.entropy
-        )
-        fast = self.options.recipe == "fast"
-        smoothness = self.job.choices.record(
-            "smoothness", float(fast) if self.options.smoothness is None else self.options.smoothness
-        )
-        surveyed = self.job.choices.values.get("start") == "survey"
+        anchored = gains == "none" and "vis" in data_model.products
+        first, entropy, surveyed = self._start(prepared, epochs, grid, video, blob, anchored)
         window, pin = Window(grid.size), None
-        if surveyed and len(epochs) > 1 and grid.w_phase(census.w_max) < LARGEST_W_PHASE:
+        if (
+            surveyed
+            and len(epochs) > 1
+            and grid.w_phase(census.w_max) < LARGEST_W_PHASE
+            and not self.job.mask
+        ):
             images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
             window = Window.around(emission_bounds(images, coarse), grid, fringe)
         if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
-        offsets = offsets[prepared.epoch]
+        offsets, fast = offsets[prepared.epoch], self.options.recipe == "fast"
         return Plan(
-            replace(prepared, samples=recentred(prepared.samples, offsets)), grid, window, data_model, gains,
-            provisional, flux, free_flux, first / first.sum(axis=(1, 2), keepdims=True), entropy,
-            smoothness, STEADINESS * (blob and fast), core,
-            pin, offsets,
-        )  # fmt: skip
+            prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
+            grid=grid,
+            window=window,
+            data_model=data_model,
+            gains=gains,
+            provisional=gains == "none" and self._trusted(epochs) is None,
+            flux=flux,
+            free_flux=free_flux,
+            start=first / first.sum(axis=(1, 2), keepdims=True),
+            entropy=self._given("entropy", entropy),
+            smoothness=self._given("smoothness", float(fast)),
+            steadiness=STEADINESS * (blob and fast),
+            core=core,
+            pin=pin,
+            offsets=offsets,
+        )
+
+    def _given(self, option: str, default: float) -> float:
+        value = getattr(self.options, option)
+        return self.job.choices.record(option, default if value is None else value)
+
+    def _data_model(
+        self, prepared: Prepared, sketches: list[Sketch], blob: bool, doubt: str | None
+    ) -> tuple[DataModel, str]:
+        """And how gains are treated."""
+        products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
+        _require_terms(products, gains, prepared)
+        gain_error, budget = self._gain_error(sketches, blob, gains), self._noise_budget(prepared.samples)
+        return DataModel(products, gains == "fit", gain_error, budget, _steady_share(sketches)), gains
 
     def _unit_epochs(self, prepared: Prepared) -> list[Samples]:
         return [in_units_of(epoch, short_baseline_flux(epoch)) for epoch in prepared.by_epoch()]
@@ -258,15 +267,15 @@ class Planner:
         )
         return flux, free
 
-    def _offsets(self, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
+    def _offsets(self, epochs: int, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
         """Each epoch's offset from the feature on which the video is aligned."""
         align = self.options.align.strip().lower()
         if align == "auto":
             why = "each epoch has its own origin" if core else "no one peak dominates"
             align = self.job.choices.record(
-                "align", "core" if core and len(video) > 1 else "none", why if len(video) > 1 else None
+                "align", "core" if core and epochs > 1 else "none", why if epochs > 1 else None
             )
-        return np.zeros((len(video), 2)) if align == "none" else track(video, grid, parse_feature(align))
+        return np.zeros((epochs, 2)) if align == "none" else track(video, grid, parse_feature(align))
 
     def _start(
         self,
@@ -276,14 +285,19 @@ class Planner:
         video: np.ndarray,
         blob: bool,
         anchored: bool,
-    ) -> tuple[np.ndarray, float]:
-        """The start of every frame, and the default pull towards it. `anchored` data fix the position."""
+    ) -> tuple[np.ndarray, float, bool]:
+        """The start of every frame, the default pull towards it, and whether it is the survey's.
+
+        `anchored` data fix the position.
+        """
         options, count = self.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
         if self.job.start is not None:
-            return np.array(
-                [start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]
-            ), image_pull
+            return (
+                np.array([start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]),
+                image_pull,
+                False,
+            )
         centre = start.centroid(video.mean(axis=0) ** 2, grid) if anchored else (0.0, 0.0)
         if options.start is not None:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
@@ -301,13 +315,13 @@ class Planner:
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
             self.job.choices.record("start", "survey", "a quick sparse image, blurred")
-            return video[prepared.epoch], image_pull
-        return np.broadcast_to(image, (count, *grid.shape)), shape_pull
+            return video[prepared.epoch], image_pull, True
+        return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
 
 
 def _steady_share(sketches: list[Sketch]) -> float:
     """The share of the gains' variance that holds for a whole epoch."""
-    total, drift = np.mean([(one.gain_scatter**2, one.gain_drift**2) for one in sketches], axis=0)
+    total, drift = sum(one.gain_scatter**2 for one in sketches), sum(one.gain_drift**2 for one in sketches)
     return round(float(np.clip(1 - drift / total, 0, 0.97)), 2) if total else 0.0
 
 

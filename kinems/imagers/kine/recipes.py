@@ -37,6 +37,10 @@ class Recipe(ABC):
     def finished(self, history: np.ndarray, excess: float) -> bool:
         """From each step's χ² so far, and the worst frame's χ² over what thermal noise would give."""
 
+    def protection(self, step: int) -> float:
+        """The cost, in the block that begins at `step`, of letting the start's emission go dark."""
+        return 0.0
+
     def expected_steps(self, step: int) -> int:
         """A guess, after `step` steps, at how many there will be."""
         return self.steps
@@ -70,6 +74,10 @@ class Fast(Recipe):
             return False
         ends = history[self.cycle - 1 :: self.cycle]
         return excess < AT_NOISE or (len(ends) > 1 and ends[-1] > (1 - self.tolerance) * ends[-2])
+
+    def protection(self, step: int) -> float:
+        """While χ² is high the core rules the gradient and may put a faint knot out; later cycles relight it."""
+        return 3 * (step >= self.cycle) * max(0, 1 - step % self.cycle / (0.5 * self.cycle))
 
     def expected_steps(self, step: int) -> int:
         return min(self.steps, self.cycle * max(2, step // self.cycle + 1))

@@ -4,7 +4,7 @@ import hashlib
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from threading import Event
 
@@ -13,11 +13,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from kinems.core.errors import FitError
-from kinems.core.imager import Job
+from kinems.core.imager import Arrays, Job
 from kinems.imagers.kine.alignment import recentred
 from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.field import FittedField, Segment
-from kinems.imagers.kine.fitting import SegmentFit
+from kinems.imagers.kine.fitting import SegmentFit, Trained
 from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.planning import Plan
 from kinems.imagers.kine.preparation import in_units_of
@@ -30,6 +30,8 @@ from kinems.options import ImageOptions
 
 SEGMENT_EPOCHS = 7  # one small network follows about this many
 SEGMENT_SNAPSHOTS = 128
+STUCK = 3.0  # a segment whose χ² ends this far above the others' is fitted again, from other weights
+MASKED = -80.0  # nats
 PAPER_POINTS = 300_000  # pixels × frames whose activations fit in a few GB
 
 
@@ -68,9 +70,19 @@ class VideoFit:
             return segment_frames(count, max(3, PAPER_POINTS // self.architecture.size**2))
         return segment_frames(count, SEGMENT_SNAPSHOTS if self.plan.prepared.rapid else SEGMENT_EPOCHS)
 
-    @property
+    @cached_property
+    def masking(self) -> Arrays:
+        """The part of a field's variables that darkens it outside the user's mask."""
+        if self.job.mask is None:
+            return {}
+        mask = self.job.mask(self.plan.grid)[self.plan.window.pixels]
+        return {"log_mask": np.where(mask, 0, MASKED).astype(np.float32)}
+
+    @cached_property
     def start(self) -> np.ndarray:
-        inside = self.plan.start[:, *self.plan.window.pixels]
+        inside = self.plan.start[:, *self.plan.window.pixels] * np.exp(
+            self.masking.get("log_mask", 0), dtype=float
+        )
         return inside / inside.sum(axis=(1, 2), keepdims=True)
 
     def untrained(self) -> FittedField:
@@ -83,7 +95,9 @@ class VideoFit:
             samplings = [Sampling.adapted(image, counts) for image in brightness] if counts else samplings
         for run, sampling in zip(self.runs, samplings, strict=True):
             core = np.array(np.unravel_index(start[run].mean(axis=0).argmax(), (size, size)), np.float32)
-            segments.append(Segment({}, sampling, core, plan.prepared.frames.middle[run], plan.flux[run]))
+            segments.append(
+                Segment(self.masking, sampling, core, plan.prepared.frames.middle[run], plan.flux[run])
+            )
         return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
 
     def train(
@@ -92,7 +106,8 @@ class VideoFit:
         """Fit every segment of `field` to `samples`, which are in Jy. Also gives the mean χ² at each step."""
         tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
-        stop, fingerprint = Event(), self._fingerprint(samples, data_model)
+        stop, prior = Event(), self._prior()
+        fingerprint = self._fingerprint(samples, data_model, prior)
         grid, window = self.plan.grid, self.plan.window
         centred = recentred(
             in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
@@ -101,7 +116,7 @@ class VideoFit:
         evidence = data_model.evidence(
             centred.by_frame(), replace(grid, size=window.size), self.options.threads
         )
-        prior, sharding = self._prior(), _frame_sharding(evidence.operator, len(self.plan.flux))
+        sharding = _frame_sharding(evidence.operator, len(self.plan.flux))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -109,35 +124,33 @@ class VideoFit:
                 stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value]))
             )
 
-        def fit(task: tuple[int, int]) -> tuple[Segment, np.ndarray]:
+        def fit(task: tuple[int, int], attempt: int = 0) -> Trained:
             member, index = task
-            run = self.runs[index]
-            inputs = jax.device_put(jax.tree.map(lambda leaf: leaf[run], (evidence, prior)))
-            name = f"{fingerprint}-{member}-{index}"
+            run, name = self.runs[index], f"{fingerprint}-{member}-{index}-{attempt}"
+            own_evidence, own_prior = jax.device_put(jax.tree.map(lambda leaf: leaf[run], (evidence, prior)))
             fitter = SegmentFit(
-                name,
-                self.architecture,
-                self.recipe,
-                *inputs,
-                partial(report, task),
-                self.job.checkpoints,
-                stop,
-                sharding,
-            )  # type: ignore[call-arg]
+                name, self.architecture, self.recipe, own_evidence, own_prior, partial(report, task),
+                self.job.checkpoints, stop, sharding,
+            )  # fmt: skip
             segment = replace(field.members[member][index], flux=self.plan.flux[run])
-            segment, history = fitter.run(segment, (self.options.seed + member) % 2**31)
-            if not np.isfinite(history[-1]):
-                raise FitError("The fit diverged. Try another --seed, or check the data for wild amplitudes.")
-            report(task, len(history), float(history[-1]), over=True)
-            return segment, history
+            trained = fitter.run(segment, (self.options.seed + member + 1000 * attempt) % 2**31)
+            report(task, len(trained.history), float(trained.history[-1]), over=True)
+            return trained
 
         self.job.progress(stage, 0, None)
         # Devices must meet in the same order, so sharded segments take turns.
         with ThreadPoolExecutor(1 if sharding else evidence.operator.workers(self.options.threads)) as pool:
             try:
-                segments, histories = zip(*pool.map(fit, tasks), strict=True)
+                fits = dict(zip(tasks, pool.map(fit, tasks), strict=True))
+                typical = np.median([one.worst for one in fits.values()])
+                stuck = [task for task, one in fits.items() if one.worst > STUCK * max(typical, 1)]
+                for task, again in zip(stuck, pool.map(partial(fit, attempt=1), stuck), strict=True):
+                    fits[task] = min(fits[task], again, key=lambda one: one.worst)
             finally:
                 stop.set()
+        segments, histories, worst = zip(*fits.values(), strict=True)
+        if not np.isfinite(worst).all():
+            raise FitError("The fit diverged. Try another --seed, or check the data for wild amplitudes.")
         count, longest = len(self.runs), max(map(len, histories))
         members = [list(segments[start : start + count]) for start in range(0, len(tasks), count)]
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
@@ -149,13 +162,17 @@ class VideoFit:
         share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
         pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
         return Prior(
-            np.log(self.start).astype(np.float32), plan.entropy * share, plan.steadiness * share,
-            plan.smoothness * share, float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
- plan.free_flux * each,
-            (plan.pin is not None) * each, pin,
-        )  # fmt: skip
+            log_start=np.log(self.start).astype(np.float32),
+            entropy=plan.entropy * share,
+            steadiness=plan.steadiness * share if plan.steadiness else None,
+            smoothness=plan.smoothness * share if plan.smoothness else None,
+            pixel_area=float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
+            free_flux=plan.free_flux * each,
+            pinned=(plan.pin is not None) * each,
+            pin=pin,
+        )
 
-    def _fingerprint(self, samples: Samples, data_model: DataModel) -> str:
+    def _fingerprint(self, samples: Samples, data_model: DataModel, prior: Prior) -> str:
         """Names a fit's checkpoints, so that only the very same fit resumes from them."""
         plan = self.plan
         settings = (
@@ -167,6 +184,6 @@ class VideoFit:
             plan.window,
         )
         digest = hashlib.sha256(repr((settings, self.options.seed)).encode())
-        for array in (*vars(samples).values(), *self._prior(), plan.flux):
+        for array in (*vars(samples).values(), *jax.tree.leaves(prior), plan.flux):
             digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()[:16]

@@ -46,7 +46,7 @@ class Window:
         """Whether residual images (frame, y, x), alone or stacked, peak outside and above their noise."""
         outside = np.ones(residuals.shape[1:], bool)
         outside[self.pixels] = False
-        return outside.any().item() and any(
+        return any(
             image[outside].max()
             > max(SIGNIFICANT * np.median(abs(image)) / MEDIAN_ABS_NORMAL, abs(image[~outside]).max())
             for image in (*residuals, *_stacks(residuals))

@@ -1,0 +1,39 @@
+"""The weights of a trained network."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from kinems.core.errors import InputError
+from kinems.core.imager import Arrays
+from kinems.io.archives import Format
+
+WEIGHTS = Format("kinems weights", 1, "a file that kinems train wrote")
+SHIPPED = Path(__file__).parents[1] / "imagers" / "learned" / "weights"
+
+
+def write_weights(path: Path, network: str, arrays: Arrays, training: dict[str, Any]) -> None:
+    """Stored in half precision. `training` records how they were made."""
+    arrays = {name: array.astype("float16") for name, array in arrays.items()}
+    header = {"network": network, "sha256": _digest(arrays), "training": json.dumps(training, default=str)}
+    WEIGHTS.write(path, arrays, header)
+
+
+def read_weights(path: Path) -> tuple[str, Arrays]:
+    """The network's name and its arrays."""
+    header, arrays = WEIGHTS.read(path)
+    if header.get("sha256") != _digest(arrays):
+        raise InputError(f"{path} is damaged: its checksum does not match", "Copy or train it again")
+    return header.get("network", ""), arrays
+
+
+def shipped_weights(network: str) -> Path:
+    path = SHIPPED / f"{network}.safetensors"
+    if not path.exists():
+        raise InputError(f"No weights are shipped for {network}", "Train it with kinems train")
+    return path
+
+
+def _digest(arrays: Arrays) -> str:
+    return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()

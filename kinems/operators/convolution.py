@@ -1,0 +1,46 @@
+"""The normal operator of coplanar data: a convolution with a PSF of twice the image's size."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class PsfConvolution(NamedTuple):
+    """Re Φ* W Φ, at a cost that does not depend on the number of samples. A pytree."""
+
+    spectrum: Array  # (..., 2 size, size + 1), the real transform of the PSF
+
+    @classmethod
+    def of(cls, psf: Array) -> "PsfConvolution":
+        """`psf` is (..., 2 size, 2 size), with its peak on pixel `size`."""
+        return cls(jnp.fft.rfft2(jnp.fft.ifftshift(psf, axes=(-2, -1))).real)
+
+    @property
+    def size(self) -> int:
+        return self.spectrum.shape[-2] // 2
+
+    def normal(self, image: Array) -> Array:
+        """Jy/pixel (y, x) to Jy/beam (..., y, x)."""
+        return cropped_image(self.spectrum * padded_spectrum(image))
+
+    def coarser(self, factor: int) -> "PsfConvolution":
+        """For pixels `factor` times as wide: only the samples inside their Nyquist limit are kept."""
+        return PsfConvolution(low_frequencies(self.spectrum, factor))
+
+
+def padded_spectrum(image: Array) -> Array:
+    """The real transform of (..., y, x) images padded to twice their size."""
+    return jnp.fft.rfft2(image, (2 * image.shape[-1],) * 2)
+
+
+def cropped_image(spectrum: Array) -> Array:
+    """The inverse of `padded_spectrum`."""
+    size = spectrum.shape[-2] // 2
+    return jnp.fft.irfft2(spectrum, (2 * size,) * 2)[..., :size, :size]
+
+
+def low_frequencies(spectrum: Array, factor: int) -> Array:
+    """The part of a padded spectrum where |u| and |v| are under 1/`factor` of their limit."""
+    half = spectrum.shape[-2] // (2 * factor)
+    return jnp.concatenate([spectrum[..., :half, : half + 1], spectrum[..., -half:, : half + 1]], axis=-2)
