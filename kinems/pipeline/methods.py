@@ -7,7 +7,7 @@ from kinems.io.weights import read_weights, shipped_weights
 from kinems.options import ImageOptions, flag_name
 from kinems.pipeline.runtime import configure_jax
 
-FEW_STATIONS = 6
+FEW_STATIONS = 4
 MANY_STATIONS = 32
 OPTION_GROUPS = {"kine": ("kine",), "gunet": ("gunet", "unet")}  # and the methods that read them
 

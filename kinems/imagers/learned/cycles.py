@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from kinems.core.noise import MEDIAN_ABS_NORMAL
-from kinems.imagers.learned.networks import Network
+from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, Network
 from kinems.imagers.learned.plane import Misfit, Plane
 from kinems.imagers.learned.problem import FLAT, NATURAL, Estimate, Problem
 
@@ -36,13 +36,19 @@ class Cycles:
     report: Callable[[float, float], None]  # fraction done, χ²
 
     def run(self, plane: Plane, mask: np.ndarray, start: np.ndarray | None) -> Outcome:
-        psfs, stated_noise = plane.response()
+        psfs, stated_noise, w_phase = plane.response()
         model = np.zeros(mask.shape, np.float32)
         data = misfit = plane.misfit(model)
         unit = float(abs(data.images[FLAT]).max()) / 1e3 or 1.0
         if start is not None:
             misfit = plane.misfit(model := np.float32(start * mask))
-        problem = _problem(psfs, np.float32(stated_noise), np.float32(mask), np.float32(plane.stokes > 0))
+        problem = _problem(
+            psfs,
+            np.float32(stated_noise),
+            np.float32(mask),
+            np.float32(plane.stokes > 0),
+            np.float32(w_phase),
+        )
         del psfs
         estimate = Estimate(model / unit, misfit.images / unit, np.zeros((3, *mask.shape), np.float32))
 
@@ -52,7 +58,7 @@ class Cycles:
                 max(1.0 if OVERFIT < measured < 1 else measured, 1e3 * unit / DEEPEST / stated_noise[FLAT])
             )
 
-        history, done, length = [misfit.chi2], 0, FIRST_CYCLE
+        history, done, length = [misfit.chi2], 0, CYCLE_PASSES[self.network.name]
         most = self.passes or MOST_PASSES
         while done < most:
             scale = noise_scale(misfit)
@@ -70,7 +76,7 @@ class Cycles:
             drift = _rms(misfit.images - unit * np.asarray(estimate.residual)) / _rms(misfit.images)
             estimate = estimate._replace(residual=misfit.images / unit)
             history.append(misfit.chi2)
-            self.report(min(done / self.network.trained_passes, 0.95), misfit.chi2 / noise_scale(misfit) ** 2)
+            self.report(min(done / (length * TRAINED_CYCLES), 0.95), misfit.chi2 / noise_scale(misfit) ** 2)
             import os
 
             if os.environ.get("DBG"):
@@ -89,12 +95,10 @@ class Cycles:
                     flush=True,
                 )
             if (
-                done >= self.network.trained_passes
+                done >= (length * TRAINED_CYCLES)
                 and (_rms(misfit.images) > STALLED * _rms(before.images)).all()
             ):
                 break
-            # Cycles are short while the PSF is a poor guide, as in a wide field, or the noise is not yet known.
-            length = FIRST_CYCLE if drift.max() > 0.5 or noise_scale(misfit) < 0.8 * scale else LONGEST_CYCLE
 
         scale = noise_scale(misfit)
         cut_short = done == self.passes or self.nsigma is not None

@@ -32,8 +32,8 @@ class GUNet(nn.Module):
 
         share = nn.sigmoid(nn.Dense(1, kernel_init=nn.initializers.zeros)(context)[0] - 1)
         mix = jnp.stack([share, 1 - share]) * problem.fill
-        psf = PsfConvolution((mix[:, None, None] * problem.psf.spectrum).sum(axis=0))
-        gradient = (mix[:, None, None] * estimate.residual).sum(axis=0) - psf.normal(proposal)
+        psf = PsfConvolution(_mixed(mix, problem.psf.spectrum))
+        gradient = _mixed(mix, estimate.residual) - psf.normal(proposal)
         log_freedom = 12 * jnp.tanh(log_freedom / 3)
         stiffness = jnp.exp(-log_freedom)
         scaling = problem.mask / (stiffness + mix.sum() ** nn.sigmoid(compactness))
@@ -66,6 +66,10 @@ class GUNet(nn.Module):
         return jnp.moveaxis(nn.Dense(OUTPUTS, kernel_init=tiny)(fine), -1, 0)
 
 
+def _mixed(mix: Array, pair: Array) -> Array:
+    return mix[NATURAL] * pair[NATURAL] + mix[FLAT] * pair[FLAT]  # XLA sums over a first axis slowly
+
+
 def _faint(problem: Problem) -> Array:
     return FAINT * problem.fill[FLAT] * problem.noise[FLAT]
 
@@ -76,6 +80,7 @@ def _describe(estimate: Estimate, problem: Problem) -> tuple[Array, Array]:
     sigmas = estimate.residual / problem.noise[:, None, None]
     level = jnp.hypot(1, abs(sigmas * problem.mask).max(axis=(1, 2)) / NOISE_PEAK)
     level, typical = jax.lax.stop_gradient((level, abs(sigmas).mean(axis=(1, 2))))
+    spent = nn.sigmoid(log_freedom + jnp.log(problem.fill[FLAT])).mean() / problem.fill[FLAT]  # of the data
     pixel_noise = _faint(problem) / FAINT
     brightness = jnp.arcsinh(model / _faint(problem))
     around = jnp.pad(brightness, 1, mode="edge")
@@ -98,9 +103,16 @@ def _describe(estimate: Estimate, problem: Problem) -> tuple[Array, Array]:
         jnp.log(problem.fill) / 3 + 1,
         jnp.log(problem.noise[FLAT] / problem.noise[NATURAL])[None],
         problem.profile / 4 + 0.5,
-        problem.signed[None],
+        jnp.stack(
+            [
+                problem.signed,
+                jnp.log1p(problem.w_phase),
+                abs(brightness).max() / 6 - 1,
+                jnp.log(spent + 1e-3) / 3,
+            ]
+        ),
     ]
-    return jnp.stack(pixels, axis=-1), jnp.concatenate(context)
+    return jnp.stack(pixels, axis=-1), jax.lax.stop_gradient(jnp.concatenate(context))
 
 
 def _corrected(estimate: Estimate, problem: Problem, outputs: list[Array]) -> Array:

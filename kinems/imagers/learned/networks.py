@@ -16,7 +16,8 @@ from kinems.imagers.learned.gunet import GUNet
 from kinems.imagers.learned.paper_networks import PaperNetwork
 from kinems.imagers.learned.problem import SIZE_STEP, Estimate, Problem
 
-TRAINED_PASSES = {"gunet": 12, "gunet-paper": 4, "unet": 4}
+CYCLE_PASSES = {"gunet": 3, "gunet-paper": 1, "unet": 1}  # between exact residuals
+TRAINED_CYCLES = 4
 
 
 def module(name: str, training: bool = False) -> nn.Module:
@@ -37,17 +38,13 @@ class Network:
 
     @classmethod
     def restored(cls, name: str, arrays: Arrays) -> "Network":
-        if name not in TRAINED_PASSES:
+        if name not in CYCLE_PASSES:
             raise InputError(f"The weights are for a network named {name!r}", "Upgrade kinems")
         wanted = flatten_dict(_initial.eval_shape(name, 0), sep="/")
         shapes = [{key: leaf.shape for key, leaf in tree.items()} for tree in (wanted, arrays)]
         if shapes[0] != shapes[1]:
             raise InputError(f"The weights do not match the layers of {name}", "Copy or train them again")
         return cls(name, unflatten_dict({key: np.float32(leaf) for key, leaf in arrays.items()}, sep="/"))
-
-    @property
-    def trained_passes(self) -> int:
-        return TRAINED_PASSES[self.name]
 
     def stored(self) -> Arrays:
         return {key: np.asarray(leaf) for key, leaf in flatten_dict(self.variables, sep="/").items()}
@@ -60,7 +57,7 @@ class Network:
 @partial(jax.jit, static_argnums=0)
 def _initial(name: str, seed: int) -> dict[str, Any]:
     image = jnp.ones((SIZE_STEP,) * 2)
-    problem = Problem.of(jnp.ones((2, 2 * SIZE_STEP, 2 * SIZE_STEP)), jnp.ones(2), image, jnp.zeros(()))
+    problem = Problem.of(jnp.ones((2, 2 * SIZE_STEP, 2 * SIZE_STEP)), jnp.ones(2), image, *jnp.zeros(2))
     key = jax.random.key(seed, impl="rbg")  # the default generator takes seconds to compile for every layer
     return dict(module(name).init(key, Estimate.of(image, jnp.stack([image] * 2)), problem))
 

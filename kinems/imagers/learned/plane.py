@@ -9,6 +9,7 @@ import numpy as np
 
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
+from kinems.core.units import SPEED_OF_LIGHT
 from kinems.core.visibilities import Block
 from kinems.imagers.learned.problem import flat_taper
 from kinems.operators.weighting import Weighting
@@ -20,6 +21,7 @@ class Response(NamedTuple):
 
     psfs: np.ndarray  # (2, 2 size, 2 size), with w neglected
     noise: np.ndarray  # (2,), the Jy/beam that the weights imply
+    w_phase: float  # radians that the rms w adds at the field's corner
 
 
 class Misfit(NamedTuple):
@@ -45,11 +47,16 @@ class Plane:
             gridder = WGridder(doubled, block.uvw * [1, 1, 0], block.frequency, self.threads)
             weights, ones = self._weights(block), np.broadcast_to(np.complex64(1), block.status.shape)
             variance = np.divide(weights, weights[0], out=np.zeros_like(weights), where=weights > 0) * weights
-            return np.array([gridder.adjoint(ones, one) for one in weights]), variance.sum((1, 2), float)
+            psfs = np.array([gridder.adjoint(ones, one) for one in weights])
+            w_squared = block.uvw[:, 2] ** 2 @ (
+                weights[0] @ np.float32(block.frequency / SPEED_OF_LIGHT) ** 2
+            )
+            return psfs, variance.sum((1, 2), float), w_squared
 
-        psfs, variance = self._sum(measure)
+        psfs, variance, w_squared = self._sum(measure)
+        w_phase = self.grid.w_phase(np.sqrt(w_squared / self._totals[0]))
         return Response(
-            psfs / self._totals[:, None, None].astype(np.float32), np.sqrt(variance) / self._totals
+            psfs / self._totals[:, None, None].astype(np.float32), np.sqrt(variance) / self._totals, w_phase
         )
 
     def misfit(self, model: np.ndarray) -> Misfit:

@@ -31,12 +31,13 @@ class Problem(NamedTuple):
     profile: Array  # (2 × OCTAVES,), the logarithm of each octave's gain
     mask: Array  # (y, x), 1 where emission may lie
     signed: Array  # 1 for Stokes Q, U and V
+    w_phase: Array  # radians that a typical w adds at the corner; the PSF leaves this out
 
     @classmethod
-    def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array) -> "Problem":
+    def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array, w_phase: Array) -> "Problem":
         """`psfs` are (2, 2 size, 2 size), with their peaks on pixel `size`."""
         fill = 1 / (psfs**2 * _triangle(len(mask))).sum(axis=(1, 2))
-        return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed)
+        return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed, w_phase)
 
 
 class Estimate(NamedTuple):

@@ -10,13 +10,13 @@ from kinems.imagers.learned.training.dice import Dice
 BLOBS, SOURCES, JET_KNOTS = 8, 96, 96
 
 
-def generated_sky(key: Array, size: int) -> tuple[Array, Array]:
-    """A sky, and a smooth field of unit variance from which its polarisation can be made."""
+def generated_sky(key: Array, size: int, largest: Array) -> tuple[Array, Array]:
+    """A sky with features up to `largest` pixels in radius, and a smooth field from which to polarise it."""
     dice = Dice(key, 10 * size**2 + 5000)
     broad, fine = _fields(dice, size, 4, 3.8, 5.5), _fields(dice, size, 3, 2.0, 4.2)
-    diffuse = _diffuse(dice, broad, fine)
+    diffuse = _diffuse(dice, broad, fine, 2 * (largest / 2) ** dice.uniform() ** 0.6)
     parts = jnp.stack([diffuse, _jet(dice, size), _clumps(dice, diffuse)])
-    weights = dice.chance(jnp.array([0.8, 0.2, 0.45]), (3,)) * dice.log_uniform(0.1, 10, (3,)) ** jnp.arange(
+    weights = dice.chance(jnp.array([0.8, 0.25, 0.4]), (3,)) * dice.log_uniform(0.1, 10, (3,)) ** jnp.arange(
         3
     ).clip(max=1)
     sky = _unit(_blurred((weights[:, None, None] * parts).sum(axis=0), dice.log_uniform(0.3, 2.5)))
@@ -73,13 +73,13 @@ def _fields(dice: Dice, size: int, count: int, shallowest: float, steepest: floa
     return fields / fields.std(axis=(1, 2), keepdims=True)
 
 
-def _diffuse(dice: Dice, broad: Array, fine: Array) -> Array:
+def _diffuse(dice: Dice, broad: Array, fine: Array, scale: Array) -> Array:
     """Warped haloes, lobes and shells, times turbulence and filaments."""
     size, each = broad.shape[-1], (BLOBS, 1, 1)
-    pixels, scale = jnp.indices((size, size)) * 1.0, size * dice.log_uniform(0.03, 0.5)
+    pixels = jnp.indices((size, size)) * 1.0
     y, x = pixels + dice.uniform(0, 0.2) * scale * broad[:2]
     centre = size * (dice.uniform(0.25, 0.75) + 1j * dice.uniform(0.25, 0.75))
-    centres = centre + scale * dice.uniform(0, 1.6, each) * dice.angle(*each)
+    centres = centre + scale * dice.log_uniform(1, 3) * dice.uniform(0, 1.2, each) * dice.angle(*each)
     offset = (x + 1j * y - centres) * dice.angle(*each) / (1 + scale * dice.log_uniform(0.1, 1, each))
     radius = jnp.hypot(offset.real, offset.imag * dice.log_uniform(1, 3, each))
     radius = jnp.where(dice.chance(0.12, each), abs(radius - 1) * dice.uniform(2, 8, each), radius)

@@ -1,7 +1,7 @@
 """The compiled parts of training.
 
-A batch holds four cohorts of examples, each further along than the last. A step takes every one a few
-passes on, and replaces the oldest cohort. So the network learns every pass, while gradients cross only a few.
+A batch holds four cohorts of examples, each further along than the last. A step takes every one through a
+major cycle, and replaces the oldest cohort. So the network learns every pass, while gradients cross only a few.
 """
 
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from jax import Array
 from optax.contrib import MuonDimensionNumbers, muon
 
 from kinems.imagers.learned.blocks import BATCH
-from kinems.imagers.learned.networks import TRAINED_PASSES, module
+from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, module
 from kinems.imagers.learned.training.examples import Example, Simulator
 from kinems.imagers.learned.training.objective import loss, scores, squared_error
 
-COHORTS = 4
+COHORTS = TRAINED_CYCLES
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Regime:
     @property
     def passes(self) -> int:
         """In one step."""
-        return 1 if self.paper else TRAINED_PASSES[self.network] // COHORTS
+        return 1 if self.paper else CYCLE_PASSES[self.network]
 
     def optimiser(self) -> optax.GradientTransformation:
         """At a learning rate of 1."""
@@ -71,7 +71,7 @@ def train_step(
     regime: Regime, state: State, older: list[Example], fresh: Example, rate: Array
 ) -> tuple[State, list[Example], Array]:
     """Gives the new state, the cohorts that stay, and the loss."""
-    batch = jax.tree.map(lambda *parts: jnp.concatenate(parts), fresh, *older)
+    batch = jax.vmap(Example.exact)(jax.tree.map(lambda *parts: jnp.concatenate(parts), fresh, *older))
 
     def objective(params: Any) -> tuple[Array, tuple[Example, Any]]:
         def one_pass(carried: tuple[Example, Any], _: None) -> tuple[tuple[Example, Any], Array]:
@@ -98,8 +98,14 @@ def train_step(
 @partial(jax.jit, static_argnums=0)
 def evaluate(regime: Regime, variables: dict[str, Any], examples: Example) -> Array:
     """SNR and log-SNR, (example, 2), after as many passes as an example is given in training."""
-    passes = regime.cohorts * regime.passes
-    examples = jax.lax.fori_loop(0, passes, lambda _, batch: _passed(regime, variables, batch)[0], examples)
+
+    def cycle(_: int, batch: Example) -> Example:
+        batch = jax.vmap(Example.exact)(batch)
+        return jax.lax.fori_loop(
+            0, regime.passes, lambda _, batch: _passed(regime, variables, batch)[0], batch
+        )
+
+    examples = jax.lax.fori_loop(0, regime.cohorts, cycle, examples)
     return jax.vmap(scores)(examples.truth, examples.estimate.model)
 
 
