@@ -16,6 +16,8 @@ from kinems.operators.convolution import PsfConvolution
 FAINT = 0.03  # of the noise in a pixel; brighter emission is seen by its logarithm
 NOISE_PEAK = 5.0  # sigmas
 OUTPUTS = 10
+TRUST = 3.0
+STRONGEST_PULL = 1.5
 
 
 class GUNet(nn.Module):
@@ -27,13 +29,17 @@ class GUNet(nn.Module):
     def __call__(self, estimate: Estimate, problem: Problem) -> Estimate:
         pixels, context = _describe(estimate, problem)
         context = nn.silu(nn.Dense(64)(nn.silu(nn.Dense(64)(context))))
-        *corrections, log_freedom, compactness = self._u_net(pixels, context)
+        *corrections, log_freedom, compactness = _tamed(self._u_net(pixels, context))
         proposal = _corrected(estimate, problem, corrections) - estimate.model
 
-        share = nn.sigmoid(nn.Dense(1, kernel_init=nn.initializers.zeros)(context)[0] - 1)
+        share = nn.sigmoid(_tamed(nn.Dense(1, kernel_init=nn.initializers.zeros)(context)[0]) - 1)
         mix = jnp.stack([share, 1 - share]) * problem.fill
         psf = PsfConvolution(_mixed(mix, problem.psf.spectrum))
-        gradient = _mixed(mix, estimate.residual) - psf.normal(proposal)
+        gradient, response = _mixed(mix, estimate.residual), psf.normal(proposal)
+        # A proposal may change the residual by only so much, so that no run of passes can blow up.
+        allowed = TRUST**2 * (jnp.mean(gradient**2) + (mix @ problem.noise) ** 2)
+        trusted = jax.lax.rsqrt(jnp.maximum(jnp.mean(response**2) / allowed, 1))
+        proposal, gradient = trusted * proposal, gradient - trusted * response
         log_freedom = 12 * jnp.tanh(log_freedom / 3)
         stiffness = jnp.exp(-log_freedom)
         scaling = problem.mask / (stiffness + mix.sum() ** nn.sigmoid(compactness))
@@ -64,6 +70,17 @@ class GUNet(nn.Module):
         fine = nn.silu(unfolded(dense(4 * 16)(features)) + nn.Dense(16)(pixels))
         tiny = nn.initializers.variance_scaling(1e-3, "fan_in", "normal")
         return jnp.moveaxis(nn.Dense(OUTPUTS, kernel_init=tiny)(fine), -1, 0)
+
+
+@jax.custom_gradient
+def _tamed(outputs: Array) -> Any:
+    """`outputs`, with their gradient's length limited, so that no one example rules a training step."""
+
+    def limited(pull: Array) -> Array:
+
+        return jnp.nan_to_num(pull / jnp.maximum(jnp.linalg.norm(pull) / STRONGEST_PULL, 1))
+
+    return outputs, limited
 
 
 def _mixed(mix: Array, pair: Array) -> Array:
@@ -117,13 +134,14 @@ def _describe(estimate: Estimate, problem: Problem) -> tuple[Array, Array]:
 
 def _corrected(estimate: Estimate, problem: Problem, outputs: list[Array]) -> Array:
     """The model after gated steps along the data's gradients and the last step, and a free correction."""
-    natural, extended, compact, momentum, free, reach, erase, rectify = outputs
+    natural, extended, momentum, free = map(jnp.tanh, outputs[:4])
+    compact, reach, erase, rectify = outputs[4:]
     model, residual, faint = estimate.model, estimate.residual, _faint(problem)
     model += (
         natural * problem.fill[NATURAL] * residual[NATURAL]
         + (extended * problem.fill[FLAT] + nn.sigmoid(4 * compact - 5)) * residual[FLAT]
         + momentum * estimate.memory[0]
-        + free * 3 * faint * (1 + abs(model) / (10 * faint)) ** nn.sigmoid(2 * reach + 1)
+        + free * 5 * faint * (1 + abs(model) / (10 * faint)) ** nn.sigmoid(2 * reach + 1)
     )
     kept = nn.sigmoid(5 - 4 * erase) * jnp.where(model < 0, nn.sigmoid(3 * problem.signed - 4 * rectify), 1)
     return problem.mask * kept * model

@@ -70,14 +70,14 @@ def cohort(regime: Regime, simulator: Simulator, seed: int, number: int, which: 
 def train_step(
     regime: Regime, state: State, older: list[Example], fresh: Example, rate: Array
 ) -> tuple[State, list[Example], Array]:
-    """Gives the new state, the cohorts that stay, and the loss."""
+    """Gives the new state, the cohorts that stay, and whether the gradient was finite."""
     batch = jax.vmap(Example.exact)(jax.tree.map(lambda *parts: jnp.concatenate(parts), fresh, *older))
 
     def objective(params: Any) -> tuple[Array, tuple[Example, Any]]:
         def one_pass(carried: tuple[Example, Any], _: None) -> tuple[tuple[Example, Any], Array]:
             batch, statistics = carried
             batch, statistics = _passed(regime, {"params": params} | statistics, batch, training=True)
-            return (batch, statistics), jax.vmap(squared_error if regime.paper else loss)(batch).mean()
+            return (batch, statistics), jax.vmap(squared_error if regime.paper else loss)(batch).sum()
 
         statistics = {name: tree for name, tree in state.variables.items() if name != "params"}
         # Inside a loop, XLA differentiates convolutions slowly on a CPU.
@@ -86,13 +86,13 @@ def train_step(
         return losses @ weights / weights.sum(), carried
 
     params = state.variables["params"]
-    (value, (batch, statistics)), gradient = jax.value_and_grad(objective, has_aux=True)(params)
+    gradient, (batch, statistics) = jax.grad(objective, has_aux=True)(params)
     updates, optimiser = regime.optimiser().update(gradient, state.optimiser, params)
     params = jax.tree.map(lambda old, update: old + rate * update, params, updates)
     sound = jnp.isfinite(optax.tree.norm(gradient))
     state = jax.tree.map(partial(jnp.where, sound), State({"params": params} | statistics, optimiser), state)
     cohorts = jax.tree.map(lambda leaf: leaf.reshape(regime.cohorts, -1, *leaf.shape[1:]), batch)
-    return state, [jax.tree.map(lambda leaf, i=i: leaf[i], cohorts) for i in range(len(older))], value
+    return state, [jax.tree.map(lambda leaf, i=i: leaf[i], cohorts) for i in range(len(older))], sound
 
 
 @partial(jax.jit, static_argnums=0)

@@ -20,8 +20,9 @@ log = logging.getLogger(__name__)
 
 COVERAGES = {"true": TRUE, "single": SINGLE, "distribution": DISTRIBUTION}
 TRANSFER_SHARE = 1 / 11  # the paper's 100 epochs after 1,000
-RATE, PAPER_RATE = 3e-3, 1e-3
-TUNING = 0.15  # of the rate, for weights that are already trained
+PATIENCE = 50  # steps in a row without a finite gradient
+RATE, PAPER_RATE = 2e-3, 1e-3
+TUNING = 0.3  # of the rate, for weights that are already trained
 WARM_UP_STEPS = 100
 CHECKPOINT_SECONDS = 30.0
 VALIDATION_SEED, VALIDATION_EXAMPLES, VALIDATIONS = 2**31 - 1, 32, 5
@@ -52,17 +53,19 @@ class Trainer:
         state, name = first_state(self.regime, network.variables), self._fingerprint(network)
         state, step, seconds = self._resumed(name, state)
         started, saved = time.monotonic() - seconds, time.monotonic()
-        older, losses, validated = None, [], int(VALIDATIONS * self.budget.spent(step, seconds))
+        recent: list[jax.Array] = []
+        older, validated = None, int(VALIDATIONS * self.budget.spent(step, seconds))
         try:
             while (spent := self.budget.spent(step, time.monotonic() - started)) < 1:
                 which, rate = self._schedule(spent, step, tuning)
                 fresh = cohort(self.regime, self.simulator, self.seed, step, which)
                 older = [fresh] * (self.regime.cohorts - 1) if older is None else older
-                state, older, value = train_step(self.regime, state, older, fresh, np.float32(rate))
-                step, losses = step + 1, [*losses[-50:], value]
-                if len(losses) > 2:  # waiting for the newest would leave an accelerator idle
-                    losses[-3] = float(losses[-3])
-                    self.job.progress("Training", spent, None)
+                state, older, sound = train_step(self.regime, state, older, fresh, np.float32(rate))
+                step, recent = step + 1, [*recent[-PATIENCE:], sound]
+                # Waiting for the newest steps would leave an accelerator idle.
+                if not any(reversed(recent[:-2])) and len(recent) > PATIENCE:
+                    raise FitError("Training diverged. Try another --seed or a larger --batch.")
+                self.job.progress("Training", spent, None)
                 if int(VALIDATIONS * spent) > validated and self.job.checkpoints is not None:
                     validated += 1
                     snr, log_snr = self.validate(replace(network, variables=state.variables), DISTRIBUTION)
@@ -72,8 +75,6 @@ class Trainer:
                     self._save(name, state, step, saved - started)
         finally:
             self._save(name, state, step, time.monotonic() - started)
-        if losses and not np.isfinite(losses).any():
-            raise FitError("Training diverged. Try another --seed or a larger --batch.")
         return replace(network, variables=jax.device_get(state.variables)), step
 
     def validate(self, network: Network, which: int) -> tuple[float, float]:
