@@ -76,6 +76,7 @@ class Cycles:
             drift = _rms(misfit.images - unit * np.asarray(estimate.residual)) / _rms(misfit.images)
             estimate = estimate._replace(residual=misfit.images / unit)
             history.append(misfit.chi2)
+            length = 1 if drift.max() > 0.5 else 3
             self.report(min(done / (length * TRAINED_CYCLES), 0.95), misfit.chi2 / noise_scale(misfit) ** 2)
             import os
 

@@ -12,9 +12,10 @@ CLOSE_FLUX = 0.01
 
 
 def loss(example: Example) -> Array:
-    """Logarithms of four errors, so that easy and hard examples count alike.
+    """Logarithms of five errors, so that easy and hard examples count alike.
 
-    They are the errors of the pixels, of their logarithms, of the visibilities and of the flux.
+    They are the squared errors of the pixels, their logarithms, the visibilities and the flux, and the
+    absolute error of the pixels.
     """
     truth, problem, model = example.truth, example.problem, example.estimate.model
     error, pixel_noise = model - truth, problem.fill[FLAT]
@@ -24,7 +25,9 @@ def loss(example: Example) -> Array:
     response = PsfConvolution(problem.psf.spectrum[NATURAL]).normal(error)
     chi2 = abs((error * response).sum()) / problem.noise[NATURAL] ** 2 + 10
     flux = (error.sum() / (abs(truth).sum() + 3)) ** 2 + CLOSE_FLUX**2
-    return jnp.log(pixels) + 0.8 * jnp.log(logarithms) + 0.4 * jnp.log(chi2) + 0.1 * jnp.log(flux)
+    haze = abs(error).sum() + 3  # unlike a square, this does not reward a faint guess over empty sky
+    errors = jnp.stack([pixels, logarithms, chi2, flux, haze])
+    return jnp.log(errors) @ jnp.array([1, 0.7, 0.4, 0.2, 1])
 
 
 def squared_error(example: Example) -> Array:

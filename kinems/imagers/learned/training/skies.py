@@ -22,8 +22,8 @@ def generated_sky(key: Array, size: int, largest: Array) -> tuple[Array, Array]:
     sky = _unit(_blurred((weights[:, None, None] * parts).sum(axis=0), dice.log_uniform(0.3, 2.5)))
     # Published images carry noise, and are often cut at a contour.
     grain = _blurred(dice.normal(size, size), dice.uniform(0, 1.2))
-    sky += weights.any() * dice.chance(0.25) * dice.log_uniform(2e-4, 1e-2) * grain / grain.std()
-    sky = _unit((sky - dice.chance(0.4) * dice.log_uniform(3e-4, 0.1)).clip(0))
+    sky += weights.any() * dice.chance(0.15) * dice.log_uniform(2e-4, 1e-2) * grain / grain.std()
+    sky = _unit((sky - dice.chance(0.5) * dice.log_uniform(3e-4, 0.1)).clip(0))
     points = (dice.chance(0.35) | ~weights.any()) * dice.log_uniform(0.3, 1000) * _points(dice, size)
     return sky + points, broad[3]
 
@@ -84,7 +84,7 @@ def _diffuse(dice: Dice, broad: Array, fine: Array, scale: Array) -> Array:
     radius = jnp.hypot(offset.real, offset.imag * dice.log_uniform(1, 3, each))
     radius = jnp.where(dice.chance(0.12, each), abs(radius - 1) * dice.uniform(2, 8, each), radius)
     halo = (1 + (2 * radius) ** 2) ** -dice.uniform(0.8, 2.5, each)
-    profiles = jnp.where(dice.chance(0.2, each), halo, jnp.exp(-(radius ** dice.log_uniform(0.7, 7, each))))
+    profiles = jnp.where(dice.chance(0.1, each), halo, jnp.exp(-(radius ** dice.log_uniform(0.7, 7, each))))
     present = dice.chance(dice.uniform(0, 0.9), each).at[0].set(True)
     envelope = (present * dice.log_uniform(0.03, 1, each) * profiles).sum(axis=0)
 

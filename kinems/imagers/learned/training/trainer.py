@@ -22,7 +22,7 @@ COVERAGES = {"true": TRUE, "single": SINGLE, "distribution": DISTRIBUTION}
 TRANSFER_SHARE = 1 / 11  # the paper's 100 epochs after 1,000
 PATIENCE = 50  # steps in a row without a finite gradient
 RATE, PAPER_RATE = 2e-3, 1e-3
-TUNING = 0.3  # of the rate, for weights that are already trained
+TUNING = 0.015  # of the rate for each image in a batch, for weights that are already trained
 WARM_UP_STEPS = 100
 CHECKPOINT_SECONDS = 30.0
 VALIDATION_SEED, VALIDATION_EXAMPLES, VALIDATIONS = 2**31 - 1, 32, 5
@@ -97,7 +97,8 @@ class Trainer:
             which, spent, tuning = TRUE, (spent - end) / TRANSFER_SHARE, True
         if self.regime.paper:
             return which, PAPER_RATE
-        return which, RATE * (TUNING if tuning else 1) * min(1, (step + 1) / WARM_UP_STEPS, (1 - spent) / 0.8)
+        peak = RATE * (min(0.3, TUNING * self.regime.batch) if tuning else 1)
+        return which, peak * min(1, (step + 1) / WARM_UP_STEPS, (1 - spent) / 0.8)
 
     def _fingerprint(self, network: Network) -> str:
         """Names the checkpoint, so that only the very same training resumes from it."""
