@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import observations, scale, validation
+from tests.benchmarks import observations, scale, strategies, validation
 
 BENCHMARKS = {
     "start-up": observations.start_up,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "validation-full": lambda: validation.validate(116),
     "speed": scale.speed,
     "scaling": scale.scaling,
+    "strategies": strategies.compare,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

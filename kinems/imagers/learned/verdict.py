@@ -1,0 +1,42 @@
+"""Whether a network's model can be trusted."""
+
+import numpy as np
+
+from kinems.core.noise import MEDIAN_ABS_NORMAL
+from kinems.imagers.learned.plane import Misfit
+from kinems.imagers.learned.problem import FLAT
+
+SIGNIFICANT = 10.0  # sigmas
+LEFT_PEAK = 0.05  # of the dirty image's
+LEFT_POWER = 0.7  # of the visibilities', above the noise
+NEGATIVE = 0.5  # of the model's peak; a point between pixels needs up to 0.25
+
+
+def failure(
+    data: Misfit,
+    left: Misfit,
+    model: np.ndarray,
+    mask: np.ndarray,
+    scale: float,
+    noise: float,
+    partial: bool,
+    signed: bool,
+) -> str | None:
+    """How the model fails, if it does. Calibration errors alone leave a residual that is even and small.
+
+    `scale` is the noise over what the weights state, and `noise` the flat-weighted image's. A `partial`
+    model was stopped by the user, and need not explain everything.
+    """
+    if not np.isfinite(left.chi2):
+        return "the model is not finite"
+    if not signed and -model.min() > max(NEGATIVE * model.max(), SIGNIFICANT * noise):
+        return "the model needs strong negative emission"
+    signal, unexplained = data.chi2 / scale**2 - 1, left.chi2 / scale**2 - 1
+    if unexplained > max(1, signal * (1 if partial else LEFT_POWER)):
+        return f"χ² is {1 + unexplained:.3g}, and was {1 + signal:.3g} with no model"
+    residual = left.images[FLAT]
+    peak, dirty_peak = abs(residual * mask).max(), abs(data.images[FLAT]).max()
+    floor = max(noise, np.median(abs(residual)) / MEDIAN_ABS_NORMAL)
+    if not partial and peak > max(SIGNIFICANT * floor, LEFT_PEAK * dirty_peak):
+        return f"the residual peaks at {peak / floor:.0f} times its noise, {peak / dirty_peak:.0%} of the dirty image"
+    return None
