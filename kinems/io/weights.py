@@ -14,8 +14,8 @@ SHIPPED = Path(__file__).parents[1] / "imagers" / "learned" / "weights"
 
 
 def write_weights(path: Path, network: str, arrays: Arrays, training: dict[str, Any]) -> None:
-    """Stored in half precision. `training` records how they were made."""
-    arrays = {name: array.astype("float16") for name, array in arrays.items()}
+    """Kernels are stored in half precision. `training` records how they were made."""
+    arrays = {name: array.astype("float16") if array.ndim > 1 else array for name, array in arrays.items()}
     header = {"network": network, "sha256": _digest(arrays), "training": json.dumps(training, default=str)}
     WEIGHTS.write(path, arrays, header)
 

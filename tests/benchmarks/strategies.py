@@ -4,7 +4,7 @@ import kinems
 from tests.benchmarks import stills
 
 SETTINGS = {"recipe": "paper", "size": 128, "batch": 20, "overwrite": True}
-STEPS = 2500
+STEPS = 1500
 
 
 def compare(networks=("unet", "gunet-paper")):

@@ -32,7 +32,7 @@ def loss(example: Example) -> Array:
 
 def squared_error(example: Example) -> Array:
     """The paper's loss, for a truth that peaks at 1."""
-    return ((example.estimate.model - example.truth) ** 2).mean() / (example.truth.max() ** 2 + 1e-12)
+    return ((example.estimate.model - example.truth) ** 2).mean() / (example.truth.max() ** 2 + 1)
 
 
 def scores(truth: Array, model: Array) -> Array:
