@@ -12,7 +12,7 @@ Every command is also a Python function with the same options: `--data-column` i
 Angles, durations, frequencies and baselines carry a unit, as in `75uas`, `60s`, `15GHz` and `100Mlambda`.
 Every command takes `-q` to print only warnings and errors. `generate_options.py` writes this page.""")
 for command in COMMANDS.values():
-    argument = {"vis": " VIS...", "prefix": " PREFIX", None: ""}[command.argument]
+    argument = "".join(f" {name.upper()}{'...' * (name == 'vis')}" for name in command.arguments)
     print(f"\n## `kinems {command.name}{argument}`\n\n{command.help}")
     for group, specs in groupby(fields(command.options), lambda spec: spec.metadata["group"]):
         print(f"\n| {group} | Value | Default | Meaning |\n|---|---|---|---|")

@@ -4,11 +4,25 @@ from kinems.commands import COMMANDS
 from kinems.core.errors import FitError, InputError
 
 image = COMMANDS["image"].function()
+predict = COMMANDS["predict"].function()
 info = COMMANDS["info"].function()
 render = COMMANDS["render"].function()
 flow = COMMANDS["flow"].function()
+export = COMMANDS["export"].function()
 simulate = COMMANDS["simulate"].function()
 train = COMMANDS["train"].function()
 demo = COMMANDS["demo"].function()
 
-__all__ = ["FitError", "InputError", "demo", "flow", "image", "info", "render", "simulate", "train"]
+__all__ = [
+    "FitError",
+    "InputError",
+    "demo",
+    "export",
+    "flow",
+    "image",
+    "info",
+    "predict",
+    "render",
+    "simulate",
+    "train",
+]

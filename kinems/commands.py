@@ -16,21 +16,18 @@ class Command:
     name: str
     help: str
     options: type[options.Options]
-    argument: str | None = None
+    arguments: tuple[str, ...] = ()
 
     def function(self) -> Callable[..., Any]:
         keyword = inspect.Parameter.KEYWORD_ONLY
-        positional = (
-            [inspect.Parameter(self.argument, inspect.Parameter.POSITIONAL_OR_KEYWORD)]
-            if self.argument
-            else []
-        )
+        positional = [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in self.arguments
+        ]
         named = [inspect.Parameter(spec.name, keyword, default=spec.default) for spec in fields(self.options)]
 
         def run(*arguments: Any, progress: Any = None, **keywords: Any) -> Any:
-            if self.argument in keywords:
-                arguments += (keywords.pop(self.argument),)
-            inspect.Signature(positional).bind(*arguments)
+            by_name = {name: keywords.pop(name) for name in self.arguments if name in keywords}
+            arguments = inspect.Signature(positional).bind(*arguments, **by_name).args
             chosen = self.options.from_keywords(keywords)
             job = getattr(import_module(f"kinems.pipeline.{self.name}"), self.name)
             return job(*arguments, chosen, *[progress] * (progress is not None))
@@ -47,20 +44,26 @@ class Command:
 COMMANDS = {
     command.name: command
     for command in (
-        Command("image", "Image one or more Measurement Sets or UVFITS files.", options.ImageOptions, "vis"),
+        Command(
+            "image", "Image one or more Measurement Sets or UVFITS files.", options.ImageOptions, ("vis",)
+        ),
+        Command("predict", "Fill MODEL_DATA from a FITS model.", options.PredictOptions, ("model", "vis")),
         Command(
             "info",
             "Describe the data, and the grid and method that image would choose.",
             options.InfoOptions,
-            "vis",
+            ("vis",),
         ),
         Command(
             "render",
             "Sample a fitted kine field at any times and pixel size.",
             options.RenderOptions,
-            "prefix",
+            ("prefix",),
         ),
-        Command("flow", "Measure motion in a fitted video.", options.FlowOptions, "prefix"),
+        Command("flow", "Measure motion in a fitted video.", options.FlowOptions, ("prefix",)),
+        Command(
+            "export", "Convert a FITS video to a movie for eht-imaging.", options.ExportOptions, ("model",)
+        ),
         Command("simulate", "Write a Measurement Set of a known sky.", options.SimulateOptions),
         Command("train", "Train or fine-tune a U-Net or GU-Net.", options.TrainOptions),
         Command("demo", "Simulate a small observation, image it and draw the result.", options.DemoOptions),

@@ -13,9 +13,17 @@ from kinems.core.errors import InputError
 from kinems.core.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, Dimension
 
 LARGEST_SIZE = 16384
+MOST_PLANES = 10_000
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
+SELECTIONS = {  # each with an example
+    "spw": "0:0;2~3 or *:0~63^2",
+    "scan": "3,7~8",
+    "timerange": "07:55:00~07:58:00",
+    "uvrange": "2~8klambda or >1km",
+    "antenna": "ea01&ea02 or !ea05",
+}
 
 
 def option(
@@ -112,8 +120,12 @@ def _seed() -> Any:
     return option(0, "Seed of every random choice.", within=(0, 2**31 - 1))
 
 
-def _field() -> Any:
-    return option(None, "Field number, name or pattern; needed if there are several.", group="Data")
+def _threads() -> Any:
+    return option(None, "Cores to use. Default: all.", within=(1, 4096))
+
+
+def _selection(name: str, subject: str) -> Any:
+    return option(None, f"{subject}, as in {SELECTIONS[name]}.", group="Selection")
 
 
 def _data_column() -> Any:
@@ -121,9 +133,27 @@ def _data_column() -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InfoOptions(Options):
-    field: str | None = _field()
+class SelectionOptions(Options):
+    """In CASA's syntax."""
+
+    field: str | None = option(
+        None, "Field number, name or pattern; needed if there are several.", group="Selection"
+    )
+    spw: str | None = _selection("spw", "Windows and their channels")
+    scan: str | None = _selection("scan", "Scan numbers")
+    timerange: str | None = _selection("timerange", "Times")
+    uvrange: str | None = _selection("uvrange", "Projected baseline lengths")
+    antenna: str | None = _selection("antenna", "Antennas or baselines")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(SelectionOptions):
     data_column: str | None = _data_column()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(SelectionOptions):
+    threads: int | None = _threads()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +162,7 @@ class WritingOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(WritingOptions):
+class ImageOptions(WritingOptions, SelectionOptions):
     output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
     method: str = option(
         "auto",
@@ -140,9 +170,10 @@ class ImageOptions(WritingOptions):
         choices=("auto", "kine", "gunet", "unet", "dirty"),
     )
     seed: int = _seed()
-    threads: int | None = option(None, "Cores to use. Default: all.", within=(1, 4096))
+    threads: int | None = _threads()
+    save_model: bool = option(False, "Also fill MODEL_DATA of the selected rows and channels.")
+    no_report: bool = option(False, "Do not write the HTML report.")
 
-    field: str | None = _field()
     data_column: str | None = _data_column()
     stokes: str | None = option(
         None,
@@ -163,6 +194,9 @@ class ImageOptions(WritingOptions):
         choices=("auto", "all", "epoch", "scan"),
         unit=DURATION,
     )
+    channels: int = option(
+        1, "Frequency planes of equal width; 0 gives one a channel.", group="Data", within=(0, MOST_PLANES)
+    )
 
     size: int | None = option(
         None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
@@ -177,6 +211,24 @@ class ImageOptions(WritingOptions):
         choices=("natural", "uniform", "briggs"),
     )
     robust: float = option(0.5, "Briggs robustness.", group="Image", within=(-5, 5))
+    uvtaper: str | None = option(
+        None,
+        "Gaussian taper: FWHM or MAJOR,MINOR,ANGLE on the sky, or the baseline at which weights halve.",
+        group="Image",
+    )
+    restoring_beam: str | None = option(
+        None, "FWHM, MAJOR,MINOR,ANGLE, or common for a cube. Default: fitted to the PSF.", group="Image"
+    )
+    phase_center: str | None = option(
+        None,
+        "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or EAST,NORTH of the field's.",
+        group="Image",
+    )
+    start: str | None = option(
+        None,
+        "A FITS model or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data.",
+        group="Image",
+    )
     mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
 
     weights: Path | None = option(
@@ -238,9 +290,6 @@ class ImageOptions(WritingOptions):
     light_curve: Path | None = option(None, "Table of MJD and total flux in Jy.", group="kine: data")
 
     recipe: str = option("fast", "Network and optimiser.", group="kine: fit", choices=("fast", "paper"))
-    start: str | None = option(
-        None, "A FITS image, a saved field, or a Gaussian's FWHM. Default: from the data.", group="kine: fit"
-    )
     entropy: float | None = option(
         None,
         "Pull towards the start image, in χ² a nat. Default: the recipe's.",
@@ -291,6 +340,11 @@ class FlowOptions(WritingOptions):
     redshift: float | None = option(None, "Also give speeds in units of c.", within=(1e-4, 20))
     threshold: float = option(1e-3, "Faintest emission measured, over the peak.", within=(1e-8, 1))
     components: int = option(8, "Most Gaussian components in a frame.", within=(1, 30))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(WritingOptions):
+    output: Path | None = option(None, "The file to write. Default: the video's name with .h5.", short="-o")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,11 +77,15 @@ def make_set(path="obs.ms", windows=([1.40e9, 1.41e9, 1.42e9],), hands=CIRCULAR,
                 )  # fmt: skip
     with edit(path, "ANTENNA") as table:
         names, centre = [f"ea{n:02d}" for n in range(7)], [-1601185.0, -5041977.0, 3554876.0]
-        append(table, NAME=names, STATION=names, POSITION=projected[0] + centre, DISH_DIAMETER=[25.0] * 7)
+        pads = [f"{'NEW'[n % 3]}{n:02d}" for n in range(7)]
+        append(table, NAME=names, STATION=pads, POSITION=projected[0] + centre, DISH_DIAMETER=[25.0] * 7)
     with edit(path, "SPECTRAL_WINDOW") as table:
         for frequency in windows:
             widths = {key: [[1e7] * len(frequency)] for key in ("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION")}
-            append(table, CHAN_FREQ=[frequency], NUM_CHAN=[len(frequency)], MEAS_FREQ_REF=[5], **widths)
+            append(
+                table, CHAN_FREQ=[frequency], NUM_CHAN=[len(frequency)], MEAS_FREQ_REF=[5],
+                REF_FREQUENCY=[frequency[0]], NAME=[f"BAND{table.nrows()}"], **widths,
+            )  # fmt: skip
     with edit(path, "DATA_DESCRIPTION") as table:
         append(table, SPECTRAL_WINDOW_ID=list(range(len(windows))))
     with edit(path, "POLARIZATION") as table:

@@ -35,16 +35,40 @@ def typical_beam(beams: list[Beam]) -> Beam:
     return sorted(beams, key=lambda beam: beam.major * beam.minor)[len(beams) // 2]
 
 
+def common_beam(beams: list[Beam]) -> Beam:
+    """The largest, grown until it encloses all."""
+    largest = max(beams, key=lambda beam: beam.major * beam.minor)
+    growth = max(map(largest.excess, beams))
+    return Beam(largest.major * growth, largest.minor * growth, largest.angle)
+
+
+def smooth(images: np.ndarray, old: Beam, new: Beam, cell: float) -> np.ndarray:
+    """Jy/beam (..., y, x) at one beam to Jy/beam at another that encloses it."""
+    size = _padded_size(images, new, cell)
+    u, v = -fft.rfftfreq(size, cell), fft.fftfreq(size, cell)[:, None]
+    gain = new.major * new.minor / (old.major * old.minor)
+    return _filtered(images, gain * np.exp(np.minimum(new.exponent(u, v) - old.exponent(u, v), 0)))
+
+
 def convolve(model: np.ndarray, beam: Beam, cell: float) -> np.ndarray:
     """Jy/pixel (..., y, x) to Jy/beam."""
-    size = model.shape[-1]
-    padded = ImageGrid(fft.next_fast_len(size + min(size, int(4 * beam.major / cell) + 2)), cell)
-    response = fft.rfft2(fft.ifftshift(beam.at(*padded.offsets())))
+    padded = ImageGrid(_padded_size(model, beam, cell), cell)
+    return _filtered(model, fft.rfft2(fft.ifftshift(beam.at(*padded.offsets()))))
+
+
+def _padded_size(images: np.ndarray, beam: Beam, cell: float) -> int:
+    size = images.shape[-1]
+    return fft.next_fast_len(size + min(size, int(4 * beam.major / cell) + 2))
+
+
+def _filtered(images: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """`response` multiplies the real FFT of each padded image."""
+    size, shape = images.shape[-1], (len(response),) * 2
     planes = [
-        fft.irfft2(fft.rfft2(plane, padded.shape) * response, padded.shape)[:size, :size].astype(np.float32)
-        for plane in model.reshape(-1, size, size)
+        fft.irfft2(fft.rfft2(plane, shape) * response, shape)[:size, :size].astype(np.float32)
+        for plane in images.reshape(-1, size, size)
     ]
-    return np.reshape(planes, model.shape)
+    return np.reshape(planes, images.shape)
 
 
 def _falling(psf: np.ndarray, centre: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from kinems.options import flag_name, value_hint, value_type
 BAD_INPUT, BAD_FIT, INTERRUPTED = 2, 3, 130
 _ARGUMENTS = {
     "vis": Annotated[list[Path], typer.Argument(help="Measurement Sets or UVFITS files.")],
+    "model": Annotated[Path, typer.Argument(help="A FITS model in Jy/pixel.")],
     "prefix": Annotated[Path, typer.Argument(help="The prefix of a kine run, or its saved field.")],
 }
 
@@ -85,11 +86,7 @@ def _callback(command: Command) -> Callable[..., None]:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     quiet = typer.Option("--quiet", "-q", help="Print only warnings and errors.", rich_help_panel="General")
-    parameters = [
-        inspect.Parameter(name, keyword, annotation=kind)
-        for name, kind in _ARGUMENTS.items()
-        if name == command.argument
-    ]
+    parameters = [inspect.Parameter(name, keyword, annotation=_ARGUMENTS[name]) for name in command.arguments]
     parameters += [
         *map(_parameter, fields(command.options)),
         inspect.Parameter("quiet", keyword, default=False, annotation=Annotated[bool, quiet]),

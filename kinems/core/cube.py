@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
-from kinems.core.units import ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA
+from kinems.core.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA
 from kinems.core.visibilities import Source
 
 PER_PIXEL, PER_BEAM = "Jy/pixel", "Jy/beam"
@@ -19,6 +20,38 @@ class Beam:
     major: float
     minor: float
     angle: float
+
+    @classmethod
+    def parse(cls, text: str, option: str) -> "Beam":
+        """From FWHM, or MAJOR,MINOR and perhaps ANGLE."""
+        parts = text.split(",")
+        if len(parts) > 3:
+            raise InputError(f"{option} {text!r} has too many parts", "Give FWHM, or MAJOR,MINOR,ANGLE")
+        major, minor = (ANGLE.parse(part, option) for part in (parts[0], parts[:2][-1]))
+        if minor > major:
+            raise InputError(f"{option} {text!r} has its minor axis first", "Give MAJOR,MINOR,ANGLE")
+        return cls(major, minor, ANGLE.parse(parts[2], option, positive=False) if parts[2:] else 0.0)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(2, 2) in square radians, over east and north."""
+        sin, cos = np.sin(self.angle), np.cos(self.angle)
+        axes = np.array([[sin * self.major, cos * self.major], [cos * self.minor, -sin * self.minor]])
+        return axes.T @ axes / FWHM_PER_SIGMA**2
+
+    def excess(self, other: "Beam") -> float:
+        """The factor by which this beam must grow to enclose `other`."""
+        return float(
+            np.sqrt(np.linalg.eigvals(np.linalg.solve(self.covariance, other.covariance)).real.max())
+        )
+
+    def encloses(self, other: "Beam") -> bool:
+        return self.excess(other) < 1.001
+
+    def exponent(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """ln of the beam's Fourier transform at u and v wavelengths; 0 at the origin."""
+        (ee, en), (_, nn) = self.covariance
+        return -2 * np.pi**2 * (ee * u**2 + 2 * en * u * v + nn * v**2)
 
     def at(self, east: np.ndarray, north: np.ndarray) -> np.ndarray:
         """The response at these offsets in radians; 1 at the centre."""
@@ -44,6 +77,24 @@ class Axes:
     frequency: float  # Hz
     bandwidth: float
     source: Source
+    spans: tuple[tuple[float, float], ...] = ()  # each frame's first and last time, if known
+    planes: tuple[tuple[float, float], ...] = ()  # of a frequency cube: each one's lowest and highest channel
+    shifts: tuple[
+        tuple[float, float], ...
+    ] = ()  # radians east and north at which the data have each plane's centre
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The middle of each frequency plane's own channels, in Hz."""
+        return np.mean(self.planes, axis=1) if self.planes else np.array([self.frequency])
+
+    @property
+    def frequency_axis(self) -> tuple[float, float]:
+        """The start and step of an even axis: through the planes' own frequencies, if one can be."""
+        steps, width = np.diff(self.frequencies), (self.bandwidth or 1.0) / len(self.frequencies)
+        if steps.size and np.ptp(steps) < 0.01 * width:
+            return float(self.frequencies[0]), float(steps.mean())
+        return self.frequency - width * len(steps) / 2, width
 
     @property
     def is_video(self) -> bool:
@@ -52,10 +103,11 @@ class Axes:
 
 @dataclass(frozen=True)
 class SkyCube:
-    values: np.ndarray  # (frame, stokes, y, x)
+    values: np.ndarray  # (plane, stokes, y, x), where planes are frames or frequencies
     axes: Axes
     unit: str
     beam: Beam | None = None
+    beams: tuple[Beam, ...] = ()  # for each frequency plane, of which `beam` is then typical
 
     @classmethod
     def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":
@@ -67,7 +119,7 @@ class SkyCube:
         axes = self.axes
         coordinates = {
             "time": ("time", axes.times / DAY, {"units": "d", "long_name": "MJD (UTC)"}),
-            "frequency": ("frequency", [axes.frequency], {"units": "Hz"}),
+            "frequency": ("frequency", axes.frequencies, {"units": "Hz"}),
             "stokes": ("stokes", list(axes.stokes)),
             "north": ("north", axes.grid.north / ARCSEC, {"units": "arcsec"}),
             "east": ("east", axes.grid.east / ARCSEC, {"units": "arcsec"}),
@@ -77,4 +129,5 @@ class SkyCube:
         attributes |= {
             f"beam_{key}": value for key, value in (self.beam.describe() if self.beam else {}).items()
         }
-        return xr.DataArray(self.values[:, None], coordinates, tuple(coordinates), attrs=attributes)
+        values = self.values[None] if axes.planes else self.values[:, None]
+        return xr.DataArray(values, coordinates, tuple(coordinates), attrs=attributes)

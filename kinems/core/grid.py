@@ -19,6 +19,19 @@ class Direction:
         across = math.cos(self.dec) * math.cos(other.dec) * math.sin((self.ra - other.ra) / 2) ** 2
         return 2 * math.asin(min(1.0, math.sqrt(math.sin((self.dec - other.dec) / 2) ** 2 + across)))
 
+    def cosines(self, other: "Direction") -> tuple[float, float]:
+        """The direction cosines l and m of `other` about this direction."""
+        turn, across = other.ra - self.ra, math.cos(other.dec)
+        north = math.sin(other.dec - self.dec) + 2 * math.sin(self.dec) * across * math.sin(turn / 2) ** 2
+        return across * math.sin(turn), north
+
+    def offset(self, east: float, north: float) -> "Direction":
+        """The direction whose cosines about this one are `east` and `north`."""
+        n = math.sqrt(1 - east**2 - north**2)
+        outward = n * math.cos(self.dec) - north * math.sin(self.dec)
+        dec = math.atan2(n * math.sin(self.dec) + north * math.cos(self.dec), math.hypot(east, outward))
+        return Direction((self.ra + math.atan2(east, outward)) % math.tau, dec, self.frame)
+
 
 @dataclass(frozen=True)
 class ImageGrid:

@@ -26,3 +26,11 @@ def recipe(parameter: str, correlations: tuple[str, ...]) -> dict[int, complex] 
         if terms and set(terms) <= set(correlations):
             return {correlations.index(name): factor for name, factor in terms.items()}
     return None
+
+
+def stokes_factors(correlation: str) -> list[complex]:
+    """The factors on I, Q, U and V whose sum is `correlation`; zeros for one that is not known."""
+    terms = LINEAR if "X" in correlation or "Y" in correlation else CIRCULAR
+    return [
+        (name == correlation) + 2 * complex(terms[name].get(correlation, 0)).conjugate() for name in "IQUV"
+    ]

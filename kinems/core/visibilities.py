@@ -85,6 +85,11 @@ class Source:
     centre: Direction
     telescope: str = ""
     spectral_frame: str = "TOPOCENT"
+    observed: tuple[float, float] | None = None  # RA and Dec of the file's own centre, if `centre` is another
+
+    @property
+    def observed_centre(self) -> Direction:
+        return Direction(*self.observed, self.centre.frame) if self.observed else self.centre
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,13 @@ class Visibilities:
         if sum(window.vis.size for window in self.windows) > BLOCK_SAMPLES:
             return self
         return replace(self, windows=dask.compute(*self.windows))
+
+    def between(self, low: float, high: float) -> "Visibilities":
+        """Only the channels from `low` to `high` Hz."""
+        frequencies = [window.frequency.to_numpy() for window in self.windows]
+        spans = [slice(one.searchsorted(low), one.searchsorted(high, "right")) for one in frequencies]
+        windows = (window.isel(chan=span) for window, span in zip(self.windows, spans, strict=True))
+        return replace(self, windows=tuple(window for window in windows if window.sizes["chan"]))
 
     def blocks(self) -> Iterator[Block]:
         """Every block in turn."""

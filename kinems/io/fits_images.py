@@ -10,16 +10,48 @@ from astropy.io import fits
 from kinems.core.cube import SkyCube
 from kinems.core.stokes import FITS_CODES
 from kinems.core.timeline import iso_date
-from kinems.core.units import DAY, DEGREE
+from kinems.core.units import DAY, DEGREE, MAS
 
 
 def write_cube(path: Path, cube: SkyCube) -> None:
     """Axes are RA, DEC, FREQ, STOKES. A video has TIME or FRAME for FREQ, and a TIMES table."""
+    axes = cube.axes
     hdus = [fits.PrimaryHDU(cube.values.swapaxes(0, 1).astype(np.float32), _header(cube))]
-    if cube.axes.is_video:
-        dates = fits.Column("MJD", "D", unit="d", array=cube.axes.times / DAY)
-        hdus.append(fits.BinTableHDU.from_columns([dates], name="TIMES"))
+    if cube.beams:
+        hdus.append(_beams(cube))  # CASA looks for it in the first extension only
+    if axes.planes:
+        lowest, highest = np.transpose(axes.planes)
+        hdus.append(_table("CHANNELS", "Hz", FREQ=axes.frequencies, LOWEST=lowest, HIGHEST=highest))
+    if axes.is_video:
+        ends = dict(zip(("START", "END"), np.transpose(axes.spans) / DAY, strict=False))
+        hdus.append(_table("TIMES", "d", MJD=axes.times / DAY, **ends))
+    if axes.shifts:
+        hdus.append(_table("SHIFTS", "mas", OFFSET=np.array(axes.shifts) / MAS))
     fits.HDUList(hdus).writeto(path)
+
+
+def _table(name: str, unit: str, **columns: np.ndarray) -> fits.BinTableHDU:
+    described = [
+        fits.Column(key, f"{array[0].size}D", unit=unit, array=array) for key, array in columns.items()
+    ]
+    return fits.BinTableHDU.from_columns(described, name=name)
+
+
+def _beams(cube: SkyCube) -> fits.BinTableHDU:
+    """CASA's table of a beam for each plane, whose numbers must be 32 bits wide."""
+    planes, stokes = cube.values.shape[:2]
+    polarisation, plane = np.indices((stokes, planes)).reshape(2, -1)
+    major, minor, angle = np.array([list(beam.describe().values()) for beam in cube.beams])[plane].T
+    columns = [
+        fits.Column("BMAJ", "E", unit="arcsec", array=major),
+        fits.Column("BMIN", "E", unit="arcsec", array=minor),
+        fits.Column("BPA", "E", unit="deg", array=angle),
+        fits.Column("CHAN", "J", array=plane),
+        fits.Column("POL", "J", array=polarisation),
+    ]
+    return fits.BinTableHDU.from_columns(
+        columns, fits.Header({"NCHAN": planes, "NPOL": stokes}), name="BEAMS"
+    )
 
 
 def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
@@ -27,7 +59,8 @@ def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
     folder.mkdir(exist_ok=True)
     for frame in range(len(cube.values)):
         one = slice(frame, frame + 1)
-        still = replace(cube, values=cube.values[one], axes=replace(cube.axes, times=cube.axes.times[one]))
+        axes = replace(cube.axes, times=cube.axes.times[one], shifts=cube.axes.shifts[one])
+        still = replace(cube, values=cube.values[one], axes=axes)
         write_cube(folder / f"t{frame:04d}-{name}.fits", still)
 
 
@@ -35,7 +68,7 @@ def _header(cube: SkyCube) -> fits.Header:
     axes, grid = cube.axes, cube.axes.grid
     steps = np.diff(axes.times)
     if not axes.is_video:
-        third = "FREQ", 1, axes.frequency, axes.bandwidth or 1.0, "Hz"
+        third = "FREQ", 1, *axes.frequency_axis, "Hz"
     elif np.ptp(steps) < 1e-3:
         third = "TIME", 1, 0.0, steps.mean(), "s"
     else:
@@ -51,7 +84,9 @@ def _header(cube: SkyCube) -> fits.Header:
         else ("PLANE", 1, 1, 1, ""),
     )
     header = fits.Header({"BUNIT": cube.unit})
-    if cube.beam is not None:
+    if cube.beams:
+        header["CASAMBM"] = True
+    elif cube.beam is not None:
         header.update(
             BMAJ=cube.beam.major / DEGREE, BMIN=cube.beam.minor / DEGREE, BPA=cube.beam.angle / DEGREE
         )
@@ -71,10 +106,14 @@ def _header(cube: SkyCube) -> fits.Header:
         header["EQUINOX"] = 2000.0
     header.update(SPECSYS=axes.source.spectral_frame, RESTFRQ=axes.frequency, TIMESYS="UTC")
     header.update({"DATE-OBS": iso_date(axes.times[0]), "MJD-OBS": axes.times[0] / DAY})
+    header["MJD"] = header["MJD-OBS"]  # where eht-imaging looks
     if axes.is_video:
         header.update(MJDREF=axes.times[0] / DAY, FREQ=axes.frequency)
     header.update(OBJECT=_card_text(axes.source.name), TELESCOP=_card_text(axes.source.telescope))
-    header.update(OBSRA=header["CRVAL1"], OBSDEC=header["CRVAL2"], ORIGIN=f"kinems {version('kinems')}")
+    observed = axes.source.observed_centre
+    header.update(
+        OBSRA=observed.ra / DEGREE, OBSDEC=observed.dec / DEGREE, ORIGIN=f"kinems {version('kinems')}"
+    )
     return header
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from operator import getitem
 from pathlib import Path
+from typing import Any
 
 import dask
 import dask.array as da
@@ -15,7 +15,8 @@ from daskms import xds_from_table
 
 from kinems.core.errors import InputError
 from kinems.core.stokes import MS_CODES
-from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window
+from kinems.io.locks import require_unlocked
+from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, Window, take_rows
 
 _CORRELATIONS = {code: name for name, code in MS_CODES.items()}
 _SPECTRAL_FRAMES = {0: "SOURCE", 1: "LSRK", 2: "LSRD", 3: "BARYCENT", 4: "GEOCENTR", 6: "GALACTOC"}
@@ -27,9 +28,12 @@ _COPY_AGAIN = "Copy the whole set again, with its table.lock files, which hold t
 class MeasurementSet(Recording):
     """A set on disk. `datasets`, if given, stand in for its main table."""
 
+    has_scans = True
+
     def __init__(self, path: Path, datasets: Sequence[xr.Dataset] = ()) -> None:
-        self.path, self._datasets = path, datasets
-        with self._table() as main:
+        self.path, self.datasets = path, datasets
+        with self.table() as main:
+            require_unlocked(main, path, writing=False)
             if not {"UVW", "SPECTRAL_WINDOW"} <= {*main.colnames(), *main.keywordnames()}:
                 raise InputError(f"{path} is a CASA table but not a Measurement Set", "Give the visibilities")
             if not main.nrows():
@@ -48,7 +52,7 @@ class MeasurementSet(Recording):
         self.fields = self._read_fields(
             {int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)}
         )
-        with self._table("OBSERVATION") as table:
+        with self.table("OBSERVATION") as table:
             self.telescope = table.getcell("TELESCOPE_NAME", 0) if table.nrows() else ""
 
     def data_column(self, wanted: str | None) -> str:
@@ -62,20 +66,34 @@ class MeasurementSet(Recording):
             f"{self.path} has no filled {wanted} column", f"Set --data-column to one of: {present}"
         )
 
+    def any_data(self) -> str:
+        """A filled column of visibilities, for when only the rows and their shapes matter."""
+        return next(
+            (name for name in ("DATA", "MODEL_DATA") if name in self._filled), None
+        ) or self.data_column(None)
+
+    def exposure(self, row: int) -> float:
+        with self.table() as main:
+            return main.getcell("EXPOSURE", row)
+
+    def by_shape(self) -> dict[tuple[int, int], list[int]]:
+        """The DATA_DESC_IDs in use, by their numbers of channels and correlations."""
+        numbers = defaultdict(list)
+        for number, description in self.descriptions.items():
+            numbers[len(description["frequency"]), len(description["correlations"])].append(number)
+        return numbers
+
     def windows(self, field: Field, column: str) -> list[Window]:
         # Beside CORRECTED_DATA, WEIGHT describes the corrected data and SIGMA the raw.
         stem = "SIGMA" if column == "DATA" and {"CORRECTED_DATA", "SIGMA"} <= self._filled else "WEIGHT"
-        if self._datasets:
-            held = (one for one in self._datasets if one.attrs["FIELD_ID"] == field.id)
+        if self.datasets:
+            held = (one for one in self.datasets if one.attrs["FIELD_ID"] == field.id)
             return [self._window(one.attrs["DATA_DESC_ID"], one, column, stem) for one in held]
         # Windows often alternate row by row, and dask-ms reads each run of rows with a call of its own.
         # So windows of one shape are read together and parted afterwards; mixed shapes would crash it.
-        by_shape = defaultdict(list)
-        for number, description in self._descriptions.items():
-            by_shape[len(description["frequency"]), len(description["correlations"])].append(number)
         weights = sorted({stem, f"{stem}_SPECTRUM"} & self._filled)
         windows = []
-        for (channels, correlations), numbers in by_shape.items():
+        for (channels, correlations), numbers in self.by_shape().items():
             for dataset in xds_from_table(
                 str(self.path),
                 columns=[*_ROW_COLUMNS, "DATA_DESC_ID", "FLAG", column, *weights],
@@ -89,7 +107,7 @@ class MeasurementSet(Recording):
         return windows
 
     def _window(self, number: int, dataset: xr.Dataset, column: str, weight_stem: str) -> Window:
-        description = self._descriptions[number]
+        description = self.descriptions[number]
         weight_column = f"{weight_stem}_SPECTRUM" if f"{weight_stem}_SPECTRUM" in dataset else weight_stem
         if missing := {*_ROW_COLUMNS, "FLAG", column, weight_column} - set(dataset.data_vars):
             cause = f"Window {description['id']} of {self.path} has no {' or '.join(sorted(missing))}"
@@ -107,10 +125,11 @@ class MeasurementSet(Recording):
         return Window(
             **description, data=data, weight=weight, flag=dataset.FLAG.data, flag_row=flag_row, uvw=uvw,
             time=time, antenna1=antenna1, antenna2=antenna2, scan=scan, observation=observation,
+            row=dataset.ROWID.data if "ROWID" in dataset else da.zeros_like(scan),
         )  # fmt: skip
 
     @contextmanager
-    def _table(self, subtable: str = "", highest_id: int = -1) -> Iterator[tables.table]:
+    def table(self, subtable: str = "", highest_id: int = -1) -> Iterator[tables.table]:
         name = f"{self.path}::{subtable}" if subtable else str(self.path)
         try:
             with tables.table(name, ack=False, lockoptions="usernoread") as table:
@@ -122,29 +141,39 @@ class MeasurementSet(Recording):
             raise InputError(f"{name} cannot be read ({error})", _COPY_AGAIN) from error
 
     def _read_stations(self, highest_id: int) -> None:
-        with self._table("ANTENNA", highest_id) as table:
+        with self.table("ANTENNA", highest_id) as table:
             # importuvfits leaves a number in NAME and the station's code in STATION.
-            labels = zip(table.getcol("NAME"), table.getcol("STATION"), strict=True)
+            self.antenna_names, self.pad_names = table.getcol("NAME"), table.getcol("STATION")
+            labels = zip(self.antenna_names, self.pad_names, strict=True)
             self.station_names = [
                 code if code and (name.isdigit() or not name) else name for name, code in labels
             ]
             self.station_positions = table.getcol("POSITION")
-        with self._table("FEED") as table:
+        with self.table("FEED") as table:
             hands = {hand for row in range(table.nrows()) for hand in table.getcell("POLARIZATION_TYPE", row)}
             self.mixed_feeds = bool(hands & {"R", "L"}) and bool(hands & {"X", "Y"})
 
     def _read_descriptions(self, ids: np.ndarray) -> None:
-        with self._table("DATA_DESCRIPTION", ids.max()) as table:
+        with self.table("DATA_DESCRIPTION", ids.max()) as table:
             windows, setups = table.getcol("SPECTRAL_WINDOW_ID")[ids], table.getcol("POLARIZATION_ID")[ids]
         with (
-            self._table("SPECTRAL_WINDOW", windows.max()) as spectral,
-            self._table("POLARIZATION", setups.max()) as polarization,
+            self.table("SPECTRAL_WINDOW", windows.max()) as spectral,
+            self.table("POLARIZATION", setups.max()) as polarization,
         ):
-            self._descriptions = {
+            self.spectral_windows = {
+                window: SpectralWindow(
+                    spectral.getcell("NAME", window),
+                    frequency := spectral.getcell("CHAN_FREQ", window),
+                    abs(spectral.getcell("CHAN_WIDTH", window)),
+                    spectral.getcell("REF_FREQUENCY", window) or frequency[0],
+                )
+                for window in windows.tolist()
+            }
+            self.descriptions: dict[int, dict[str, Any]] = {
                 description: {
                     "id": window,
-                    "frequency": spectral.getcell("CHAN_FREQ", window),
-                    "channel_width": abs(spectral.getcell("CHAN_WIDTH", window)),
+                    "frequency": self.spectral_windows[window].frequency,
+                    "channel_width": self.spectral_windows[window].channel_width,
                     "spectral_frame": _SPECTRAL_FRAMES.get(
                         spectral.getcell("MEAS_FREQ_REF", window), "TOPOCENT"
                     ),
@@ -159,7 +188,7 @@ class MeasurementSet(Recording):
             }
 
     def _read_fields(self, rows: dict[int, int]) -> list[Field]:
-        with self._table("FIELD", max(rows)) as table:
+        with self.table("FIELD", max(rows)) as table:
             return [_field(table, field_id, count) for field_id, count in rows.items()]
 
 
@@ -167,22 +196,12 @@ def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
     """The rows of each DATA_DESC_ID, still lazy, and chunked where the whole is."""
     labels = dataset.DATA_DESC_ID.data
     tallies = dask.compute(*(dask.delayed(np.bincount)(chunk) for chunk in labels.to_delayed()))
-    parts = {}
+    columns, parts = {**dataset.data_vars, "ROWID": dataset.ROWID}, {}
     for number in sorted({number for tally in tallies for number in np.flatnonzero(tally).tolist()}):
-        counts = {
-            chunk: int(tally[number])
-            for chunk, tally in enumerate(tallies)
-            if tally[number : number + 1].any()
-        }
-        mine = labels.blocks[list(counts)] == number
-        parts[number] = xr.Dataset({
-            name: (column.dims, da.blockwise(
-                getitem, column.dims, column.data.blocks[list(counts)], column.dims, mine, ("row",),
-                adjust_chunks={"row": tuple(counts.values())},
-                meta=np.empty((0,) * column.ndim, column.dtype),
-            ))
-            for name, column in dataset.data_vars.items()
-        })  # fmt: skip
+        mine, counts = labels == number, np.array([tally[number : number + 1].sum() for tally in tallies])
+        parts[number] = xr.Dataset(
+            {name: (column.dims, take_rows(column.data, mine, counts)) for name, column in columns.items()}
+        )
     return parts
 
 

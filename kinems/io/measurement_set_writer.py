@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from casacore import tables
 
-from kinems.core.stokes import CIRCULAR, LINEAR, MS_CODES
+from kinems.core.stokes import MS_CODES, stokes_factors
 from kinems.core.visibilities import Block, Source
 
 TOPOCENTRIC = 5
@@ -25,10 +25,7 @@ def write_measurement_set(
 ) -> None:
     """Store IQUV `blocks` as four correlations of "RL" or "XY" `feeds`; zero weights become flags."""
     correlations = [first + second for first in feeds for second in feeds]
-    recipes = CIRCULAR if feeds == "RL" else LINEAR
-    from_stokes = np.linalg.inv(
-        [[recipes[stokes].get(name, 0) for name in correlations] for stokes in "IQUV"]
-    )
+    from_stokes = np.array(list(map(stokes_factors, correlations)))
     columns = tables.maketabdesc([
         tables.makearrcoldesc(name, value, 2, [], "TiledShapeStMan", f"Tiled{name}", valuetype=kind)
         for name, (value, kind) in _ARRAY_COLUMNS.items()

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from functools import partial
 from operator import getitem
 from pathlib import Path
@@ -11,7 +10,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from kinems.core.census import VLBI_BASELINE
 from kinems.core.choices import Choices
 from kinems.core.errors import InputError
 from kinems.core.stokes import PARALLEL_HANDS, recipe
@@ -19,13 +17,15 @@ from kinems.core.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
 from kinems.core.visibilities import Source, Status, Visibilities, window_dataset
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
-from kinems.io.recording import Field, Recording, Window
+from kinems.io.recording import Recording, Window
+from kinems.io.selection import Selection, choose_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
 
 log = logging.getLogger(__name__)
 
 SAME_STATION = 5.0  # metres; allows for decades of plate motion
 OBSERVATIONS_PER_FILE = 100_000
+CATALOGUE_DRIFT = ARCSEC  # VLBI phase centres this close stand for the same point of the source
 
 
 def open_recording(path: Path) -> Recording:
@@ -41,27 +41,6 @@ def open_recording(path: Path) -> Recording:
     return MeasurementSet(path)
 
 
-def choose_fields(recording: Recording, wanted: str | None) -> list[Field]:
-    """The fields that `--field` names by number, name or pattern. They must share a phase centre."""
-    fields = recording.fields
-    if wanted is not None:
-        text = wanted.strip()
-        fields = (
-            [field for field in fields if str(field.id) == text]
-            or [field for field in fields if field.name.strip() == text]
-            or [field for field in fields if fnmatchcase(field.name.strip().casefold(), text.casefold())]
-        )
-    if len({(field.longitude, field.latitude, field.frame) for field in fields}) == 1:
-        return fields
-    listed = fields or recording.fields
-    names = ", ".join(f"{field.id} ({field.name})" for field in listed[:30]) + ", ..." * (len(listed) > 30)
-    if wanted is None:
-        cause = f"{recording.path} has {len(fields)} fields"
-    else:
-        cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
-    raise InputError(cause, f"Choose one with --field: {names}")
-
-
 def read(
     recordings: Sequence[Recording],
     choices: Choices,
@@ -70,15 +49,16 @@ def read(
     stokes: str | None = None,
     data_column: str | None = None,
     hand_weights: str = "variance",
+    selection: Selection | None = None,
 ) -> Visibilities:
-    """Lazy visibilities: no row of the main table's arrays is read here."""
+    """Lazy visibilities: only the columns that `selection` looks at are read here."""
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
     choices.record("data_column", ",".join(dict.fromkeys(columns)), why)
     fields = [choose_fields(recording, field) for recording in recordings]
     choices.record("field", fields[0][0].name, None if field else "the only one with data")
     windows = [
-        [window for one in chosen for window in recording.windows(one, column)]
+        (selection or Selection()).windows(recording, chosen, column)
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
     every_window = [window for group in windows for window in group]
@@ -88,7 +68,7 @@ def read(
     highest = max(window.frequency.max() for window in every_window)
     _check_centres(recordings, [centre.separation(centres[0][0]) for centre, _ in centres], highest)
 
-    names, positions, station_maps = _merge_stations(recordings)
+    names, positions, station_maps = merge_stations(recordings)
     datasets = []
     for index, recording in enumerate(recordings):
         for window in windows[index]:
@@ -144,10 +124,9 @@ def _check_centres(recordings: Sequence[Recording], offsets: list[float], freque
     """Inputs must share a phase centre, except that VLBI catalogue positions improve over the years."""
     moved = []
     for recording, offset in zip(recordings, offsets, strict=True):
-        extent = np.linalg.norm(np.ptp(recording.station_positions, axis=0))
-        if offset * extent * frequency / SPEED_OF_LIGHT < 0.01:
+        if offset * recording.extent * frequency / SPEED_OF_LIGHT < 0.01:
             continue
-        if extent < VLBI_BASELINE or offset > ARCSEC:
+        if not recording.is_vlbi or offset > CATALOGUE_DRIFT:
             cause = (
                 f"The phase centre of {recording.path} is {ANGLE.format(offset, 3)} from the first input's"
             )
@@ -157,7 +136,7 @@ def _check_centres(recordings: Sequence[Recording], offsets: list[float], freque
         log.warning(f"Phase centres differ by up to {ANGLE.format(max(moved), 3)}; each input keeps its own")
 
 
-def _merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
+def merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
     """The stations' names and positions, and for each recording the station of every antenna row."""
     names: list[str] = []
     positions: list[np.ndarray] = []

@@ -1,11 +1,14 @@
 """A visibility file as every format's reader presents it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import getitem
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
+
+from kinems.core.census import VLBI_BASELINE
 
 CHUNK_VALUES = 2**21  # correlations read at once
 
@@ -21,6 +24,16 @@ class Field:
     frame: str
     rows: int
     moving: bool = False
+
+
+@dataclass(frozen=True)
+class SpectralWindow:
+    """Every channel of a window, in the file's order."""
+
+    name: str
+    frequency: np.ndarray  # (chan,), Hz
+    channel_width: np.ndarray  # (chan,), Hz
+    reference_frequency: float  # Hz
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,45 @@ class Window:
     antenna2: da.Array
     scan: da.Array
     observation: da.Array
+    row: da.Array  # each row's number in the file
+    channels: np.ndarray | None = None  # each channel's number in the file, if only some are chosen
+
+    def with_channels(self, chosen: np.ndarray) -> "Window":
+        """Only the channels with these numbers."""
+        if len(chosen) == len(self.frequency):
+            return self
+        arrays = {
+            name: array.map_blocks(
+                np.take, chosen.tolist(), 1, chunks=(array.chunks[0], len(chosen), array.chunks[2]),
+                meta=np.empty((0, 0, 0), array.dtype),
+            )
+            for name in ("data", "weight", "flag")
+            if (array := getattr(self, name).rechunk({1: -1})).shape[1] > 1
+        }  # fmt: skip
+        widths = self.channel_width[chosen]
+        return replace(
+            self, **arrays, frequency=self.frequency[chosen], channel_width=widths, channels=chosen
+        )
+
+    def with_rows(self, chosen: np.ndarray) -> "Window":
+        """Only the rows where `chosen`, (row,), is true."""
+        if chosen.all():
+            return self
+        chunks = self.time.chunks
+        counts = np.add.reduceat(chosen, np.cumsum([0, *chunks[0][:-1]]), dtype=int)
+        mask = da.from_array(chosen, chunks)
+        lazy = {name: array for name, array in vars(self).items() if isinstance(array, da.Array)}
+        taken: dict = {name: take_rows(array, mask, counts) for name, array in lazy.items()}
+        return replace(self, **taken)
+
+
+def take_rows(array: da.Array, chosen: da.Array, counts: np.ndarray) -> da.Array:
+    """The `chosen` rows, of which each chunk has `counts`. A chunk that has none is never read."""
+    chunks, axes = np.flatnonzero(counts).tolist(), tuple(range(array.ndim))
+    return da.blockwise(
+        getitem, axes, array.blocks[chunks], axes, chosen.blocks[chunks], (0,),
+        adjust_chunks={0: tuple(counts[chunks].tolist())}, meta=np.empty((0,) * array.ndim, array.dtype),
+    )  # fmt: skip
 
 
 class Recording(ABC):
@@ -51,13 +103,30 @@ class Recording(ABC):
     telescope: str
     time_scale: str
     fields: list[Field]  # those that have rows
-    station_names: list[str]
+    spectral_windows: dict[int, SpectralWindow]  # those that have rows
+    has_scans: bool
+    antenna_names: list[str]  # with pad_names, the NAME and STATION columns as CASA has them
+    pad_names: list[str]
+    station_names: list[str]  # whichever of the two identifies a station
     station_positions: np.ndarray  # (antenna, 3), metres
     mixed_feeds: bool  # some stations have linear feeds and some circular
+
+    @property
+    def extent(self) -> float:
+        """The size of the array in metres."""
+        return float(np.linalg.norm(np.ptp(self.station_positions, axis=0)))
+
+    @property
+    def is_vlbi(self) -> bool:
+        return self.extent >= VLBI_BASELINE
 
     @abstractmethod
     def data_column(self, wanted: str | None) -> str:
         """The column that `--data-column` resolves to."""
+
+    @abstractmethod
+    def exposure(self, row: int) -> float:
+        """A row's integration time in seconds."""
 
     @abstractmethod
     def windows(self, field: Field, column: str) -> list[Window]: ...

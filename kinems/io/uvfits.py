@@ -14,13 +14,15 @@ from kinems.core.errors import InputError
 from kinems.core.stokes import FITS_CODES
 from kinems.core.timeline import JD_OF_MJD_ZERO
 from kinems.core.units import DAY, SPEED_OF_LIGHT
-from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window
+from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, Window
 
 _CORRELATIONS = {code: name for name, code in FITS_CODES.items()}
 
 
 class Uvfits(Recording):
     """Row parameters are held in memory; the correlations are read chunk by chunk."""
+
+    has_scans = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -42,6 +44,9 @@ class Uvfits(Recording):
             )
         return "DATA"
 
+    def exposure(self, row: int) -> float:
+        return float(self._exposures[row])
+
     def windows(self, field: Field, column: str) -> list[Window]:
         setups = np.unique(self._setup[self._field_ids == field.id])
         return [window for setup in setups.tolist() for window in self._windows(field, setup)]
@@ -49,7 +54,7 @@ class Uvfits(Recording):
     def _windows(self, field: Field, setup: int) -> list[Window]:
         """One window for each IF of a frequency setup."""
         rows = np.flatnonzero((self._field_ids == field.id) & (self._setup == setup))
-        offsets, widths = self._setups[setup]
+        bands = len(self._setups[setup][0])
         shape = len(self._channels), len(self._correlations)
         step = max(1, CHUNK_VALUES // (shape[0] * shape[1]))
         by_row = {
@@ -57,7 +62,8 @@ class Uvfits(Recording):
             for name, values in self._rows.items()
         }
         windows = []
-        for band, (offset, width) in enumerate(zip(offsets, widths, strict=True)):
+        for band in range(bands):
+            number = (setup - 1) * bands + band
             read = dask.delayed(_read_band)
             chunks = [
                 da.from_delayed(read(self.path, self._axes, part, band), (len(part), *shape, 3), np.float32)
@@ -66,9 +72,9 @@ class Uvfits(Recording):
             values = da.concatenate(chunks)
             windows.append(
                 Window(
-                    id=(setup - 1) * len(offsets) + band,
-                    frequency=self._frequency + offset + self._channels * width,
-                    channel_width=np.full(shape[0], abs(width)),
+                    id=number,
+                    frequency=self.spectral_windows[number].frequency,
+                    channel_width=self.spectral_windows[number].channel_width,
                     spectral_frame="TOPOCENT",
                     correlations=self._correlations,
                     data=values.map_blocks(_complex, drop_axis=3, meta=np.empty((0, 0, 0), np.complex64)),
@@ -102,6 +108,16 @@ class Uvfits(Recording):
         self._setups = _frequency_setups(hdus, header[f"CDELT{number['FREQ']}"])
         if "IF" in number and any(len(offsets) != len(steps("IF")) for offsets, _ in self._setups.values()):
             raise ValueError("its FQ table does not list every IF")
+        self.spectral_windows = {
+            (setup - 1) * len(offsets) + band: SpectralWindow(
+                "",
+                self._frequency + offset + self._channels * width,
+                np.full(len(self._channels), abs(width)),
+                self._frequency + offset,
+            )
+            for setup, (offsets, widths) in self._setups.items()
+            for band, (offset, width) in enumerate(zip(offsets, widths, strict=True))
+        }
         self.telescope = str(header.get("TELESCOP", ""))
 
         parameters = _parameters(hdus[0])
@@ -111,7 +127,9 @@ class Uvfits(Recording):
         antenna1, antenna2 = self._read_stations(hdus, _antenna_numbers(parameters), subarray)
         self._setup = np.maximum(parameters.get("FREQSEL", np.ones(count)), 1).astype(int)
         self._field_ids = np.maximum(parameters.get("SOURCE", np.ones(count)), 1).astype(int) - 1
+        self._exposures = parameters.get("INTTIM", np.ones(count))
         self._rows = {
+            "row": np.arange(count),
             "uvw": np.column_stack([parameters[name] for name in ("UU", "VV", "WW")]) * SPEED_OF_LIGHT,
             "time": parameters["DATE"] * DAY,
             "antenna1": antenna1,
@@ -132,7 +150,8 @@ class Uvfits(Recording):
 
     def _read_stations(self, hdus: fits.HDUList, numbers: np.ndarray, subarray: np.ndarray) -> np.ndarray:
         """Sets the station list, and gives the places in it, (2, row), of AIPS's antenna numbers."""
-        self.station_names, positions, feeds = [], [], set()
+        self.station_names, self.antenna_names, positions, feeds = [], [], [], set()
+        self.pad_names = self.station_names
         places = np.full(numbers.shape, -1)
         arrays = {hdu.ver: hdu for hdu in hdus if hdu.name == "AIPS AN"}
         for version in np.unique(subarray).tolist():
@@ -141,6 +160,7 @@ class Uvfits(Recording):
             for row in array.data:
                 places[(numbers == row["NOSTA"]) & (subarray == version)] = len(self.station_names)
                 self.station_names.append(_text(row["ANNAME"]))
+                self.antenna_names.append(str(row["NOSTA"]))
                 positions.append(origin + row["STABXYZ"])
                 feeds.add(_text(row["POLTYA"]))
         if (places < 0).any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -9,11 +10,15 @@ import numpy as np
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
+from kinems.core.units import SPEED_OF_LIGHT
 from kinems.core.visibilities import Block, Visibilities
 from kinems.operators.weighting import Weighting
 from kinems.operators.wgridder import WGridder
 
 T = TypeVar("T", bound=tuple)
+
+EXCERPT = 3000  # samples kept for plots
+EXCERPT_TYPE = np.dtype([("u", float), ("v", float), ("data", complex), ("model", complex)])
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class DirtyImages:
     residual: np.ndarray | None
     noise: np.ndarray  # (frame, stokes), the thermal rms that the natural weights imply
     beyond_nyquist: int  # usable samples left out because the pixels are too coarse for them
+    excerpt: np.ndarray  # EXCERPT_TYPE: some Stokes I samples, in wavelengths and Jy
 
 
 def dirty_images(
@@ -42,14 +48,16 @@ def dirty_images(
         densities = _sum_by_frame(visibilities, frames, lambda _, block: (weighting.density(grid, block),))
         tapers = {frame: weighting.taper(density) for frame, (density,) in densities.items()}
 
-    def grid_block(frame: int, block: Block) -> tuple[np.ndarray, ...]:
+    def grid_block(frame: int, block: Block) -> tuple:
         gridder = WGridder(grid, block.uvw, block.frequency, threads)
         weights = weighting.weights(grid, block, tapers.get(frame))
-        planes = []
+        planes, predicted = [], None
         for stokes, (vis, weight) in enumerate(zip(block.vis, weights, strict=True)):
             values = [vis, np.broadcast_to(np.complex64(1), vis.shape)]
             if model is not None:
-                values.append(vis - gridder.forward(model[frame, stokes].astype(np.float32)))
+                explained = gridder.forward(model[frame, stokes].astype(np.float32))
+                values.append(vis - explained)
+                predicted = predicted if stokes else explained
             planes.append([gridder.adjoint(value, weight) for value in values])
         variance = np.divide(weights, block.weight, out=np.zeros_like(weights), where=weights > 0)
         variance *= weights
@@ -58,15 +66,33 @@ def dirty_images(
             np.array(planes),
             *totals,
             np.array(np.count_nonzero(block.weight[0]) - np.count_nonzero(weights[0])),
+            [_excerpt(block, predicted, EXCERPT // len(frames) + 1)],
         )
 
     sums = _sum_by_frame(visibilities, frames, grid_block)
-    images, total, variance, beyond = map(np.array, zip(*(sums[f] for f in range(len(frames))), strict=True))
+    *totals, excerpts = zip(*(sums[frame] for frame in range(len(frames))), strict=True)
+    images, total, variance, beyond = map(np.array, totals)
     if not total.any():
         raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
     total[total == 0] = np.nan
     dirty, psf, *residual = np.moveaxis(images / total[..., None, None, None].astype(np.float32), 2, 0)
-    return DirtyImages(dirty, psf, next(iter(residual), None), np.sqrt(variance) / total, int(beyond.sum()))
+    excerpt = np.concatenate([part for parts in excerpts for part in parts])
+    noise = np.sqrt(variance) / total
+    return DirtyImages(dirty, psf, next(iter(residual), None), noise, int(beyond.sum()), thinned(excerpt))
+
+
+def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
+    """At most `most` of the values, and always the same ones."""
+    return values[np.random.default_rng(0).choice(len(values), min(most, len(values)), replace=False)]
+
+
+def _excerpt(block: Block, predicted: np.ndarray | None, most: int) -> np.ndarray:
+    row, channel = np.unravel_index(thinned(np.flatnonzero(block.weight[0]), most), block.status.shape)
+    excerpt = np.zeros(len(row), EXCERPT_TYPE)
+    excerpt["u"], excerpt["v"] = block.uvw[row, :2].T * block.frequency[channel] / SPEED_OF_LIGHT
+    excerpt["data"] = block.vis[0, row, channel]
+    excerpt["model"] = 0 if predicted is None else predicted[row, channel]
+    return excerpt
 
 
 def _sum_by_frame(
@@ -78,7 +104,7 @@ def _sum_by_frame(
         index = frames.index(block.time)
         return {frame: measure(frame, block.rows(index == frame)) for frame in np.unique(index).tolist()}
 
-    def add(a: dict, b: dict) -> dict:
-        return a | b | {key: tuple(map(np.add, a[key], b[key])) for key in a.keys() & b.keys()}
+    def merge(a: dict, b: dict) -> dict:
+        return a | b | {key: tuple(map(add, a[key], b[key])) for key in a.keys() & b.keys()}
 
-    return visibilities.reduce(each_frame, add)
+    return visibilities.reduce(each_frame, merge)

@@ -2,19 +2,41 @@
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, map_coordinates
 
 from kinems.core.grid import ImageGrid
+from kinems.operators.phase_shift import PhaseShift
 
 DEPTH = 1e-12  # of the peak; interpolation in the logarithm needs a floor
 
 
-def rebin(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:
-    """Jy/pixel (..., y, x): each pixel's flux is shared among the pixels that it overlaps."""
-    top = np.minimum(target.north[:, None] + target.cell / 2, source.north + source.cell / 2)
-    bottom = np.maximum(target.north[:, None] - target.cell / 2, source.north - source.cell / 2)
-    overlap = (top - bottom).clip(0) / source.cell
-    return overlap @ images @ overlap.T
+def rebin(
+    images: np.ndarray, source: ImageGrid, target: ImageGrid, offset: tuple[float, float] = (0.0, 0.0)
+) -> np.ndarray:
+    """Jy/pixel (..., y, x): each pixel's flux is shared among the pixels that it overlaps.
+
+    The target's centre lies `offset` radians east and north of the source's.
+    """
+
+    def overlap(shift: float) -> np.ndarray:
+        middle = target.north[:, None] + shift
+        top = np.minimum(middle + target.cell / 2, source.north + source.cell / 2)
+        bottom = np.maximum(middle - target.cell / 2, source.north - source.cell / 2)
+        return (top - bottom).clip(0) / source.cell
+
+    return overlap(offset[1]) @ images @ overlap(-offset[0]).T
+
+
+def reproject(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:
+    """Jy/pixel (frame, y, x) on a grid that may have another centre, and so another north."""
+    if source.centre.separation(target.centre) < 0.01 * target.cell:
+        return rebin(images, source, target)
+    offset, around = source.centre.cosines(target.centre), ImageGrid(2 * target.size, target.cell)
+    east, north = np.broadcast_arrays(*target.offsets())
+    directions = np.stack([east, north, np.sqrt(1 - east**2 - north**2)], axis=-1)
+    there = (PhaseShift(target.centre, source.centre).baselines(directions)[..., :2] - offset) / target.cell
+    pixels = [target.size + there[..., 1], target.size - there[..., 0]]
+    return np.array([map_coordinates(one, pixels, order=1) for one in rebin(images, source, around, offset)])
 
 
 def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:

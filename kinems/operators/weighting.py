@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kinems.core.cube import Beam
 from kinems.core.grid import ImageGrid
 from kinems.core.visibilities import Block
 
 SLAB_SAMPLES = 2**17  # small enough for the temporaries to stay in cache
+DEEPEST_TAPER = -30.0  # as a logarithm; a weight of zero would read as a sample off the grid
 
 
 @dataclass(frozen=True)
 class Weighting:
     scheme: str = "natural"
     robust: float = 0.5
+    uv_taper: Beam | None = None  # the Gaussian on the sky whose transform multiplies the weights
 
     def density(self, grid: ImageGrid, block: Block) -> np.ndarray:
         """The sum of natural weights in each cell of the upper half of the uv plane: (stokes, cell)."""
@@ -34,9 +37,11 @@ class Weighting:
         """Imaging weights (stokes, row, chan); zero beyond the pixels' Nyquist limit."""
         if taper is None:
             taper = np.ones((len(block.weight), _cell_count(grid)))
-        return block.weight * np.pad(taper.astype(np.float32), [(0, 0), (0, 1)]).take(
-            _cells(grid, block), axis=1
-        )
+        factors = np.pad(taper.astype(np.float32), [(0, 0), (0, 1)]).take(_cells(grid, block), axis=1)
+        if self.uv_taper is not None:
+            exponent = self.uv_taper.exponent(block.wavelengths(0), block.wavelengths(1))
+            factors *= np.exp(exponent.clip(min=DEEPEST_TAPER), dtype=np.float32)
+        return block.weight * factors
 
 
 def _cell_count(grid: ImageGrid) -> int:

@@ -1,13 +1,16 @@
 """`kinems info`: what is in a set, and what `image` would do with it."""
 
+from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Job, Observation, Progress, no_progress
 from kinems.core.timeline import Timeline, iso_date
 from kinems.core.units import ANGLE, BASELINE, DEGREE, FREQUENCY
-from kinems.io.reader import choose_fields
 from kinems.io.recording import Recording
+from kinems.io.selection import choose_fields
 from kinems.options import ImageOptions, InfoOptions
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
 from kinems.pipeline.methods import choose_imager
@@ -18,7 +21,7 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
     progress("Reading", 0, None)
     recordings = open_inputs(vis)
     report: dict[str, Any] = {"inputs": [_describe(recording, options) for recording in recordings]}
-    imaging, job = ImageOptions(field=options.field, data_column=options.data_column), Job(progress=progress)
+    imaging, job = ImageOptions(**asdict(options)), Job(progress=progress)
     try:
         observation = observe(recordings, imaging, job.choices)
         report["data"] = _usable(observation)
@@ -68,6 +71,7 @@ def _usable(observation: Observation) -> dict[str, Any]:
             for start, end in zip(epochs.start, epochs.end, strict=True)
         ],
         "scans": len(timeline.scans()),
+        "scan_numbers": [f"{number:.0f}" for number in np.unique(census.stamps[:, 2])],
         "usable_samples": int(census.samples[0]),
         "dropped_samples": census.dropped,
         "uv_range": f"{BASELINE.format(census.uv_min, 3)} to {BASELINE.format(census.uv_max, 3)}",

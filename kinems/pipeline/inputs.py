@@ -9,11 +9,14 @@ import xarray as xr
 
 from kinems.core.census import Census
 from kinems.core.choices import Choices
+from kinems.core.directions import parse_centre
 from kinems.core.errors import InputError
 from kinems.core.imager import Observation
 from kinems.core.timeline import Spans, Timeline, iso_date
 from kinems.io.reader import open_recording, read
 from kinems.io.recording import Recording
+from kinems.io.selection import Selection
+from kinems.operators.phase_shift import shifted
 from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
@@ -41,8 +44,11 @@ def open_inputs(inputs: Inputs) -> list[Recording]:
 
 
 def observe(recordings: Sequence[Recording], options: ImageOptions, choices: Choices) -> Observation:
-    selection = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
-    visibilities = read(recordings, choices, **selection).cached()
+    wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
+    visibilities = read(recordings, choices, **wanted, selection=Selection.of(options))
+    if options.phase_center is not None:
+        visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
+    visibilities = visibilities.cached()
     census = Census.of(visibilities)
     census.require_data(visibilities.stokes)
     dropped = "".join(f"; {cause}: {count:,}" for cause, count in census.dropped.items())

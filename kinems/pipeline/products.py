@@ -12,15 +12,11 @@ from kinems.io.fits_images import write_cube, write_frames
 from kinems.io.output import product_path
 
 CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic")
-FIELD, GAINS, SUMMARY, ANIMATION, FRAMES = (
-    "field.safetensors",
-    "gains.csv",
-    "summary.json",
-    "video.gif",
-    "frames",
-)
+FIELD, SUMMARY, REPORT = "field.safetensors", "summary.json", "report.html"
+GAINS, CALTABLE = "gains.csv", "gains.cal"
+ANIMATION, FRAMES = "video.gif", "frames"
 SKY_SUFFIXES = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)
-SUFFIXES = (*SKY_SUFFIXES, FIELD, GAINS, SUMMARY)
+SUFFIXES = (*SKY_SUFFIXES, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
 
 
 def _cube_property(name: str) -> Any:

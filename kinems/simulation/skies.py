@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtr
 
 from kinems.core.grid import ImageGrid
-from kinems.core.units import DEGREE, FWHM_PER_SIGMA, YEAR
+from kinems.core.timeline import Spans
+from kinems.core.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
 from kinems.core.visibilities import Block
 from kinems.operators.wgridder import WGridder
 
@@ -23,20 +25,33 @@ class Sky(Protocol):
 
 @dataclass(frozen=True)
 class ImageSky:
-    """Pixels taken as points. Each row sees the frame nearest to it in time."""
+    """Pixels taken as points. Each sample sees the plane nearest to it in time or in frequency."""
 
-    values: np.ndarray  # (frame, IQUV, y, x), Jy/pixel
+    values: np.ndarray  # (plane, IQUV, y, x), Jy/pixel
     grid: ImageGrid
     times: np.ndarray
+    frames: Spans | None = None  # more exact than `times`, where frames differ in length
+    bands: Spans | None = None  # Hz, for a frequency cube
+    offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of its grid
+    threads: int | None = None
 
     def visibilities(self, block: Block) -> np.ndarray:
-        vis = np.zeros((4, *block.status.shape), complex)
-        nearest = abs(block.time[:, None] - self.times).argmin(axis=1)
-        for frame in np.unique(nearest):
-            rows = nearest == frame
-            gridder = WGridder(self.grid, block.uvw[rows], block.frequency)
-            for stokes in np.flatnonzero(self.values[frame].any(axis=(1, 2))):
-                vis[stokes, rows] = gridder.forward(self.values[frame, stokes])
+        return self.at(block.uvw, block.frequency, block.time)
+
+    def at(self, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """(IQUV, row, chan) in Jy, for uvw in metres and ascending frequencies."""
+        vis = np.zeros((4, len(uvw), len(frequency)), complex)
+        frame = (self.frames or Spans(self.times, self.times)).index(time)
+        band = self.bands.index(frequency) if self.bands else np.zeros(len(frequency), int)
+        for one_frame, one_band in product(np.unique(frame), np.unique(band)):
+            rows, channels, plane = frame == one_frame, band == one_band, one_frame + one_band
+            gridder = WGridder(self.grid, uvw[rows], frequency[channels], self.threads)
+            path = uvw[rows, :2] @ (np.zeros(2) if self.offsets is None else self.offsets[plane])
+            fringe = (
+                np.exp(2j * np.pi / SPEED_OF_LIGHT * np.outer(path, frequency[channels])) if path.any() else 1
+            )
+            for stokes in np.flatnonzero(self.values[plane].any(axis=(1, 2))):
+                vis[stokes][np.ix_(rows, channels)] = gridder.forward(self.values[plane, stokes]) * fringe
         return vis
 
 

@@ -1,0 +1,141 @@
+"""Choosing fields, rows and channels with CASA's selection syntax. No text reaches TaQL."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from kinems.core.errors import InputError
+from kinems.io.recording import Field, Recording, Window
+from kinems.io.selection.baselines import select_baselines, uv_limits
+from kinems.io.selection.channels import select_channels
+from kinems.io.selection.terms import BadTerm, named, numbered_or_named, split, whole_range
+from kinems.io.selection.times import time_limits
+from kinems.options import SELECTIONS
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Expressions for the rows and channels of a field. One that is None or blank chooses everything."""
+
+    spw: str | None = None
+    scan: str | None = None
+    timerange: str | None = None
+    uvrange: str | None = None
+    antenna: str | None = None
+
+    @classmethod
+    def of(cls, options: Any) -> "Selection":
+        return cls(**{name: getattr(options, name) for name in SELECTIONS})
+
+    def windows(self, recording: Recording, fields: Sequence[Field], column: str) -> list[Window]:
+        """The chosen rows and channels, still lazy. A window that keeps no row is left out."""
+        windows = [window for field in fields for window in recording.windows(field, column)]
+        given = {name: text for name, text in asdict(self).items() if text and text.strip()}
+        for name in sorted(given, key=lambda name: name == "timerange"):  # its default day needs the others
+            with _explained(name, given[name], recording):
+                windows = _STEPS[name](given[name], recording, windows)
+            if not windows:
+                typed = " ".join(f"--{name} {text!r}" for name, text in given.items())
+                cause = f"{typed} selects no data of field {fields[0].name!r} in {recording.path}"
+                raise InputError(cause, f"Widen --{name}; kinems info lists what is there")
+        return windows
+
+
+def choose_fields(recording: Recording, wanted: str | None) -> list[Field]:
+    """The fields that `--field` names. They must share a phase centre."""
+    fields = matching_fields(recording, wanted)
+    if len({(field.longitude, field.latitude, field.frame) for field in fields}) == 1:
+        return fields
+    listed = fields or recording.fields
+    names = ", ".join(f"{field.id} ({field.name})" for field in listed[:30]) + ", ..." * (len(listed) > 30)
+    if wanted is None:
+        cause = f"{recording.path} has {len(fields)} fields"
+    else:
+        cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
+    raise InputError(cause, f"Choose one with --field: {names}")
+
+
+def matching_fields(recording: Recording, wanted: str | None) -> list[Field]:
+    """By numbers, ranges, names or patterns; none if any one term matches none."""
+    names, text = {field.id: field.name for field in recording.fields}, (wanted or "").strip() or "*"
+    with _explained("field", text, recording):
+        whole = "," in text and named(text, names)
+        found = [whole] if whole else [numbered_or_named(term, names) for term in split(text, ",")]
+    return [field for field in recording.fields if all(found) and field.id in set().union(*found)]
+
+
+@contextmanager
+def _explained(option: str, text: str, recording: Recording) -> Iterator[None]:
+    try:
+        yield
+    except BadTerm as error:
+        cause = f"--{option} {text!r} cannot be used on {recording.path}: {error}"
+        example = SELECTIONS.get(option, "0~1 or TAR*")
+        raise InputError(
+            cause, f"Use CASA's syntax, as in {example}; kinems info lists what is there"
+        ) from None
+
+
+def _by_spw(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    chosen = select_channels(text, recording.spectral_windows)
+    return [window.with_channels(chosen[window.id]) for window in windows if window.id in chosen]
+
+
+def _by_scan(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    if not recording.has_scans:
+        raise InputError(f"{recording.path} has no scan numbers", "Select with --timerange instead")
+    limits = [ends for ends in map(whole_range, split(text, ",")) if ends]
+    if len(limits) <= text.count(","):
+        raise BadTerm("it is not a list of numbers and ranges")
+    return _keep(windows, [_within(window.scan, limits) for window in windows])
+
+
+def _by_antenna(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    chosen = select_baselines(text, recording)
+
+    def lookup(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return chosen[first, second]
+
+    return _keep(
+        windows, [da.map_blocks(lookup, w.antenna1, w.antenna2, meta=np.empty(0, bool)) for w in windows]
+    )
+
+
+def _by_uvrange(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    def inside(window: Window) -> da.Array:
+        limits = uv_limits(text, recording.spectral_windows[window.id].reference_frequency)
+        return _within(da.hypot(window.uvw[:, 0], window.uvw[:, 1]), limits)
+
+    return _keep(windows, list(map(inside, windows)))
+
+
+def _by_timerange(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    row, time = min(dask.compute(*((window.row[0], window.time[0]) for window in windows)))
+    limits = time_limits(text, float(time), recording.exposure(int(row)))
+    return _keep(windows, [_within(window.time, limits) for window in windows])
+
+
+_STEPS = {
+    "spw": _by_spw,
+    "scan": _by_scan,
+    "antenna": _by_antenna,
+    "uvrange": _by_uvrange,
+    "timerange": _by_timerange,
+}
+
+
+def _within(values: da.Array, limits: Sequence[tuple[float, float]]) -> da.Array:
+    def inside(chunk: np.ndarray) -> np.ndarray:
+        return np.any([(chunk >= low) & (chunk <= high) for low, high in limits], axis=0)
+
+    return values.map_blocks(inside, meta=np.empty(0, bool))
+
+
+def _keep(windows: list[Window], masks: list[da.Array]) -> list[Window]:
+    kept = zip(windows, dask.compute(*masks), strict=True)
+    return [window.with_rows(mask) for window, mask in kept if mask.any()]

@@ -1,0 +1,51 @@
+"""`--spw`: windows and their channels, as in `0:0;2~3,1~2`, `*:0~63^2` or `1.4~1.5GHz`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kinems.core.units import FREQUENCY
+from kinems.io.recording import SpectralWindow
+from kinems.io.selection.terms import BadTerm, numbered_or_named, quantity_range, split, whole_range
+
+_HERTZ = {unit.lower(): scale for unit, scale in FREQUENCY.units.items()}
+
+
+def select_channels(text: str, windows: Mapping[int, SpectralWindow]) -> dict[int, np.ndarray]:
+    """The chosen channels of each chosen window, in the file's order."""
+    chosen: dict[int, np.ndarray] = {}
+    for term in split(text, ","):
+        which, colon, ranges = (part.strip() for part in term.partition(":"))
+        found = {
+            number: np.concatenate(
+                [_channels(part, windows[number]) for part in split(ranges if colon else "*", ";")]
+            )
+            for number in _windows(which, windows)
+        }
+        if not any(map(len, found.values())):
+            raise BadTerm(f"{term!r} matches no {'channel' if found else 'window'}")
+        for number, channels in found.items():
+            chosen[number] = np.union1d(chosen.get(number, channels), channels)
+    return {number: channels for number, channels in chosen.items() if len(channels)}
+
+
+def _windows(term: str, windows: Mapping[int, SpectralWindow]) -> set[int]:
+    if quantity_range(term, _HERTZ):
+        return {number for number, window in windows.items() if len(_channels(term, window))}
+    return numbered_or_named(term, {number: window.name for number, window in windows.items()})
+
+
+def _channels(term: str, window: SpectralWindow) -> np.ndarray:
+    span, caret, step = (part.strip() for part in term.partition("^"))
+    stride = whole_range(step if caret else "1")
+    if stride is None or stride[0] != stride[1] or stride[0] < 1:
+        raise BadTerm(f"the step of {term!r} is not a number of channels")
+    channels = np.arange(len(window.frequency))
+    if ends := whole_range(span):
+        channels = channels[(channels >= ends[0]) & (channels <= ends[1])]
+    elif band := quantity_range(span, _HERTZ):
+        half = window.channel_width / 2
+        channels = channels[(window.frequency + half > band[0]) & (window.frequency - half <= band[1])]
+    elif span not in ("", "*"):
+        raise BadTerm(f"{span!r} is not a range of channels or frequencies")
+    return channels[:: int(stride[0])]
