@@ -28,7 +28,8 @@ def wsclean(path, name, size, cell_arcsec, *options):
     """Runs WSClean so that it computes what kinems does. Gives a reader of its images."""
     exact = "-use-wgridder -wgridder-accuracy 1e-6 -no-small-inversion -padding 1 -weighting-rank-filter 0"
     grid = f"-size {size} {size} -scale {cell_arcsec}asec"
-    command = f"wsclean -quiet {grid} {exact} -reorder -make-psf -no-update-model-required"
+    command = f"wsclean -quiet {grid} {exact} -reorder"
+    command += " -make-psf -no-update-model-required" * ("-predict" not in options)
     subprocess.run(
         [*command.split(), "-name", str(name), *options, str(path)],
         check=True,

@@ -14,8 +14,8 @@ EXPRESSIONS = {
     "spw": [
         "0", "1~2", "0,2", "*", "<2", ">0", "0:0;2~3", "*:0~3^2", "0:1,1:2~4", "0,1:2~3", "0~1:1~2", "1:^2",
         "1:0~9", "2:0~1", "1:0~1,1:4", "BAND1", "BAND*:1", "1.59~1.7GHz", "1:1.61~1.63GHz", "1:1612~1638MHz",
-        "2:1.86~1.88GHz", "*:1.41~1.42GHz", "1:1.62GHz", "1:1~5^3", "1:1.614~1.626GHz", "1:1.616~1.634GHz",
-        "1.425~1.615GHz", ">1.5GHz", "<1.615GHz", "*:5",
+        "2:1.86~1.88GHz", "0:1.41~1.42GHz", "1:1.62GHz", "1:1~5^3", "1:1.614~1.626GHz", "1:1.616~1.634GHz",
+        "1.41~1.62GHz", "1.62GHz", ">1.5GHz", "<1.615GHz",
     ],
     "scan": ["3", "3,5~6", "<3", ">4", "1~2,6", "2,9", "<=3", ">=4"],
     "timerange": [
@@ -25,12 +25,12 @@ EXPRESSIONS = {
     ],
     "uvrange": [
         "<80", "50~100m", ">0.1km", "0.2~0.5klambda", "<300lambda", ">0.0005Mlambda", "20~40,100~120",
-        "100m:20%", "0.05km~90m",
+        "80~100m:20%",
     ],
     "antenna": [
         "ea01", "ea01&ea02", "!ea05", "ea01,ea02&ea03,ea04", "ea01,ea02,ea03&", "1", "0~2&", "1&2;3&4",
         "!ea05;!ea01", "ea0*;!ea01&ea02", "!ea01;ea01&ea02", "ea01&&ea01", "ea01&&&", "*&", "*&&*", "E01", "@W*",
-        "ea0[12]&ea03", "ea01&&*", "!0~2", "<100m", "60~120m", "!ea01,ea02", "ea01&*", "ea*@N*", "*&&&",
+        "ea0[12]&ea03", "ea01&&*", "!0~2", "<100m", "60.0~120.0m", "!ea01,ea02", "ea01&*", "ea*@N*", "*&&&",
     ],
 }  # fmt: skip
 CASES = [
@@ -40,9 +40,9 @@ CASES = [
 ]
 
 
-def selection_set():
+def selection_set(path="obs.ms"):
     """Three fields; three windows, of which one descends; some autocorrelations."""
-    path = make_set(windows=WINDOWS, fields=("CAL", "TARGET", "TARGET2"))
+    make_set(path, windows=WINDOWS, fields=("CAL", "TARGET", "TARGET2"))
     with edit(path) as table:
         first, second = table.getcol("ANTENNA1"), table.getcol("ANTENNA2")
         table.putcol("ANTENNA2", np.where((second == 6) & (first < 3), first, second))

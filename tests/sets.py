@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import numpy as np
+from astropy.io import fits
 from casacore import tables
 
 import kinems
@@ -24,9 +25,9 @@ def correlate(names, i, q, u, v):
     return np.array([hands[name] for name in names])
 
 
-def point(uvw, frequency):
+def point(uvw, frequency, east=EAST, north=NORTH):
     """A unit point's visibilities (row, chan)."""
-    east, north = np.array([EAST, NORTH]) * 60 * ARCSEC
+    east, north = np.array([east, north]) * 60 * ARCSEC
     path = uvw @ [east, north, np.sqrt(1 - east**2 - north**2) - 1]
     return np.exp(2j * np.pi * np.outer(path, frequency) / C)
 
@@ -40,6 +41,29 @@ def edit(path, subtable=""):
 def column(path, name):
     with tables.table(str(path), ack=False) as table:
         return table.getcol(name)
+
+
+def cells(path, name):
+    """A column whose rows may differ in shape."""
+    with tables.table(str(path), ack=False) as table:
+        return [table.getcell(name, row) for row in range(table.nrows())]
+
+
+def write_sky(path, values, **cards):
+    """A FITS model (stokes, frequency, y, x), by default on GRID about the first field."""
+    axes = [
+        ("RA---SIN", values.shape[3] // 2 + 1, np.degrees(1.0), -1 / 60),
+        ("DEC--SIN", values.shape[2] // 2 + 1, np.degrees(0.5), 1 / 60),
+        ("FREQ", 1, 1.4e9, 1e7),
+        ("STOKES", 1, 1, 1),
+    ]
+    header = {
+        f"{key}{number}": value
+        for number, axis in enumerate(axes, 1)
+        for key, value in zip(("CTYPE", "CRPIX", "CRVAL", "CDELT"), axis, strict=True)
+    }
+    fits.writeto(path, values, fits.Header(header | {"BUNIT": "Jy/pixel", "EQUINOX": 2000.0} | cards))
+    return path
 
 
 def append(table, **columns):

@@ -1,5 +1,6 @@
 """A visibility file as every format's reader presents it."""
 
+import uuid
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from operator import getitem
@@ -89,9 +90,10 @@ class Window:
 
 def take_rows(array: da.Array, chosen: da.Array, counts: np.ndarray) -> da.Array:
     """The `chosen` rows, of which each chunk has `counts`. A chunk that has none is never read."""
+    name = f"rows-{uuid.uuid4().hex}"  # equal columns would share tasks, which dask may then fuse away
     chunks, axes = np.flatnonzero(counts).tolist(), tuple(range(array.ndim))
     return da.blockwise(
-        getitem, axes, array.blocks[chunks], axes, chosen.blocks[chunks], (0,),
+        getitem, axes, array.blocks[chunks], axes, chosen.blocks[chunks], (0,), name=name,
         adjust_chunks={0: tuple(counts[chunks].tolist())}, meta=np.empty((0,) * array.ndim, array.dtype),
     )  # fmt: skip
 

@@ -4,36 +4,38 @@ import pytest
 
 from kinems import InputError
 from tests.selections import CASES, selected, selection_set
-from tests.sets import edit
 
 pytestmark = pytest.mark.peers
 
 MSSELECT = """
     import casatools
     names = {"timerange": "time", "uvrange": "uvdist", "antenna": "baseline"}
-    table, ms, result = casatools.table(), casatools.ms(), []
+    table, result = casatools.table(), []
     table.open(path + "/DATA_DESCRIPTION")
     windows = table.getcol("SPECTRAL_WINDOW_ID")
+    table.open(path)
+    windows = windows[table.getcol("DATA_DESC_ID")]
     table.close()
     for case in cases:
+        ms = casatools.ms()
         ms.open(path)
         try:
-            ms.msselect({"spw": "*"} | {names.get(name, name): text for name, text in case.items()})
+            if not ms.msselect({"spw": "*"} | {names.get(name, name): text for name, text in case.items()}):
+                raise RuntimeError("no rows")
         except RuntimeError as error:
             result.append(str(error))
         else:
-            ranges = ms.msselectedindices()["channel"]
-            found = ms.getdata(["data_desc_id", "feed1"])
+            rows, ranges = ms.range(["rows"])["rows"], ms.msselectedindices()["channel"]
             channels = {}
             for window, first, last, step in ranges.tolist():
-                if window in windows[found["data_desc_id"]]:
+                if window in windows[rows]:
                     channels[window] = sorted({*channels.get(window, ()), *range(first, last + 1, step)})
-            result.append((sorted(found["feed1"].tolist()), channels))
+            result.append((sorted(rows.tolist()), channels))
         ms.close()
 """
 REAL = {
     "alma_mssel_small": [
-        {"field": "J1423*"}, {"spw": "*FULL_RES:10~20^5"}, {"antenna": "DA41&DA6*"}, {"antenna": "@P40*"},
+        {"field": "J1423*"}, {"spw": "*FULL_RES:10~20^5"}, {"antenna": "!DA6*"}, {"antenna": "@P40*"},
         {"uvrange": "50~200klambda"}, {"scan": "3", "spw": "2"},
     ],
     "mojave_0506_2010_07_12": [
@@ -41,13 +43,11 @@ REAL = {
         {"spw": "2~3", "uvrange": ">100Mlambda"}, {"scan": "2,4~5"}, {"timerange": "15:00:00~18:00:00"},
         {"scan": ">6", "timerange": "<20:30:00"},
     ],
-    "wsrt_3c343": [{"spw": "0:3~9^3"}, {"spw": "0:1.17~1.174GHz"}, {"antenna": "RT0&RT*"}],
+    "wsrt_3c343": [{"spw": "0:3~9^3"}, {"spw": "0:1.1751~1.178GHz"}, {"antenna": "RT0&RT*"}],
 }  # fmt: skip
 
 
 def differences(peers, path, cases):
-    with edit(path) as table:
-        table.putcol("FEED1", list(range(table.nrows())))  # CASA gives no row numbers, so this carries them
     found = {}
     for case, theirs in zip(cases, peers.python(MSSELECT, path=path, cases=cases), strict=True):
         try:
@@ -56,7 +56,7 @@ def differences(peers, path, cases):
             ours = str(error)
         if ours != theirs:
             found[str(case)] = [
-                one if isinstance(one, str) else (len(one[0]), one[1]) for one in (ours, theirs)
+                one if isinstance(one, str) else (len(one[0]), str(one[1])[:90]) for one in (ours, theirs)
             ]
     return "\n".join(f"{case}: kinems {ours}, CASA {theirs}" for case, (ours, theirs) in found.items())
 

@@ -30,8 +30,14 @@ def select_channels(text: str, windows: Mapping[int, SpectralWindow]) -> dict[in
 
 
 def _windows(term: str, windows: Mapping[int, SpectralWindow]) -> set[int]:
-    if quantity_range(term, _HERTZ):
-        return {number for number, window in windows.items() if len(_channels(term, window))}
+    """As in CASA, a bound tests a window's reference frequency, and a range tests its middle."""
+    if (band := quantity_range(term, _HERTZ)) and term.startswith(("<", ">")):
+        return {number for number, one in windows.items() if band[0] < one.reference_frequency < band[1]}
+    if band:
+        middles = {number: one.frequency[[0, -1]].mean() for number, one in windows.items()}
+        if band[0] < band[1]:
+            return {number for number, middle in middles.items() if band[0] <= middle <= band[1]}
+        return {n for n, middle in middles.items() if abs(middle - band[0]) < windows[n].channel_width.max()}
     return numbered_or_named(term, {number: window.name for number, window in windows.items()})
 
 
@@ -44,8 +50,8 @@ def _channels(term: str, window: SpectralWindow) -> np.ndarray:
     if ends := whole_range(span):
         channels = channels[(channels >= ends[0]) & (channels <= ends[1])]
     elif band := quantity_range(span, _HERTZ):
-        half = window.channel_width / 2
-        channels = channels[(window.frequency + half > band[0]) & (window.frequency - half <= band[1])]
+        reach = window.channel_width / 2 if band[0] == band[1] else 1e-12 * band[0]
+        channels = channels[(window.frequency + reach > band[0]) & (window.frequency - reach <= band[1])]
     elif span not in ("", "*"):
         raise BadTerm(f"{span!r} is not a range of channels or frequencies")
     return channels[:: int(stride[0])]
