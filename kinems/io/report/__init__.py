@@ -47,8 +47,7 @@ def write_report(
         "Images": _player(axes, shown) + "".join(map(_row, skies)),
         "Polarisation": _row(polarised),
         "Data": _row([_coverage(excerpt), *_fit(excerpt, "model" in cubes)]),
-        "Convergence": _row(_history(summary)),
-        "Gains": _row(_gains(gains) if gains else []),
+        "Fit": _row(_history(summary) + (_gains(gains) if gains else [])),
         "Options": _table(_options(summary)),
     }
     title = escape(axes.source.name or path.stem)

@@ -84,7 +84,7 @@ def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
             for one in zip(left, top, 2 * across, 2 * down, strict=True)
         )
         overlays.append(f'<path class="ticks" d="{"".join(ticks)}"/>')
-    caption = f"Electric vectors where P > {floor:.2g} {cube.unit}"
+    caption = f"Electric vectors, P > {floor:.2g}"
     return _panel(cube, shown, caption, True, float(rms), signed=False, overlays=overlays)
 
 

@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+
+import kinems
+from kinems.imagers.kine import Kine
+from kinems.io.reader import open_recording
+from kinems.options import ImageOptions
+from kinems.pipeline.inputs import observe
+
+pytestmark = pytest.mark.peers
+
+
+def applied_against_own(peers, path, monkeypatch, interp, **options):
+    """The largest difference between kine's calibrated samples and applycal's data, averaged alike."""
+    fits, reconstruct = [], Kine.reconstruct
+
+    def spy(imager, observation, grid):
+        done = reconstruct(imager, observation, grid)
+        fits.append((imager, done))
+        return done
+
+    monkeypatch.setattr(Kine, "reconstruct", spy)
+    kinems.image(path, method="kine", output="out", steps=300, **options)
+    peers.python(
+        "from casatasks import applycal\napplycal(vis, gaintable='out-gains.cal', interp=interp, calwt=False)",
+        vis=str(path), interp=interp,
+    )  # fmt: skip
+    ((imager, done),) = fits
+    (own,) = done.visibilities.blocks()
+    preparer = imager._preparer
+    corrected = observe([open_recording(path)], ImageOptions(), imager.job.choices)
+    averaged = type(preparer)(corrected, preparer.options, preparer.job).prepare(done.grid.width).samples
+    assert corrected.census.samples[0] == preparer.observation.census.samples[0]
+    assert len(averaged) == len(own.time)
+    return abs(averaged.vis[:, 0] - own.vis[0, :, 0]).max() / abs(own.vis).mean()
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "interp"),
+    [({"average": "25s"}, "G Jones", "linear"), ({"average": "15s", "smearing": 2e-4}, "B Jones", "nearest")],
+)
+def test_applycal_gives_the_data_that_kine_calibrated(peers, monkeypatch, capsys, options, kind, interp):
+    path = kinems.simulate(channels=4, integrations=5, scans=8, gain_error=0.1, phase_error=180).path
+    error = applied_against_own(peers, path, monkeypatch, interp, size=64, **options)
+    assert kind in (path.parent / "out-gains.cal/table.info").read_text()
+    with capsys.disabled():
+        print(f"\napplycal against kine, {kind}: {error:.1e}")
+    assert error < 1e-5
+
+
+def test_on_a_real_set_of_eight_windows(peers, real, monkeypatch, capsys, tmp_path):
+    path = shutil.copytree(real.ms("mojave_0506_2010_07_12"), tmp_path / "real.ms")
+    error = applied_against_own(peers, path, monkeypatch, "linear", gains="fit", average="70s", size=96)
+    with capsys.disabled():
+        print(f"\napplycal against kine, MOJAVE: {error:.1e}")
+    assert error < 1e-5
