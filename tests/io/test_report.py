@@ -37,7 +37,9 @@ class Page(HTMLParser):
 def test_the_page_stands_alone_and_names_stay_text():
     dirty(make_set(fields=(NASTY,)))
     page = Page(Path("out-report.html").read_text(encoding="utf-8"))
-    links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
+    links = [
+        value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")
+    ]
     assert links and all(link.startswith("data:") for link in links)
     assert len(page.all("script")) == 1 and NASTY in page.text
 
@@ -50,7 +52,9 @@ def test_north_is_up_east_is_left_and_ticks_follow_the_electric_vector():
     (path,) = (one["d"] for one in page.all("path") if one.get("class") == "ticks")
     ticks = np.array(re.findall(r"-?[0-9.]+", path), float).reshape(-1, 4)
     x, y, right, down = ticks[np.hypot(*ticks[:, 2:].T).argmax()]
-    assert np.array([x + right / 2, SIDE - y - down / 2]) * 64 / SIDE == pytest.approx(np.add(PIXEL[::-1], 0.5), abs=0.01)
+    assert np.array([x + right / 2, SIDE - y - down / 2]) * 64 / SIDE == pytest.approx(
+        np.add(PIXEL[::-1], 0.5), abs=0.01
+    )
     assert np.arctan(right / down) == pytest.approx(np.arctan2(STOKES[2], STOKES[1]) / 2, abs=0.01)
 
 
@@ -81,10 +85,7 @@ def test_chromium_draws_every_part_and_plays_the_video(tmp_path):
     kinems.image(path, size=32, stokes="IQU", steps=200, output="out")
     probed = tmp_path / "probed.html"
     probed.write_text(Path("out-report.html").read_text(encoding="utf-8") + PROBE, encoding="utf-8")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-        " --disable-component-update --enable-logging=stderr --virtual-time-budget=9000 --dump-dom"
-    ).split() + ["--no-sandbox"] * (os.geteuid() == 0)
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync", "--disable-component-update", "--enable-logging=stderr", "--virtual-time-budget=9000", "--dump-dom"] + ["--no-sandbox"] * (os.geteuid() == 0)
     browser = os.environ.get("KINEMS_TEST_BROWSER") or shutil.which("chromium")
     done = subprocess.run(
         [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", probed.as_uri()],
@@ -92,5 +93,14 @@ def test_chromium_draws_every_part_and_plays_the_video(tmp_path):
     )  # fmt: skip
     assert "<title>0 2 1 1 21</title>" in done.stdout
     assert "CONSOLE" not in done.stderr
-    for caption in ("Model, log", "Restored image, linear", "Residual, log", "uv coverage", "against model", "χ² history", "Gain phase", "Electric vectors"):
+    for caption in (
+        "Model, log",
+        "Restored image, linear",
+        "Residual, log",
+        "uv coverage",
+        "against model",
+        "χ² history",
+        "Gain phase",
+        "Electric vectors",
+    ):
         assert caption in done.stdout

@@ -62,7 +62,10 @@ def test_only_the_selection_is_imaged(monkeypatch):
 def test_uvfits_takes_the_same_selection_as_its_measurement_set(real):
     selection = {"antenna": "!MK;!1&2", "spw": "2~3", "timerange": ">15:00:00", "uvrange": "<150Mlambda"}
     (uvfits,) = real.files("uvfits/mojave_0506/*2010_07_12*")
-    counts = [kinems.info(one, **selection)["data"]["usable_samples"] for one in (uvfits, real.ms("mojave_0506_2010_07_12"))]
+    counts = [
+        kinems.info(one, **selection)["data"]["usable_samples"]
+        for one in (uvfits, real.ms("mojave_0506_2010_07_12"))
+    ]
     assert counts[0] == counts[1] < 50320 / 8
 
 
@@ -100,7 +103,11 @@ def test_channel_ranges_are_inclusive_and_add_up(recording, ranges):
     assert select_channels(text, recording.spectral_windows)[1].tolist() == sorted(expected)
 
 
-@given(st.lists(st.sampled_from([*"019~:;,^*&!@<>[]/+%. e\"-", "GHz", "km", "ea01", "00:10:00", "2020/05/31"])).map("".join))
+@given(
+    st.lists(
+        st.sampled_from([*'019~:;,^*&!@<>[]/+%. e"-', "GHz", "km", "ea01", "00:10:00", "2020/05/31"])
+    ).map("".join)
+)
 def test_any_text_is_read_or_refused(recording, text):
     for parse, *context in (
         (select_channels, recording.spectral_windows),

@@ -64,7 +64,10 @@ def test_a_distant_centre_turns_the_image_with_the_sky():
 def test_positions_are_read_in_each_of_casa_s_forms(ra, dec, form):
     position = SkyCoord(ra, dec, unit="deg")
     text = position.to_string("hmsdms", precision=7, **{"sep": ":"} if form != "hmsdms" else {})
-    text = {"degrees": f"{ra}deg {dec}deg", "dots": "{} {}".format(text.split()[0], text.split()[1].replace(":", "."))}.get(form, text)
+    text = {
+        "degrees": f"{ra}deg {dec}deg",
+        "dots": "{} {}".format(text.split()[0], text.split()[1].replace(":", ".")),
+    }.get(form, text)
     exact = Direction(np.radians(ra), np.radians(dec))
     assert parse_centre(f"ICRS {text}", exact).separation(exact) < 1e-11
 
@@ -104,14 +107,18 @@ def test_a_restoring_beam_shapes_the_model_and_is_in_the_header(echo):
     values[..., *PIXEL] = 1
     result = echo(start=write_sky("point.fits", values), restoring_beam="8arcmin,4arcmin,90deg")
     y, x = PIXEL
-    np.testing.assert_allclose(result.image.squeeze().to_numpy()[[y, y, y + 2], [x, x + 4, x]], [1, 0.5, 0.5], atol=1e-3)
+    np.testing.assert_allclose(
+        result.image.squeeze().to_numpy()[[y, y, y + 2], [x, x + 4, x]], [1, 0.5, 0.5], atol=1e-3
+    )
     header = fits.getheader("obs-image.fits")
     assert [header[key] for key in ("BMAJ", "BMIN", "BPA")] == pytest.approx([8 / 60, 4 / 60, 90])
 
 
 def test_a_wider_beam_keeps_the_residual_in_jy_per_beam(echo):
     rng = np.random.default_rng(0)
-    with edit("obs.ms") as table:  # a dense Gaussian coverage of a point at the centre, so the PSF is its beam
+    with edit(
+        "obs.ms"
+    ) as table:  # a dense Gaussian coverage of a point at the centre, so the PSF is its beam
         for _ in range(6):
             table.copyrows(table, nrow=table.nrows())
         table.putcol("UVW", rng.normal(size=(table.nrows(), 3)) @ [[50, 20, 0], [0, 70, 0], [0, 0, 0]])

@@ -18,7 +18,20 @@ from kinems.operators.imaging import dirty_images
 from kinems.operators.weighting import Weighting
 from tests.references import needs, wsclean
 from tests.sets import (
-    CIRCULAR, EAST, GRID, LINEAR, NORTH, PIXEL, STOKES, add_column, cells, column, dirty, edit, make_set, point,
+    CIRCULAR,
+    EAST,
+    GRID,
+    LINEAR,
+    NORTH,
+    PIXEL,
+    STOKES,
+    add_column,
+    cells,
+    column,
+    dirty,
+    edit,
+    make_set,
+    point,
     write_sky,
 )  # fmt: skip
 
@@ -38,7 +51,9 @@ def contents(path):
 
 
 def largest_error(path, factor=1):
-    return max(abs(a - factor * b).max() for a, b in zip(cells(path, "MODEL_DATA"), cells(path, "DATA"), strict=True))
+    return max(
+        abs(a - factor * b).max() for a, b in zip(cells(path, "MODEL_DATA"), cells(path, "DATA"), strict=True)
+    )
 
 
 @pytest.mark.parametrize("hands", [CIRCULAR, ("XX", "YY", "XY", "YX"), ("LL",)])
@@ -84,9 +99,13 @@ def test_a_model_of_one_hand_fills_only_that_hand():
 def test_each_channel_takes_its_nearest_plane(step):
     values = np.zeros((4, 3, 64, 64))
     values[:, :, *PIXEL] = np.outer(STOKES, [1, 2, 3][:: int(np.sign(step))])
-    kinems.predict(write_sky("cube.fits", values, CRPIX3=2, CRVAL3=1.5e9, CDELT3=step), make_set(windows=UNEQUAL))
+    kinems.predict(
+        write_sky("cube.fits", values, CRPIX3=2, CRVAL3=1.5e9, CDELT3=step), make_set(windows=UNEQUAL)
+    )
     for row, factor in ((0, 1), (126, 3), (252, 2)):
-        np.testing.assert_allclose(cells("obs.ms", "MODEL_DATA")[row], factor * cells("obs.ms", "DATA")[row], atol=1e-5)
+        np.testing.assert_allclose(
+            cells("obs.ms", "MODEL_DATA")[row], factor * cells("obs.ms", "DATA")[row], atol=1e-5
+        )
 
 
 def test_a_reference_pixel_between_pixels_is_honoured():
@@ -130,7 +149,9 @@ class Oracle(Dirty):
         offset = np.tile([-self.shift[1] * 6e4, self.shift[0] * 6e4], (len(model), 1))
         model = np.roll(model, np.negative(self.shift), (2, 3))
         fit = {"alignment_mas": offset.tolist()}
-        return Reconstruction(grid, observation.frames, observation.visibilities, model, fit=fit, failure=self.failure)
+        return Reconstruction(
+            grid, observation.frames, observation.visibilities, model, fit=fit, failure=self.failure
+        )
 
 
 @pytest.fixture
@@ -148,7 +169,9 @@ def test_save_model_gives_the_data_of_a_cube_a_video_and_a_shifted_image(save, o
     with edit(make_set(windows=UNEQUAL)) as table:
         for row, cell in enumerate(cells("obs.ms", "DATA")):
             window, late = row // 126, row % 126 >= 84
-            table.putcell("DATA", row, cell * (1 + window * ("channels" in options) + late * ("frames" in options)))
+            table.putcell(
+                "DATA", row, cell * (1 + window * ("channels" in options) + late * ("frames" in options))
+            )
     save(**options)
     assert largest_error("obs.ms") < 1e-4
 
@@ -186,7 +209,10 @@ model_column._fill = fill_then_stop
 kinems.predict({point_model()!r}, "obs.ms")
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode in (-2, -9)
-    assert np.concatenate([cell.ravel() for cell in cells("obs.ms", "MODEL_DATA")]).tobytes() == before["MODEL_DATA"]
+    assert (
+        np.concatenate([cell.ravel() for cell in cells("obs.ms", "MODEL_DATA")]).tobytes()
+        == before["MODEL_DATA"]
+    )
     kinems.predict("model.fits", "obs.ms")
     assert largest_error("obs.ms") < 1e-6
     assert contents("obs.ms").keys() == before.keys()
@@ -198,7 +224,9 @@ def locked_elsewhere(writing):
         "from casacore.tables import table; t = table('obs.ms', readonly=False, lockoptions='user', ack=False);"
         f"t.lock({writing}); print(flush=True); input()"
     )
-    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
         holder.stdout.readline()
         try:
             yield

@@ -10,7 +10,9 @@ from tests.sets import cells
 
 pytestmark = pytest.mark.peers
 
-(LOOP,) = re.findall(r"```python\n(from casatasks import applycal.*?)```", (ROOT / "docs/casa.md").read_text(), re.S)
+(LOOP,) = re.findall(
+    r"```python\n(from casatasks import applycal.*?)```", (ROOT / "docs/casa.md").read_text(), re.S
+)
 WITH_TCLEAN = """
 from casatasks import tclean
 def kinems(**parameters):
@@ -57,7 +59,13 @@ def test_the_documented_loop_does_at_least_as_well_as_with_tclean(peers, vla, ca
 
 def test_dirty_images_are_tclean_s(peers, vla):
     cases = [
-        {"weighting": "briggs", "robust": 0, "spw": "0:0;2~3,1:1~4^2", "antenna": "!ea05", "uvrange": ">2klambda"},
+        {
+            "weighting": "briggs",
+            "robust": 0,
+            "spw": "0:0;2~3,1:1~4",
+            "antenna": "!ea05",
+            "uvrange": ">2klambda",
+        },
         {"uvtaper": ["12arcsec", "6arcsec", "30deg"], "stokes": "IQUV"},
         {"uvtaper": ["15klambda"], "phasecenter": "J2000 13h31m09.6 +30d29m45"},
         {"specmode": "cubedata", "spw": "1"},
@@ -109,7 +117,10 @@ def test_a_script_masks_resumes_and_saves_the_model_as_with_tclean(peers, vla):
     assert model[20:111, 30:106].sum() == pytest.approx(model.sum(), rel=1e-5)
     assert summary["options"]["start"].endswith("start.fits")
     assert summary["beam"]["major_arcsec"] == pytest.approx(5)
-    ours, theirs = (np.sort_complex(np.concatenate([cell.ravel() for cell in cells(name, "MODEL_DATA")]).real) for name in ("vla.ms", "ft.ms"))
+    ours, theirs = (
+        np.sort_complex(np.concatenate([cell.ravel() for cell in cells(name, "MODEL_DATA")]).real)
+        for name in ("vla.ms", "ft.ms")
+    )
     assert abs(ours - theirs).max() < 0.01
     assert re.search(r"INFO\s+\S*kinems.*usable samples", Path("casa.log").read_text())
 

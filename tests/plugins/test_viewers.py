@@ -68,7 +68,9 @@ def test_casaviewer_draws_a_cube_and_a_video(peers, products):
     """
     peers.python(script, under=ISOLATED)
     for name in ("cube", "video"):
-        first, last = (np.array(Image.open(f"{name}{plane}.png").convert("RGB").resize((400, 400))) for plane in (0, 2))
+        first, last = (
+            np.array(Image.open(f"{name}{plane}.png").convert("RGB").resize((400, 400))) for plane in (0, 2)
+        )
         assert len(np.unique(first.reshape(-1, 3), axis=0)) > 50
         assert (first != last).any(axis=2).mean() > 0.05
 
