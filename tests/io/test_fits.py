@@ -51,7 +51,9 @@ def test_a_video_is_dated_by_its_times_table():
 
 
 @needs("fitsverify")
-@pytest.mark.parametrize("options", [{"stokes": "IQUV"}, {"frames": "scan"}, {"frames": "1500s"}, {"channels": 3, "stokes": "IV"}])
+@pytest.mark.parametrize(
+    "options", [{"stokes": "IQUV"}, {"frames": "scan"}, {"frames": "1500s"}, {"channels": 3, "stokes": "IV"}]
+)
 def test_products_pass_fitsverify(options, tmp_path):
     dirty(make_set(fields=(NASTY,)), **options)
     checked = subprocess.run(["fitsverify", "-q", *tmp_path.rglob("*.fits")], capture_output=True, text=True)

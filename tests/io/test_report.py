@@ -62,10 +62,15 @@ def test_no_report_leaves_it_out():
     assert "out-report.html" not in [path.name for path in dirty(make_set(), no_report=True).files]
 
 
+CHROMIUM = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    " --disable-component-update --enable-logging=stderr --virtual-time-budget=9000 --dump-dom"
+)
 PROBE = """<script>
 const visible = () => [...new Set([...document.querySelectorAll("[data-frame]")]
     .filter(part => getComputedStyle(part).display !== "none").map(part => part.dataset.frame))].join();
-const [slider, button, seen] = [document.querySelector("input"), document.querySelector("button"), [visible()]];
+const [slider, button] = ["input", "button"].map(name => document.querySelector(name));
+const seen = [visible()];
 slider.value = 2;
 slider.dispatchEvent(new Event("input"));
 seen.push(visible());
@@ -85,7 +90,7 @@ def test_chromium_draws_every_part_and_plays_the_video(tmp_path):
     kinems.image(path, size=32, stokes="IQU", steps=200, output="out")
     probed = tmp_path / "probed.html"
     probed.write_text(Path("out-report.html").read_text(encoding="utf-8") + PROBE, encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync", "--disable-component-update", "--enable-logging=stderr", "--virtual-time-budget=9000", "--dump-dom"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    flags = CHROMIUM.split() + ["--no-sandbox"] * (os.geteuid() == 0)
     browser = os.environ.get("KINEMS_TEST_BROWSER") or shutil.which("chromium")
     done = subprocess.run(
         [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", probed.as_uri()],

@@ -76,7 +76,8 @@ def test_positions_are_read_in_each_of_casa_s_forms(ra, dec, form):
     "options",
     [
         {"phase_center": "B1950 1h0m0 +2d0m0"}, {"phase_center": "15h0m0 -60d0m0"}, {"phase_center": "3"},
-        {"phase_center": "3h49m61 +28d0m0"}, {"uvtaper": "5"}, {"uvtaper": "3deg"}, {"restoring_beam": "1mas"},
+        {"phase_center": "3h49m61 +28d0m0"}, {"uvtaper": "5"}, {"uvtaper": "3deg"},
+        {"restoring_beam": "1mas"},
         {"restoring_beam": "2arcmin,5arcmin"}, {"channels": 4}, {"channels": 2, "frames": "scan"},
         {"mask": "missing.fits"}, {"start": "missing"},
     ],

@@ -221,7 +221,8 @@ kinems.predict({point_model()!r}, "obs.ms")
 @contextmanager
 def locked_elsewhere(writing):
     script = (
-        "from casacore.tables import table; t = table('obs.ms', readonly=False, lockoptions='user', ack=False);"
+        "from casacore.tables import table;"
+        "t = table('obs.ms', readonly=False, lockoptions='user', ack=False);"
         f"t.lock({writing}); print(flush=True); input()"
     )
     with subprocess.Popen(

@@ -23,7 +23,7 @@ def applied_against_own(peers, path, monkeypatch, interp, **options):
     monkeypatch.setattr(Kine, "reconstruct", spy)
     kinems.image(path, method="kine", output="out", steps=300, **options)
     peers.python(
-        "from casatasks import applycal\napplycal(vis, gaintable='out-gains.cal', interp=interp, calwt=False)",
+        "import casatasks; casatasks.applycal(vis, gaintable='out-gains.cal', interp=interp, calwt=False)",
         vis=str(path), interp=interp,
     )  # fmt: skip
     ((imager, done),) = fits

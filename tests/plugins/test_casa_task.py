@@ -84,7 +84,8 @@ def test_dirty_images_are_tclean_s(peers, vla):
                 axes = image.coordsys().names()
                 order = [0, 1, axes.index("Stokes"), axes.index("Frequency")]
                 world = image.toworld([3, 5, 0, 0])["numeric"][order]
-                found.append((image.getchunk().transpose(order), world, image.restoringbeam(0, 0)["major"]["value"]))
+                beam = image.restoringbeam(0, 0)["major"]["value"]
+                found.append((image.getchunk().transpose(order), world, beam))
                 image.done()
             result.append(found)
     """
@@ -96,33 +97,28 @@ def test_dirty_images_are_tclean_s(peers, vla):
 
 
 def test_a_script_masks_resumes_and_saves_the_model_as_with_tclean(peers, vla):
+    shutil.copytree(vla, "ft.ms")
     script = """
-        import casatools, numpy as np
-        from casatasks import ft, makemask, split
+        import casatools
+        from casatasks import ft
         from kinems_casa import kinems
-        common = dict(vis="vla.ms", imagename="a", field="1", imsize=[128, 128], cell=["1arcsec"])
-        kinems(**common)
-        makemask(mode="copy", inpimage="a.image", inpmask="box[[20pix,30pix],[110pix,105pix]]", output="box.mask")
-        common |= dict(niter=200, mask="box.mask", method="kine", size=None, gains="fit")
-        kinems(**common)
-        summary = kinems(**common, restoringbeam="5arcsec")
-        kinems(vis="vla.ms", imagename="a", field="1", savemodel="modelcolumn", calcres=False, calcpsf=False)
-        split("vla.ms", "ft.ms", datacolumn="data")
+        target = dict(vis="vla.ms", imagename="a", field="1")
+        fit = dict(imsize=[128, 128], cell=["1arcsec"], niter=2000, mask="box[[15pix,30pix],[110pix,105pix]]")
+        kinems(**target, **fit)
+        summary = kinems(**target, **fit, restoringbeam="5arcsec")
+        kinems(**target, savemodel="modelcolumn", calcres=False, calcpsf=False)
         ft("ft.ms", field="1", model="a.model", usescratch=True)
         image = casatools.image()
         image.open("a.model")
         result = image.getchunk().squeeze(), summary
-    """.replace(" size=None,", "")
+    """
     model, summary = peers.python(script)
-    assert model[20:111, 30:106].sum() == pytest.approx(model.sum(), rel=1e-5)
+    assert model[15:111, 30:106].sum() == pytest.approx(model.sum(), rel=1e-5)
     assert summary["options"]["start"].endswith("start.fits")
     assert summary["beam"]["major_arcsec"] == pytest.approx(5)
-    ours, theirs = (
-        np.sort_complex(np.concatenate([cell.ravel() for cell in cells(name, "MODEL_DATA")]).real)
-        for name in ("vla.ms", "ft.ms")
-    )
-    assert abs(ours - theirs).max() < 0.01
-    assert re.search(r"INFO\s+\S*kinems.*usable samples", Path("casa.log").read_text())
+    both = zip(cells("vla.ms", "MODEL_DATA"), cells("ft.ms", "MODEL_DATA"), strict=True)
+    assert max(abs(ours - theirs).max() for ours, theirs in both) < 0.01
+    assert re.search(r"INFO\s+kinems.*usable samples", Path("casa.log").read_text())
 
 
 def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
@@ -132,7 +128,7 @@ def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
         "use nsigma": {"threshold": "1mJy"},
         "square": {"imsize": [64, 128]},
         "cubedata": {"specmode": "cube"},
-        "makemask": {"mask": "circle[[5pix,5pix],3pix]"},
+        "imsize and cell": {"mask": "circle[[5pix,5pix],3pix]", "niter": 10},
         "matches no window": {"spw": "9"},
         "--nonsense": {"nonsense": 3},
         "KINEMS_COMMAND": {"command": "./absent"},

@@ -39,9 +39,9 @@ REAL = {
         {"uvrange": "50~200klambda"}, {"scan": "3", "spw": "2"},
     ],
     "mojave_0506_2010_07_12": [
-        {"antenna": "1&2"}, {"antenna": "!MK"}, {"antenna": "0"}, {"antenna": "2~4&"}, {"antenna": "FD&LA,KP"},
+        {"antenna": "1&2"}, {"antenna": "!MK"}, {"antenna": "0"}, {"antenna": "2~4&"},
         {"spw": "2~3", "uvrange": ">100Mlambda"}, {"scan": "2,4~5"}, {"timerange": "15:00:00~18:00:00"},
-        {"scan": ">6", "timerange": "<20:30:00"},
+        {"antenna": "FD&LA,KP"}, {"scan": ">6", "timerange": "<20:30:00"},
     ],
     "wsrt_3c343": [{"spw": "0:3~9^3"}, {"spw": "0:1.1751~1.178GHz"}, {"antenna": "RT0&RT*"}],
 }  # fmt: skip

@@ -64,7 +64,8 @@ def test_casaviewer_draws_a_cube_and_a_video(peers, products):
         viewertool.app_path = sys.prefix + "/squashfs-root/AppRun"
         for name in ("cube", "video"):
             for plane in (0, 2):
-                imview(raster={"file": f"{name}-dirty.fits"}, zoom={"channel": plane}, out=f"{name}{plane}.png")
+                raster = {"file": f"{name}-dirty.fits"}
+                imview(raster=raster, zoom={"channel": plane}, out=f"{name}{plane}.png")
     """
     peers.python(script, under=ISOLATED)
     for name in ("cube", "video"):

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from casatasks import casalog, importfits, tclean
+from casatasks import casalog, importfits, makemask, tclean
 from casatools import image as ImageTool
 from casatools import table as TableTool
 
@@ -31,6 +31,7 @@ def kinems(*arguments: Any, command: str | list[str] | None = None, **keywords: 
     `command` starts kinems; its default is $KINEMS_COMMAND, or else `kinems`.
     Raises ValueError for a parameter that kinems cannot honour, and RuntimeError if kinems fails.
     """
+    casalog.origin("kinems")
     try:
         own = {name: keywords.pop(name) for name in list(keywords) if name not in _DEFAULTS}
         given = dict(_TCLEAN.bind(*arguments, **keywords).arguments)
@@ -57,8 +58,11 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
         _require_lsrk(sets)
     if start := _start(name, values):
         options["start"] = _as_fits(start, scratch / "start.fits")
-    if values["mask"]:
-        options["mask"] = _as_fits(values["mask"], scratch / "mask.fits")
+    if values["mask"] and options.get("method") != "dirty":
+        mask = values["mask"]
+        if not _is_image(mask):
+            mask = _region_mask(mask, command, options, sets, scratch)
+        options["mask"] = _as_fits(mask, scratch / "mask.fits")
 
     if options.get("method") == "dirty" and start:
         if not options.get("save_model"):
@@ -88,21 +92,49 @@ def _start(name: str, values: dict[str, Any]) -> str:
     return earlier if Path(earlier).exists() else values["startmodel"]
 
 
+def _only(source: Any) -> str:
+    """A path, or the only one in a list; else nothing."""
+    source = source[0] if isinstance(source, list) and len(source) == 1 else source
+    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
+
+
+def _is_image(source: Any) -> bool:
+    # Unlike Path's, these tests allow text that is too long for a path, as a region's may be.
+    if os.path.isfile(path := _only(source)):  # noqa: PTH113
+        with Path(path).open("rb") as file:
+            return file.read(6) == b"SIMPLE"
+    return os.path.isdir(path)  # noqa: PTH112
+
+
 def _as_fits(source: Any, scratch: Path) -> str:
     """The path of a FITS file, or of a CASA image's copy in `scratch`."""
-    source = source[0] if isinstance(source, list) and len(source) == 1 else source
-    if isinstance(source, (str, os.PathLike)):
-        if os.path.isdir(source):  # noqa: PTH112 - a region's text may be too long for a path
-            image = ImageTool()
-            image.open(os.fspath(source))
-            try:
-                image.tofits(str(scratch), history=False)
-            finally:
-                image.done()
-            return str(scratch)
-        if os.path.isfile(source):  # noqa: PTH113
-            return os.fspath(source)
-    raise ValueError(f"{source!r} is not one CASA or FITS image. makemask turns a region into one")
+    if not _is_image(source):
+        raise ValueError(f"{source!r} is not one CASA or FITS image")
+    if Path(_only(source)).is_file():
+        return _only(source)
+    image = ImageTool()
+    image.open(_only(source))
+    try:
+        image.tofits(str(scratch), history=False)
+    finally:
+        image.done()
+    return str(scratch)
+
+
+def _region_mask(
+    regions: Any, command: list[str], options: dict[str, Any], sets: list[str], scratch: Path
+) -> str:
+    """A CASA image of the regions, drawn on a dirty image of the same grid."""
+    if not {"size", "cell"} <= options.keys():
+        raise ValueError(f"The mask {regions!r} is not an image, and a region needs imsize and cell")
+    kept = (*SELECTIONS, "size", "cell", "phase_center", "data_column", "frames")
+    grid = {key: options[key] for key in kept if key in options}
+    dirty = {**grid, "method": "dirty", "no_report": True, "quiet": True, "output": scratch / "grid"}
+    _run([*command, "image", *flags(dirty), "--", *sets])
+    template, mask = str(scratch / "grid.image"), str(scratch / "regions.mask")
+    importfits(str(scratch / "grid-dirty.fits"), template)
+    makemask(mode="copy", inpimage=template, inpmask=regions, output=mask)
+    return mask
 
 
 def _require_lsrk(sets: list[str]) -> None:
@@ -122,6 +154,7 @@ def _run(command: list[str]) -> None:
     """Run kinems with its output in CASA's log."""
     if shutil.which(command[0]) is None:
         raise RuntimeError(f"{command[0]} was not found. Set KINEMS_COMMAND to the kinems program's path")
+    casalog.origin("kinems")
     casalog.post(shlex.join(command), "INFO", "kinems")
     # These would make kinems's Python load CASA's modules.
     environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONHOME", "PYTHONPATH")}

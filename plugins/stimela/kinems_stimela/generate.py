@@ -22,8 +22,8 @@ ARGUMENTS = {
 # Each product, and whether every run writes it.
 PRODUCTS = {
     "image": {
-        "model.fits": False, "image.fits": False, "residual.fits": False, "dirty.fits": True, "psf.fits": True,
-        "gains.cal": False, "report.html": False, "summary.json": True,
+        "model.fits": False, "image.fits": False, "residual.fits": False, "dirty.fits": True,
+        "psf.fits": True, "gains.cal": False, "report.html": False, "summary.json": True,
     },
     "predict": {},
     "simulate": {},
