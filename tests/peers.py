@@ -30,7 +30,7 @@ class Peers:
     def run(self, program, *arguments, under=()):
         command = [*under, self.folder / "bin" / program, *arguments]
         done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=1200)
-        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+        assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-8000:]
         return done.stdout + done.stderr
 
     def python(self, code, under=(), **variables):

@@ -40,7 +40,8 @@ def test_parameters_become_options(parsed):
     assert parsed(given, seed=3) == {
         "field": "--it's $HOME", "spw": "0:1;3", "size": 64, "cell": "2arcsec", "data_column": "DATA",
         "uvtaper": "3arcsec,2arcsec,-10deg", "robust": 0, "channels": 0, "passes": 7, "seed": 3,
-        "restoring_beam": "4arcsec", "save_model": True, "weighting": "natural", "frames": "all",
+        "stokes": "I", "restoring_beam": "4arcsec", "save_model": True, "weighting": "natural",
+        "frames": "all",
     }  # fmt: skip
     assert parsed({})["method"] == "dirty"
     assert parsed({"niter": 500}, method="kine")["steps"] == 500

@@ -1,5 +1,4 @@
 import json
-import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from astropy.io import fits
 from kinems_stimela import generate
 
 from kinems.options import ImageOptions
+from tests.sets import make_set
 
 FOLDER = Path(generate.__file__).parent
 
@@ -20,16 +20,22 @@ def test_the_cabs_are_current_and_have_every_option():
 
 @pytest.mark.peers
 def test_the_example_recipe_runs(peers):
-    log = peers.run("stimela", "-B", "run", FOLDER / "example.yml")
+    peers.run("stimela", "-B", "run", FOLDER / "example.yml")
     summary = json.loads(Path("example-summary.json").read_text())
     assert len(summary["data"]["stations"]) == 26
-    assert f"{summary['peak']:.4g}" in re.findall(r"peak\W+([0-9.]+)", log)
     dirty, predicted = (fits.getdata(f"{name}-dirty.fits") for name in ("example", "example-predicted"))
     assert abs(dirty - predicted).max() < 0.02 * dirty.max()
 
 
 @pytest.mark.peers
-def test_a_refusal_fails_the_step(peers):
-    with pytest.raises(AssertionError, match="matches no window"):
-        Path("bad.yml").write_text((FOLDER / "example.yml").read_text().replace('antenna: "!0"', 'spw: "9"'))
-        peers.run("stimela", "-B", "run", "bad.yml")
+def test_a_figure_passes_to_the_next_step_and_a_refusal_fails_it(peers):
+    first = {"vis": [make_set(scale=3)], "output": "a", "method": "dirty", "size": 64, "cell": "1arcmin"}
+    second = first | {"output": "b", "spw": "none-{steps.first.peak}"}
+    steps = {
+        name: {"cab": "kinems-image", "params": one} for name, one in (("first", first), ("second", second))
+    }
+    included = {"_include": ["(kinems_stimela)cabs.yml"], "opts": {"backend": {"select": "native"}}}
+    Path("recipe.yml").write_text(json.dumps(included | {"two": {"steps": steps}}))
+    with pytest.raises(AssertionError, match=r"none-3\.0"):
+        peers.run("stimela", "-B", "run", "recipe.yml")
+    assert not Path("b-dirty.fits").exists()

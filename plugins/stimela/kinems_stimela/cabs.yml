@@ -7,7 +7,7 @@ cabs:
       prefix: "--"
     management:
       wranglers:
-        "^Flux (\\S+) Jy": ["PARSE_OUTPUT:flux:1:float"]
+        "^Flux (\\S+) Jy": ["PARSE_OUTPUT:model-flux:1:float"]
         "[Pp]eak (\\S+) Jy/beam": ["PARSE_OUTPUT:peak:1:float"]
         "rms (\\S+) Jy/beam": ["PARSE_OUTPUT:rms:1:float"]
     inputs:
@@ -191,7 +191,7 @@ cabs:
         dtype: "File"
         implicit: "{current.output}-psf.fits"
         must_exist: true
-      gains:
+      caltable:
         dtype: "Directory"
         implicit: "{current.output}-gains.cal"
         must_exist: false
@@ -203,14 +203,14 @@ cabs:
         dtype: "File"
         implicit: "{current.output}-summary.json"
         must_exist: true
-      flux:
-        info: "The flux of Stokes I."
+      model-flux:
+        info: "Of Stokes I, in Jy or Jy/beam."
         dtype: "float"
       peak:
-        info: "The peak of Stokes I."
+        info: "Of Stokes I, in Jy or Jy/beam."
         dtype: "float"
       rms:
-        info: "The rms of Stokes I."
+        info: "Of Stokes I, in Jy or Jy/beam."
         dtype: "float"
   kinems-predict:
     info: "Fill MODEL_DATA from a FITS model."

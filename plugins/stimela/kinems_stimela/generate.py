@@ -33,7 +33,7 @@ PRODUCTS = {
     "export": {},
 }  # fmt: skip
 WRITTEN = {"simulate": "MS", "train": "File", "export": "File"}  # what --output is, unless it is a prefix
-FIGURES = {"flux": r"^Flux (\S+) Jy", "peak": r"[Pp]eak (\S+) Jy/beam", "rms": r"rms (\S+) Jy/beam"}
+FIGURES = {"model-flux": r"^Flux (\S+) Jy", "peak": r"[Pp]eak (\S+) Jy/beam", "rms": r"rms (\S+) Jy/beam"}
 
 
 def parameter(spec: Field) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def cab(command: Command) -> dict[str, Any]:
     inputs = {name: dict(ARGUMENTS[name]) for name in command.arguments}
     inputs |= {spec.name.replace("_", "-"): parameter(spec) for spec in fields(command.options)}
     outputs = {
-        suffix.split(".")[0]: {
+        "caltable" if suffix.endswith(".cal") else suffix.split(".")[0]: {
             "dtype": "Directory" if suffix.endswith(".cal") else "File",
             "implicit": f"{{current.output}}-{suffix}",
             "must_exist": always,
@@ -69,7 +69,7 @@ def cab(command: Command) -> dict[str, Any]:
         inputs["output"] |= {"info": "Prefix of the products.", "required": True}
     described = {"info": command.help, "command": f"kinems {command.name}", "policies": {"prefix": "--"}}
     if command.name == "image":
-        outputs |= {name: {"info": f"The {name} of Stokes I.", "dtype": "float"} for name in FIGURES}
+        outputs |= {name: {"info": "Of Stokes I, in Jy or Jy/beam.", "dtype": "float"} for name in FIGURES}
         wranglers = {pattern: [f"PARSE_OUTPUT:{name}:1:float"] for name, pattern in FIGURES.items()}
         described["management"] = {"wranglers": wranglers}
     return described | {"inputs": inputs, "outputs": outputs}
