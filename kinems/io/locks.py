@@ -11,14 +11,20 @@ ATTEMPTS = 3  # a second apart; long enough for a program that is only passing t
 
 
 def require_unlocked(main: tables.table, path: Path, *, writing: bool) -> None:
-    """A writer is kept out by any other process's lock, and a reader by a write lock."""
-    if main.haslock(writing):
-        return
-    main.lock(writing, ATTEMPTS)
-    if not main.haslock(writing):
-        mend = "Close it there (in CASA: tb.close() or ms.close()), or wait until that process ends"
-        raise InputError(f"{path} is locked by another process", mend)
-    main.unlock()
+    """A reader is kept out by another process's write lock, and a writer by its having the set open.
+
+    A process that had it open would go on reading the column that was replaced.
+    """
+    mend = "Close it there (in CASA: tb.close() or ms.close()), or wait until that process ends"
+    if not main.haslock(write=False):
+        main.lock(False, ATTEMPTS)
+        if not main.haslock(write=False):
+            raise InputError(f"{path} is locked by another process", mend)
+        main.unlock()
+    if writing and main.ismultiused():
+        raise InputError(
+            f"{path} is open or locked in another process, so MODEL_DATA cannot be replaced", mend
+        )
 
 
 def require_write_access(path: Path) -> None:

@@ -141,7 +141,7 @@ def test_planes_have_their_own_flux_frequency_and_beam():
 def test_a_flagged_plane_is_nan_and_a_common_beam_holds_every_plane_s(echo):
     with edit("obs.ms") as table:
         table.putcol("FLAG", np.broadcast_to(np.arange(3)[:, None] == 0, column("obs.ms", "FLAG").shape))
-    result = echo(channels=0, restoring_beam="common")
+    result = echo(channels=0, restoring_beam="common", no_report=False)
     assert result.image.frequency.to_numpy().tolist() == [1.40e9, 1.41e9, 1.42e9]
     assert np.isnan(result.image[0, :, 0]).all(["north", "east"]).to_numpy().tolist() == [True, False, False]
     assert result.image.beam_major_arcsec >= fits.getdata("obs-psf.fits", "BEAMS")["BMAJ"].max() * (1 - 1e-6)

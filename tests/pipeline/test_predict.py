@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from casacore import tables
+from daskms import xds_from_ms
 
 import kinems
 from kinems import FitError, InputError
@@ -26,6 +27,7 @@ from tests.sets import (
     PIXEL,
     STOKES,
     add_column,
+    at_point,
     cells,
     column,
     dirty,
@@ -219,11 +221,11 @@ kinems.predict({point_model()!r}, "obs.ms")
 
 
 @contextmanager
-def locked_elsewhere(writing):
+def held_elsewhere(locked):
     script = (
         "from casacore.tables import table;"
         "t = table('obs.ms', readonly=False, lockoptions='user', ack=False);"
-        f"t.lock({writing}); print(flush=True); input()"
+        f"t.lock() if {locked} else t.unlock(); print(flush=True); input()"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -238,10 +240,10 @@ def locked_elsewhere(writing):
 def test_a_locked_set_is_refused_before_any_work(save, monkeypatch):
     monkeypatch.setattr("kinems.io.locks.ATTEMPTS", 1)
     make_set()
-    with locked_elsewhere(writing=True), pytest.raises(InputError, match="locked by another process"):
+    with held_elsewhere(locked=True), pytest.raises(InputError, match="locked by another process"):
         dirty()
-    with locked_elsewhere(writing=False):
-        with pytest.raises(InputError, match="locked by another process"):
+    with held_elsewhere(locked=False):
+        with pytest.raises(InputError, match="open or locked in another process"):
             save()
         assert os.listdir() == ["obs.ms"]  # noqa: PTH208
         assert save(save_model=False).summary["flux"] == pytest.approx(1, abs=1e-3)
@@ -275,6 +277,16 @@ def test_a_model_that_would_mislead_is_refused(cards, words):
     with pytest.raises(InputError, match=words):
         kinems.predict(point_model(stokes=[1], **cards), "obs.ms")
     assert contents("obs.ms") == before
+
+
+def test_datasets_that_a_script_holds_see_the_new_model_and_no_files_pile_up():
+    kinems.predict(point_model("old.fits", stokes=[5]), make_set())
+    held, files = xds_from_ms("obs.ms"), len(list(Path("obs.ms").iterdir()))
+    kinems.predict(point_model(), "obs.ms")
+    assert at_point(dirty(held, data_column="MODEL_DATA", scan="2~4", spw="0:1")) == pytest.approx(
+        [1], abs=1e-4
+    )
+    assert len(list(Path("obs.ms").iterdir())) == files
 
 
 def test_a_selection_of_another_table_is_refused():

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.peers
 WITH_TCLEAN = """
 from casatasks import tclean
 def kinems(**parameters):
-    tclean(**parameters, pblimit=-1, **extra)
+    tclean(**parameters, pblimit=-0.1, **extra)
     if "savemodel" in parameters:  # tclean may stop without saving it
-        tclean(**parameters | {"niter": 0}, pblimit=-1, **extra, calcres=False, calcpsf=False)
+        tclean(**parameters | {"niter": 0}, pblimit=-0.1, **extra, calcres=False, calcpsf=False)
 """
 MEASURE = """
 import casatools, numpy as np
@@ -79,7 +79,7 @@ def test_dirty_images_are_tclean_s(peers, vla):
             found = []
             for task in (tclean, kinems):
                 name = f"{number}-{len(found)}"
-                task(vis="vla.ms", imagename=name, field="TARGET", imsize=128, cell=1.0, pblimit=-1, **case)
+                task(vis="vla.ms", imagename=name, field="TARGET", imsize=128, cell=1.0, pblimit=-0.1, **case)
                 image.open(name + ".image")
                 axes = image.coordsys().names()
                 order = [0, 1, axes.index("Stokes"), axes.index("Frequency")]
