@@ -2,35 +2,28 @@ import shutil
 
 import pytest
 
-from kinems import InputError
 from tests.selections import CASES, selected, selection_set
 
 pytestmark = pytest.mark.peers
 
+# After msselect, CASA's calls that list rows fail at random, but its counts do not. So it counts its own
+# rows, and then those of them that kinems chose too, which are marked in FEED1.
 MSSELECT = """
-    import casatools
+    import casatools, numpy as np
     names = {"timerange": "time", "uvrange": "uvdist", "antenna": "baseline"}
     table, result = casatools.table(), []
-    table.open(path + "/DATA_DESCRIPTION")
-    windows = table.getcol("SPECTRAL_WINDOW_ID")
-    table.open(path)
-    windows = windows[table.getcol("DATA_DESC_ID")]
-    table.close()
-    for case in cases:
+    for case, rows in zip(cases, chosen):
+        table.open(path, nomodify=False)
+        table.putcol("FEED1", np.isin(np.arange(table.nrows()), rows).astype(int))
+        table.close()
         ms = casatools.ms()
         ms.open(path)
-        try:
-            if not ms.msselect({"spw": "*"} | {names.get(name, name): text for name, text in case.items()}):
-                raise RuntimeError("no rows")
-        except RuntimeError as error:
-            result.append(str(error))
-        else:
-            rows, ranges = ms.range(["rows"])["rows"], ms.msselectedindices()["channel"]
-            channels = {}
-            for window, first, last, step in ranges.tolist():
-                if window in windows[rows]:
-                    channels[window] = sorted({*channels.get(window, ()), *range(first, last + 1, step)})
-            result.append((sorted(rows.tolist()), channels))
+        assert ms.msselect({"spw": "*"} | {names.get(name, name): text for name, text in case.items()}), case
+        count, channels = ms.nrow(True), {}
+        for window, first, last, step in ms.msselectedindices()["channel"].tolist():
+            channels[window] = sorted({*channels.get(window, ()), *range(first, last + 1, step)})
+        ms.selecttaql("FEED1 == 1")
+        result.append((count, ms.nrow(True), channels))
         ms.close()
 """
 REAL = {
@@ -48,17 +41,13 @@ REAL = {
 
 
 def differences(peers, path, cases):
-    found = {}
-    for case, theirs in zip(cases, peers.python(MSSELECT, path=path, cases=cases), strict=True):
-        try:
-            ours = selected(path, **case)
-        except InputError as error:
-            ours = str(error)
-        if ours != theirs:
-            found[str(case)] = [
-                one if isinstance(one, str) else (len(one[0]), str(one[1])[:90]) for one in (ours, theirs)
-            ]
-    return "\n".join(f"{case}: kinems {ours}, CASA {theirs}" for case, (ours, theirs) in found.items())
+    ours = [selected(path, **case) for case in cases]
+    theirs = peers.python(MSSELECT, path=path, cases=cases, chosen=[rows for rows, _ in ours])
+    return "\n".join(
+        f"{case}: kinems {len(rows)} rows, CASA {count}, both {shared}; channels {channels}, CASA {casa}"
+        for case, (rows, channels), (count, shared, casa) in zip(cases, ours, theirs, strict=True)
+        if not (len(rows) == count == shared and channels.items() <= casa.items())
+    )
 
 
 def test_rows_and_channels_are_those_of_msselect(peers):
@@ -69,3 +58,9 @@ def test_rows_and_channels_are_those_of_msselect(peers):
 def test_real_sets(peers, real, name):
     shutil.copytree(real.ms(name), "real.ms")
     assert not (report := differences(peers, "real.ms", REAL[name])), report
+
+
+def test_the_comparison_counts_only_shared_rows(peers):
+    rows, _ = selected(path := selection_set(), scan="2")
+    ((count, shared, _),) = peers.python(MSSELECT, path=path, cases=[{"scan": "2~3"}], chosen=[rows])
+    assert (count, shared) == (2 * len(rows), len(rows))
