@@ -3,8 +3,8 @@
 import kinems
 from tests.benchmarks import stills
 
-SETTINGS = {"recipe": "paper", "size": 128, "batch": 20, "overwrite": True}
-STEPS = 1500
+SETTINGS = {"recipe": "paper", "size": 48, "batch": 8, "overwrite": True}
+STEPS = 500
 
 
 def compare(networks=("unet", "gunet-paper")):

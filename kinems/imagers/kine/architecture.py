@@ -14,6 +14,8 @@ LOG_GAIN = 3.0  # nats of intensity for each unit of output
 SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
 CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
 
+_full_precision = jax.default_matmul_precision("highest")  # a GPU's 10 bits cost dynamic range
+
 
 class Placement(NamedTuple):
     """Where and when a field is evaluated."""
@@ -60,6 +62,7 @@ class Architecture:
             params["share"] = jnp.full((1, 1), 0.5)
         return {"params": params, "statistics": variables.get("batch_stats", {})}
 
+    @_full_precision
     def outputs(
         self, variables: dict[str, Any], placement: Placement, training: bool = False
     ) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -84,6 +87,7 @@ class Architecture:
         """Absolute if `published`; otherwise up to a constant, which `frames` removes."""
         return jnp.log(jax.nn.softplus(output - 10) + 1e-30) if self.published else LOG_GAIN * output
 
+    @_full_precision
     def frames(self, outputs: dict[str, Array], placement: Placement, polarised: bool = True) -> Frames:
         def image(values: Array) -> Array:
             return placement.sampling.expand(values, self.size)

@@ -1,7 +1,8 @@
 """The compiled parts of training.
 
-A batch holds four cohorts of examples, each further along than the last. A step takes every one through a
-major cycle, and replaces the oldest cohort. So the network learns every pass, while gradients cross only a few.
+A batch holds four cohorts of examples, each further along than the last. A step takes every one through
+a major cycle, and replaces the oldest cohort. So the network learns every pass, while gradients cross
+only a few.
 """
 
 from dataclasses import dataclass
@@ -74,16 +75,13 @@ def train_step(
     batch = jax.vmap(Example.exact)(jax.tree.map(lambda *parts: jnp.concatenate(parts), fresh, *older))
 
     def objective(params: Any) -> tuple[Array, tuple[Example, Any]]:
-        def one_pass(carried: tuple[Example, Any], _: None) -> tuple[tuple[Example, Any], Array]:
-            batch, statistics = carried
-            batch, statistics = _passed(regime, {"params": params} | statistics, batch, training=True)
-            return (batch, statistics), jax.vmap(squared_error if regime.paper else loss)(batch).sum()
-
+        passed, losses = batch, []
         statistics = {name: tree for name, tree in state.variables.items() if name != "params"}
-        # Inside a loop, XLA differentiates convolutions slowly on a CPU.
-        carried, losses = jax.lax.scan(one_pass, (batch, statistics), length=regime.passes, unroll=True)
-        weights = jnp.arange(1.0, regime.passes + 1) ** 2
-        return losses @ weights / weights.sum(), carried
+        for _ in range(regime.passes):  # in a compiled loop, a CPU differentiates convolutions slowly
+            passed, statistics = _passed(regime, {"params": params} | statistics, passed, training=True)
+            losses.append(jax.vmap(squared_error if regime.paper else loss)(passed).sum())
+        emphasis = jnp.arange(1.0, regime.passes + 1) ** 2
+        return jnp.average(jnp.stack(losses), weights=emphasis), (passed, statistics)
 
     params = state.variables["params"]
     gradient, (batch, statistics) = jax.grad(objective, has_aux=True)(params)
