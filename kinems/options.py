@@ -404,7 +404,7 @@ class TrainOptions(WritingOptions):
 
     strategy: str = option(
         "distribution",
-        "Train on a new coverage each time, on one other, or on the true one. A transfer ends on the true one.",
+        "Train on ever new coverages, on one other, or on the true one. A transfer ends on the true one.",
         group="Coverage",
         choices=("distribution", "single", "true", "distribution-transfer", "single-transfer"),
     )

@@ -41,14 +41,14 @@ def progress(quiet: bool) -> Iterator[Callable[[str, float, float | None], None]
         nonlocal logged
         if stage != bar.tasks[0].description:
             bar.reset(task, description=stage, chi2="")
-        if chi2 is None:
+        if chi2 is None and not fraction:
             return
-        bar.update(task, completed=fraction, total=1, chi2=f"χ² {chi2:.3g}")
+        misfit = "" if chi2 is None else f"χ² {chi2:.3g}"
+        bar.update(task, completed=fraction, total=1, chi2=misfit)
         if not _err.is_terminal and time.monotonic() - logged > LOG_SECONDS:
             logged, left = time.monotonic(), bar.tasks[0].time_remaining
-            log.info(
-                f"{stage}: {fraction:.0%}, χ² {chi2:.3g}" + (f", about {left:.0f} s left" if left else "")
-            )
+            parts = f"{stage}: {fraction:.0%}", misfit, f"about {left:.0f} s left" if left else ""
+            log.info(", ".join(filter(None, parts)))
 
     try:
         with bar:

@@ -39,7 +39,7 @@ class Format:
         except SafetensorError as error:
             cause = f"{path} is damaged or is not a {self.name} file ({error})"
             raise InputError(cause, "Copy or make it again") from error
-        if (found := header.get("version")) not in map(str, range(1, self.version + 1)):
+        if (found := header.get("version")) not in [str(n) for n in range(1, self.version + 1)]:
             cause = f"{path} has format version {found}, and this kinems reads up to version {self.version}"
             raise InputError(cause, "Upgrade kinems")
         return header, arrays

@@ -4,6 +4,8 @@ import math
 
 from kinems.core.census import Census
 from kinems.core.choices import Choices
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Observation
 from kinems.core.units import ANGLE
 from kinems.options import ImageOptions
 
@@ -20,6 +22,18 @@ def choose_cell(
     text = ANGLE.format(min(fringe / per_fringe, 0.02), 2)
     choices.record("cell", text, f"{per_fringe} pixels to the finest fringe of {ANGLE.format(fringe, 3)}")
     return ANGLE.parse(text, "--cell")
+
+
+def widest_grid(observation: Observation, options: ImageOptions, choices: Choices) -> ImageGrid:
+    """The user's grid, or by default one as wide as the baselines can see."""
+    census = observation.census
+    cell = choose_cell(census, options, choices)
+    size = options.size or choices.record(
+        "size",
+        size_to_cover(2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else 2048),
+        "twice the widest fringe, within the default bounds",
+    )
+    return ImageGrid(size, cell, observation.visibilities.source.centre)
 
 
 def size_to_cover(width: float, cell: float, smallest: int, largest: int) -> int:

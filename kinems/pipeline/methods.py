@@ -23,8 +23,6 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
             cause = f"--method {method} would ignore {', '.join(map(flag_name, unused))}"
             raise InputError(cause, "Leave that out")
     if method == "dirty":
-        if unused := [name for name in ("mask", "start") if getattr(options, name)]:
-            raise InputError(f"--method dirty would ignore {flag_name(unused[0])}", "Leave that out")
         return Dirty(options, job)
     configure_jax(options.threads)
     if method == "kine":
@@ -35,8 +33,14 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
 
     if options.start is not None and job.start is None:
         raise InputError(f"--method {method} cannot start from a Gaussian", "Give --start a FITS image")
-    network = Network.restored(*weights or read_weights(shipped_weights(method)))
-    if weights and trained_for != method:
+    if options.fine_tune and options.channels != 1:
+        raise InputError(
+            "--fine-tune would train once for every plane", "Use kinems train --like, then --weights"
+        )
+    if weights is None:
+        return Learned(options, job, Network.restored(*read_weights(shipped_weights(method))))
+    network = Network.restored(*weights).checked()
+    if trained_for != method:
         raise InputError(f"{options.weights} holds {network.name}, not {method}", "Leave --method out")
     return Learned(options, job, network)
 
@@ -55,4 +59,4 @@ def _automatic(observation: Observation, options: ImageOptions, trained_for: str
         return "kine", "these are VLBI baselines"
     if stations <= MANY_STATIONS and len(observation.frames) > 1:
         return "kine", "it fits a video as one field"
-    return "gunet", f"{stations} stations make a dense array"
+    return "gunet", f"{stations} stations" + " in a connected array" * (not observation.census.is_vlbi)

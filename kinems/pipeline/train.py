@@ -93,10 +93,10 @@ def _check(options: TrainOptions) -> None:
 def _first_network(options: TrainOptions) -> Network:
     if options.weights is None:
         return Network.untrained(options.network or "gunet", options.seed)
-    shipped = options.weights == Path("shipped")
-    network = Network.restored(
-        *read_weights(shipped_weights(options.network or "gunet") if shipped else options.weights)
+    path = (
+        shipped_weights(options.network or "gunet") if options.weights == Path("shipped") else options.weights
     )
+    network = Network.restored(*read_weights(path)).checked()
     if options.network not in (None, network.name):
         raise InputError(
             f"{options.weights} holds {network.name}, not {options.network}", "Leave --network out"

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import observations, scale, strategies, validation
+from tests.benchmarks import learned, observations, scale, strategies, validation
 
 BENCHMARKS = {
     "start-up": observations.start_up,
@@ -16,6 +16,9 @@ BENCHMARKS = {
     "validation-full": lambda: validation.validate(116),
     "speed": scale.speed,
     "scaling": scale.scaling,
+    "stills": learned.known_skies,
+    "connected": learned.connected,
+    "large": learned.large,
     "strategies": strategies.compare,
 }
 

@@ -29,7 +29,7 @@ class Prior(NamedTuple):
     pin: Any  # (frame, 2), a pixel (y, x)
 
     def penalty(self, frames: Frames, freedom: Array, roughening: Array) -> Array:
-        """In units of the reduced χ² of data with this `freedom`. `roughening` scales each frame's smoothness."""
+        """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`."""
         shape = jnp.exp(frames.log_shape)
 
         def divergence(log_reference: Array) -> Array:
@@ -45,7 +45,7 @@ class Prior(NamedTuple):
 
 
 def dimming(log_shape: Array, log_start: Array) -> Array:
-    """How far frames have fallen below their start. Unlike χ², this still pulls on a knot that has gone dark."""
+    """How far frames have fallen below their start. Unlike χ², this still pulls on a dark knot."""
     weight = jnp.exp(log_start / 2)
     fallen = jax.nn.relu(log_start - log_shape - DIMMED)
     return (weight * jnp.log1p(fallen**2)).sum() / weight.sum()

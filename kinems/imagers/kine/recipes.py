@@ -11,6 +11,7 @@ from kinems.imagers.kine.soap import scale_by_soap
 
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
+PROTECTION = 3.0  # in units of ln χ²
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ class Fast(Recipe):
         return excess < AT_NOISE or (len(ends) > 1 and ends[-1] > (1 - self.tolerance) * ends[-2])
 
     def protection(self, step: int) -> float:
-        """While χ² is high the core rules the gradient and may put a faint knot out; later cycles relight it."""
-        return 3 * (step >= self.cycle) * max(0, 1 - step % self.cycle / (0.5 * self.cycle))
+        """The first cycle may put a faint knot out, as the core rules its gradient. Later ones relight it."""
+        return PROTECTION * (step >= self.cycle) * max(0, 1 - step % self.cycle / (0.5 * self.cycle))
 
     def expected_steps(self, step: int) -> int:
         return min(self.steps, self.cycle * max(2, step // self.cycle + 1))

@@ -15,12 +15,13 @@ from kinems.imagers.learned.cycles import Cycles, Outcome
 from kinems.imagers.learned.networks import Network
 from kinems.imagers.learned.plane import Plane
 from kinems.imagers.learned.problem import SIZE_STEP
-from kinems.operators.resolution import choose_cell, size_to_cover
+from kinems.operators.resolution import widest_grid
 from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
 
 LARGEST_SIZE = 8192
+MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,14 @@ class Learned:
     network: Network
 
     def choose_grid(self, observation: Observation) -> ImageGrid:
-        census, choices = observation.census, self.job.choices
-        cell = choose_cell(census, self.options, choices)
-        size = self.options.size or choices.record(
-            "size",
-            size_to_cover(2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else 2048),
-            "twice the widest fringe, within the default bounds",
-        )
-        if size > LARGEST_SIZE:
-            cause = f"--size {size} is past {self.network.name}'s limit of {LARGEST_SIZE}"
+        grid, name = widest_grid(observation, self.options, self.job.choices), self.network.name
+        if grid.size > LARGEST_SIZE:
+            cause = f"--size {grid.size} is past {name}'s limit of {LARGEST_SIZE}"
             raise InputError(cause, "Use a smaller --size, or --method dirty")
-        return ImageGrid(size, cell, observation.visibilities.source.centre)
+        if (per_fringe := 1 / (grid.cell * observation.census.uv_max)) > MOST_PIXELS_PER_FRINGE:
+            cause = f"--cell puts {per_fringe:.0f} pixels across the finest fringe, past {name}'s limit"
+            raise InputError(f"{cause} of {MOST_PIXELS_PER_FRINGE}", "Use a larger --cell, or leave it out")
+        return grid
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
         options, job, frames, stokes = (

@@ -43,18 +43,18 @@ class Cycles:
 
     def run(self, plane: Plane, mask: np.ndarray, start: np.ndarray | None) -> Outcome:
         """`mask` and the `start` in Jy/pixel are (y, x)."""
-        psfs, stated, w_phase = plane.response()
-        problem = _problem(psfs, *map(np.float32, (stated, mask, plane.stokes > 0, w_phase)))
-        model = np.zeros(mask.shape, np.float32)
+        (psfs, stated, w_phase), signed = plane.response(), plane.stokes > 0
+        problem = _problem(psfs, *(np.asarray(one, np.float32) for one in (stated, mask, signed, w_phase)))
+        model: np.ndarray = np.zeros(mask.shape, np.float32)
         data = misfit = plane.misfit(model)
         if start is None and repeats(psfs[FLAT]):
             log.warning("The PSF repeats within the field, so a source may appear at the wrong repeat")
             start = dominant_points(plane, data, mask)
         del psfs
         if start is not None:
-            misfit = plane.misfit(model := np.float32(start * mask))
+            misfit = plane.misfit(model := (start * mask).astype(np.float32))
         unit = np.float32(abs(data.images[FLAT]).max() / PEAK or 1)
-        estimate = Estimate(model / unit, misfit.images / unit, np.zeros((3, *mask.shape), np.float32))
+        estimate = Estimate.of(model / unit, misfit.images / unit)
         least_scale = PEAK * unit / DEEPEST / stated[FLAT]
 
         longest, most = CYCLE_PASSES[self.network.name], self.passes or MOST_PASSES
@@ -77,7 +77,7 @@ class Cycles:
                 break
 
         partial = stopped or done == self.passes
-        fault = failure(data, misfit, model, mask, scale, scale * stated[FLAT], partial, plane.stokes > 0)
+        fault = failure(data, misfit, model, mask, scale, scale * stated[FLAT], partial, signed)
         return Outcome(model, scale, [chi2 / scale**2 for chi2 in history], done, fault)
 
     def _noise_scale(self, misfit: Misfit, least: float) -> float:

@@ -16,7 +16,7 @@ from kinems.operators.convolution import PsfConvolution
 FAINT = 0.03  # of the noise in a pixel; brighter emission is seen by its logarithm
 NOISE_PEAK = 5.0  # sigmas
 OUTPUTS = 10
-TRUST = 3.0
+TRUST = 3.0  # times the residual
 STRONGEST_PULL = 1.5
 
 
@@ -77,7 +77,6 @@ def _tamed(outputs: Array) -> Any:
     """`outputs`, with their gradient's length limited, so that no one example rules a training step."""
 
     def limited(pull: Array) -> Array:
-
         return jnp.nan_to_num(pull / jnp.maximum(jnp.linalg.norm(pull) / STRONGEST_PULL, 1))
 
     return outputs, limited
@@ -100,11 +99,12 @@ def _describe(estimate: Estimate, problem: Problem) -> tuple[Array, Array]:
     spent = nn.sigmoid(log_freedom + jnp.log(problem.fill[FLAT])).mean() / problem.fill[FLAT]  # of the data
     pixel_noise = _faint(problem) / FAINT
     brightness = jnp.arcsinh(model / _faint(problem))
-    around = jnp.pad(brightness, 1, mode="edge")
+    edged = jnp.pad(brightness, 1, mode="edge")
+    around = edged[2:, 1:-1] + edged[:-2, 1:-1] + edged[1:-1, 2:] + edged[1:-1, :-2]
     local = 0.3 * pixel_noise + 0.03 * abs(model)
     pixels = [
         brightness / 5,
-        jnp.arcsinh(4 * brightness - around[2:, 1:-1] - around[:-2, 1:-1] - around[1:-1, 2:] - around[1:-1, :-2]),
+        jnp.arcsinh(4 * brightness - around),
         jnp.arcsinh(model / (pixel_noise * level[FLAT])) / 3,
         *jnp.arcsinh(sigmas / 2) / 1.5,
         *sigmas / level[:, None, None] / 2,
@@ -151,7 +151,7 @@ def _solve(psf: PsfConvolution, stiffness: Array, scaling: Array, gradient: Arra
     """Conjugate gradients on (PSF + stiffness) x = gradient, preconditioned by `scaling`."""
     unit = jax.lax.stop_gradient(abs(gradient).max()) + 1e-30
 
-    def step(carried: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+    def step(carried: Any, _: None) -> tuple[Any, None]:
         solution, left, direction, size = carried
         response = psf.normal(direction) + stiffness * direction
         length = size / (abs((direction * response).sum()) + 1e-10)

@@ -38,13 +38,18 @@ class Network:
 
     @classmethod
     def restored(cls, name: str, arrays: Arrays) -> "Network":
-        if name not in CYCLE_PASSES:
-            raise InputError(f"The weights are for a network named {name!r}", "Upgrade kinems")
-        wanted = flatten_dict(_initial.eval_shape(name, 0), sep="/")
-        shapes = [{key: leaf.shape for key, leaf in tree.items()} for tree in (wanted, arrays)]
-        if shapes[0] != shapes[1]:
-            raise InputError(f"The weights do not match the layers of {name}", "Copy or train them again")
         return cls(name, unflatten_dict({key: np.float32(leaf) for key, leaf in arrays.items()}, sep="/"))
+
+    def checked(self) -> "Network":
+        """Itself, if the weights are those of its layers. This takes a moment, so it is for users' files."""
+        if self.name not in CYCLE_PASSES:
+            raise InputError(f"The weights are for a network named {self.name!r}", "Upgrade kinems")
+        wanted, found = (
+            jax.tree.map(np.shape, one) for one in (_initial.eval_shape(self.name, 0), self.variables)
+        )
+        if wanted != found or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.variables)):
+            raise InputError(f"The weights do not fit the layers of {self.name}", "Copy or train them again")
+        return self
 
     def stored(self) -> Arrays:
         return {key: np.asarray(leaf) for key, leaf in flatten_dict(self.variables, sep="/").items()}

@@ -7,6 +7,7 @@ nearly uniform, give every measured spatial frequency the same gain.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kinems.operators.convolution import PsfConvolution
@@ -41,13 +42,13 @@ class Problem(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    model: Array  # (y, x), Jy/pixel
-    residual: Array  # (2, y, x), Jy/beam
-    memory: Array  # (3, y, x), which a network passes on to its next pass
+    model: Any  # (y, x), Jy/pixel
+    residual: Any  # (2, y, x), Jy/beam
+    memory: Any  # (3, y, x), which a network passes on to its next pass
 
     @classmethod
-    def of(cls, model: Array, residual: Array) -> "Estimate":
-        return cls(model, residual, jnp.zeros((3, *model.shape)))
+    def of(cls, model: Any, residual: Any) -> "Estimate":
+        return cls(model, residual, np.zeros((3, *model.shape), np.float32))
 
     def moved(self, step: Array, problem: Problem) -> "Estimate":
         return self._replace(model=self.model + step, residual=self.residual - problem.psf.normal(step))

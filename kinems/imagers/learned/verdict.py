@@ -38,5 +38,5 @@ def failure(
     peak, dirty_peak = abs(residual * mask).max(), abs(data.images[FLAT]).max()
     floor = max(noise, np.median(abs(residual)) / MEDIAN_ABS_NORMAL)
     if not partial and peak > max(SIGNIFICANT * floor, LEFT_PEAK * dirty_peak):
-        return f"the residual peaks at {peak / floor:.0f} times its noise, {peak / dirty_peak:.0%} of the dirty image"
+        return f"the residual peaks at {peak / floor:.0f}σ and {peak / dirty_peak:.0%} of the dirty image"
     return None

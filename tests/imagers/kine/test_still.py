@@ -60,10 +60,12 @@ def test_closures_alone_give_the_sky(products):
     assert model.sum() == pytest.approx(1, rel=1e-4)
 
 
-@pytest.mark.parametrize("errors", [{}, CORRUPT], ids=["calibrated", "corrupt"])
-def test_polarisation_has_iau_angles(errors):
+@pytest.mark.parametrize(
+    ("errors", "gains"), [({}, "none"), (CORRUPT, "auto")], ids=["calibrated", "corrupt"]
+)
+def test_polarisation_has_iau_angles(errors, gains):
     simulation = jet(polarisation=0.15, **errors)
-    truth, model = truth_and_model(simulation, kinems.image(simulation, **GRID, stokes="IQUV"))
+    truth, model = truth_and_model(simulation, kinems.image(simulation, **GRID, stokes="IQUV", gains=gains))
     truth, model = ([blurred(plane, 3) for plane in cube] for cube in (truth, model))
     bright = truth[0] > 0.05 * truth[0].max()
     (true_fraction, true_angle), (fraction, angle) = (
@@ -72,6 +74,19 @@ def test_polarisation_has_iau_angles(errors):
     assert angle_between(angle, true_angle).max() < 3
     assert abs(fraction / true_fraction - 1).max() < 0.1
     assert abs(model[3]).max() < 0.003 * model[0].max()
+
+
+def test_a_mask_holds_in_the_model_and_in_its_saved_field():
+    simulation, mask = jet(), np.zeros((64, 64), np.float32)
+    mask[22:52, 22:62] = 1
+    step = 100e-6 / 3600
+    fits.writeto("mask.fits", mask, fits.Header({"CDELT1": -step, "CDELT2": step}))
+    truth, model = truth_and_model(
+        simulation, kinems.image(simulation, **GRID, mask="mask.fits", gains="none")
+    )
+    assert snr_db(blurred(truth[0], 3), blurred(model[0], 3)) > 25
+    assert model[0][mask == 0].max() < 1e-25
+    assert kinems.render("jet").model.to_numpy()[0, 0] == pytest.approx(model, rel=1e-5, abs=1e-25)
 
 
 def test_an_ensemble_gives_the_mean_and_spread_of_its_seeds():

@@ -62,7 +62,7 @@ def first_state(regime: Regime, variables: dict[str, Any]) -> State:
 
 
 @partial(jax.jit, static_argnums=0)
-def cohort(regime: Regime, simulator: Simulator, seed: int, number: int, which: int) -> Example:
+def cohort(regime: Regime, simulator: Simulator, seed: int, number: int, which: Array) -> Example:
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), regime.batch // regime.cohorts)
     return jax.vmap(simulator.example, (0, None))(keys, which)
 
