@@ -27,20 +27,28 @@ class PaperNetwork(nn.Module):
         peak = abs(residual).max() + 1e-6 * problem.noise[FLAT]
         dirty, psf = residual / peak, PsfConvolution(fill * problem.psf.spectrum[FLAT])
 
+        def informed(features: Array, level: int) -> Array:
+            if not self.gradients:
+                return features
+            data = data_gradient(features[..., 0], dirty, psf, 2**level)
+            return nn.relu(nn.Conv(features.shape[-1], (3, 3))(jnp.dstack([*data, features])))
+
         def block(features: Array, level: int) -> Array:
-            if self.gradients:
-                data = data_gradient(features[..., 0], dirty, psf, 2**level)
-                features = nn.relu(nn.Conv(WIDTHS[level], (3, 3))(jnp.dstack([*data, features])))
             for _ in range(2):
                 features = nn.relu(nn.Conv(WIDTHS[level], (3, 3))(features))
                 features = nn.BatchNorm(not self.training, momentum=0.97, axis_name=BATCH)(features)
             return features
 
-        def join(features: Array, skipped: Array, level: int) -> Array:
-            return jnp.dstack([nn.ConvTranspose(WIDTHS[level], (3, 3), (2, 2))(features), skipped])
+        def down(features: Array, level: int) -> Array:
+            return informed(nn.max_pool(features, (2, 2), (2, 2)), level)
 
-        features = nn.Conv(WIDTHS[0], (3, 3))(dirty[..., None])
-        features = u_shape(features, len(WIDTHS), block, lambda x, _: nn.max_pool(x, (2, 2), (2, 2)), join)
+        def join(features: Array, skipped: Array, level: int) -> Array:
+            return jnp.dstack(
+                [informed(nn.ConvTranspose(WIDTHS[level], (3, 3), (2, 2))(features), level), skipped]
+            )
+
+        features = informed(nn.Conv(WIDTHS[0], (3, 3))(dirty[..., None]), 0)
+        features = u_shape(features, len(WIDTHS), block, down, join)
         image = dirty + nn.Conv(1, (1, 1), kernel_init=nn.initializers.zeros)(features)[..., 0]
         return estimate.moved(problem.mask * fill * peak * image, problem)
 

@@ -16,7 +16,7 @@ from kinems.io.weights import read_weights
 from kinems.operators.convolution import PsfConvolution
 from tests.references import fringes, snr_db
 
-SMALL = {"network": "unet", "recipe": "paper", "array": "gauss", "size": 32, "batch": 8, "steps": 40}
+SMALL = {"network": "unet", "recipe": "paper", "array": "gauss", "size": 32, "batch": 8, "steps": 80}
 REGIME, SIMULATOR = Regime("unet", True, 8), Simulator(32, True, True)
 
 
@@ -50,7 +50,7 @@ def test_a_sub_scale_gradient_uses_the_short_baselines_alone():
 @pytest.mark.parametrize(("name", "millions"), [("unet", 2.16), ("gunet-paper", 2.57)])
 def test_the_papers_networks_have_their_size(name, millions):
     shapes = jax.eval_shape(lambda: Network.untrained(name, 0).variables["params"])
-    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == pytest.approx(1e6 * millions, rel=0.05)
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == pytest.approx(1e6 * millions, rel=0.01)
 
 
 def test_examples_have_the_noise_that_they_state():
