@@ -1,5 +1,7 @@
 """The `kinems` command: options from their definitions, errors as exit statuses."""
 
+import atexit
+import gc
 import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields
@@ -62,6 +64,9 @@ def _parameter(spec: Field) -> inspect.Parameter:
 
 def _callback(command: Command) -> Callable[..., None]:
     def run(quiet: bool, **keywords: Any) -> None:
+        # The libraries' objects are many, and collecting among them costs a second of every run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         from kinems.cli import display
 
         try:

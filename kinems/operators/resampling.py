@@ -1,7 +1,7 @@
 """Moving images between grids with their flux conserved."""
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy  # loads `interpolate`, which is slow to import, on first use
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from kinems.core.grid import ImageGrid
@@ -51,7 +51,9 @@ def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndar
     inside = (fine.north >= source.north[0] - source.cell / 2) & (
         fine.north < source.north[-1] + source.cell / 2
     )
-    spline = CubicSpline(source.north, np.eye(source.size))(fine.north.clip(*source.north[[0, -1]]))
+    spline = scipy.interpolate.CubicSpline(source.north, np.eye(source.size))(
+        fine.north.clip(*source.north[[0, -1]])
+    )
     intensity = frame[0] + DEPTH * frame[0].max()
     bright = np.exp(spline @ np.log(intensity) @ spline.T) * np.outer(inside, inside)
     # Interpolation changes a sharp peak's flux, so each neighbourhood is given back its own.

@@ -20,6 +20,7 @@ DEEPEST = 3e5  # the most dynamic range that single precision and the gridder's 
 OVERFIT = 0.7  # a fit can take the residual this far below honest weights
 FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 DRIFT = 0.3  # of the residual; while the PSF mispredicts more, each pass has its own major cycle
+AT_NOISE = 1.1  # times the thermal rms
 STALLED = 0.93  # of the product of the two residuals' rms, after a pass
 MOST_PASSES = 48
 
@@ -71,9 +72,13 @@ class Cycles:
             scale = self._noise_scale(misfit, least_scale)
             history.append(misfit.chi2)
             self.report(min(done / (longest * TRAINED_CYCLES), 0.95), misfit.chi2 / scale**2)
-            gaining = (after > scale * stated).any() and after.prod() < STALLED**count * lowest
-            lowest = min(lowest, after.prod())
-            if not np.isfinite(misfit.chi2) or (done >= longest * TRAINED_CYCLES and not gaining):
+            at_noise, stalled = (
+                (after < AT_NOISE * scale * stated).all(),
+                after.prod() > STALLED**count * lowest,
+            )
+            lowest, cycles = min(lowest, after.prod()), done / longest
+            finished = (at_noise and cycles >= TRAINED_CYCLES - 1) or (stalled and cycles >= TRAINED_CYCLES)
+            if finished or not np.isfinite(misfit.chi2):
                 break
 
         partial = stopped or done == self.passes
