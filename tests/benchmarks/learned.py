@@ -96,16 +96,15 @@ def large():
     truth[places] += fluxes
     fits.writeto("sky.fits", truth, fits.Header({"CDELT1": -cell / 3600, "CDELT2": cell / 3600}))
     path = kinems.simulate(
-        sky="sky.fits", array="vla", frequency="15GHz", scans=240, channels=4, noise=0.05
+        sky="sky.fits", array="vla", frequency="15GHz", scans=8, integrations=60, channels=2, noise=0.05
     ).path
     cost, model, summary = runs.image(path, size=size, cell=f"{cell}arcsec"), runs.frames()[0], runs.summary()
-    found = [
-        model[row - 5 : row + 6, column - 5 : column + 6].sum() for row, column in zip(*places, strict=True)
-    ]
+    boxes = [np.s_[row - 5 : row + 6, column - 5 : column + 6] for row, column in zip(*places, strict=True)]
+    errors = [abs(model[box].sum() / truth[box].sum() - 1) for box in boxes]
     tiles = runs.frames("residual")[0].reshape(32, 128, 32, 128).std(axis=(1, 3)) / summary["thermal_rms"]
     yield {
         "Time": f"{cost.seconds:.0f} s",
         "Memory": f"{cost.gigabytes:.1f} GB",
-        "Worst point's flux": f"{abs(found / fluxes - 1).max():.1%} off",
+        "Points' flux error, median and worst": f"{np.median(errors):.1%} and {max(errors):.1%}",
         "Residual over thermal, in 128² tiles": f"{tiles.min():.2f} to {tiles.max():.2f}",
     }

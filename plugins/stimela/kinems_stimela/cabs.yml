@@ -355,7 +355,7 @@ cabs:
         info: "Seed of every random choice. Default: 0."
         dtype: "int"
       strategy:
-        info: "Train on a new coverage each time, on one other, or on the true one. A transfer ends on the true one. Default: distribution."
+        info: "Train on ever new coverages, on one other, or on the true one. A transfer ends on the true one. Default: distribution."
         dtype: "str"
         choices: ["distribution", "single", "true", "distribution-transfer", "single-transfer"]
       array:
