@@ -218,6 +218,7 @@ def test_tai_becomes_utc():
 
 def test_stations_are_named_by_code_and_counted_once():
     with edit(make_set(), "ANTENNA") as table:
+        table.putcol("STATION", table.getcol("NAME"))
         append(table, STATION=["ea06", "idle"], POSITION=table.getcol("POSITION")[[6, 0]])
         table.putcol("NAME", list(map(str, range(9))))
     change("ANTENNA2", lambda second: np.putmask(second[63:], second[63:] == 6, 7))
