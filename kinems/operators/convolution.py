@@ -16,10 +16,6 @@ class PsfConvolution(NamedTuple):
         """`psf` is (..., 2 size, 2 size), with its peak on pixel `size`."""
         return cls(jnp.fft.rfft2(jnp.fft.ifftshift(psf, axes=(-2, -1))).real)
 
-    @property
-    def size(self) -> int:
-        return self.spectrum.shape[-2] // 2
-
     def normal(self, image: Array) -> Array:
         """Jy/pixel (y, x) to Jy/beam (..., y, x)."""
         return cropped_image(self.spectrum * padded_spectrum(image))

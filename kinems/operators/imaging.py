@@ -7,12 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
 from kinems.core.units import SPEED_OF_LIGHT
 from kinems.core.visibilities import Block, Visibilities
-from kinems.operators.weighting import Weighting
+from kinems.operators.weighting import Weighting, require_samples
 from kinems.operators.wgridder import WGridder
 
 T = TypeVar("T", bound=tuple)
@@ -72,8 +71,7 @@ def dirty_images(
     sums = _sum_by_frame(visibilities, frames, grid_block)
     *totals, excerpts = zip(*(sums[frame] for frame in range(len(frames))), strict=True)
     images, total, variance, beyond = map(np.array, totals)
-    if not total.any():
-        raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
+    require_samples(total.any())
     total[total == 0] = np.nan
     dirty, psf, *residual = np.moveaxis(images / total[..., None, None, None].astype(np.float32), 2, 0)
     excerpt = np.concatenate([part for parts in excerpts for part in parts])

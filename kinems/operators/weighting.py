@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinems.core.cube import Beam
+from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.visibilities import Block
 
@@ -42,6 +43,12 @@ class Weighting:
             exponent = self.uv_taper.exponent(block.wavelengths(0), block.wavelengths(1))
             factors *= np.exp(exponent.clip(min=DEEPEST_TAPER), dtype=np.float32)
         return block.weight * factors
+
+
+def require_samples(any_on_grid: bool | np.bool_) -> None:
+    """Refuse pixels so coarse that every sample lies beyond their Nyquist limit."""
+    if not any_on_grid:
+        raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
 
 
 def _cell_count(grid: ImageGrid) -> int:

@@ -1,6 +1,5 @@
 """Imaging with a trained network: the GU-Net, or a U-Net."""
 
-import logging
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -16,9 +15,8 @@ from kinems.imagers.learned.networks import Network
 from kinems.imagers.learned.plane import Plane
 from kinems.imagers.learned.problem import SIZE_STEP
 from kinems.operators.resolution import widest_grid
+from kinems.operators.weighting import require_samples
 from kinems.options import ImageOptions
-
-log = logging.getLogger(__name__)
 
 LARGEST_SIZE = 8192
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
@@ -56,8 +54,7 @@ class Learned:
             Plane(observation, padded, frame, index, options.threads)
             for frame, index in product(range(len(frames)), range(len(stokes)))
         ]
-        if all(plane.is_empty for plane in planes):
-            raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
+        require_samples(any(not plane.is_empty for plane in planes))
         network, outcomes, count = self._tuned(observation, grid), {}, len(planes)
         model = np.zeros((len(frames), len(stokes), *grid.shape), np.float32)
 

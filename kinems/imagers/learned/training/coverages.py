@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.visibilities import Block
 from kinems.imagers.learned.training.dice import Dice
-from kinems.operators.weighting import Weighting
+from kinems.operators.weighting import Weighting, require_samples
 
 STATIONS = 40
 FIRST, SECOND = np.triu_indices(STATIONS, 1)
@@ -50,8 +49,7 @@ def measured_coverage(blocks: Iterable[Block], grid: ImageGrid) -> Coverage:
     """The coverage of some data, binned finely enough for images on this `grid`."""
     size = BINS_PER_CELL * grid.size
     density = np.sum([Weighting().density(ImageGrid(size, grid.cell), block)[0] for block in blocks], axis=0)
-    if not density.any():
-        raise InputError("Every baseline is too long for pixels of this size", "Use a smaller --cell")
+    require_samples(density.any())
     (cells,) = np.nonzero(density)
     v, u = np.divmod(cells, size)
     position = (size / 2 - u - 0.5 + 1j * (v + 0.5)) / size  # east is towards x = 0
