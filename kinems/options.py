@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from kinems.core.errors import InputError
-from kinems.core.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, Dimension
+from kinems.core.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, MEMORY, Dimension
 
 LARGEST_SIZE = 16384
 MOST_PLANES = 10_000
@@ -120,10 +120,6 @@ def _seed() -> Any:
     return option(0, "Seed of every random choice.", within=(0, 2**31 - 1))
 
 
-def _threads() -> Any:
-    return option(None, "Cores to use. Default: all.", within=(1, 4096))
-
-
 def _selection(name: str, subject: str) -> Any:
     return option(None, f"{subject}, as in {SELECTIONS[name]}.", group="Selection")
 
@@ -147,13 +143,26 @@ class SelectionOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ResourceOptions(Options):
+    threads: int | None = option(
+        None, "Cores to use. Default: all; on a cluster, one a task.", group="Resources", within=(1, 4096)
+    )
+    memory: str | None = option(
+        None,
+        "Most memory to use; on a cluster, for each task. Default: the machine's.",
+        group="Resources",
+        unit=MEMORY,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class InfoOptions(SelectionOptions):
     data_column: str | None = _data_column()
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(SelectionOptions):
-    threads: int | None = _threads()
+class PredictOptions(ResourceOptions, SelectionOptions):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +171,10 @@ class WritingOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(WritingOptions, SelectionOptions):
+class ImageOptions(WritingOptions, PredictOptions):
+    scheduler: str | None = option(
+        None, "Address of a dask.distributed cluster to run on.", group="Resources"
+    )
     output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
     method: str = option(
         "auto",
@@ -170,7 +182,6 @@ class ImageOptions(WritingOptions, SelectionOptions):
         choices=("auto", "kine", "gunet", "unet", "dirty"),
     )
     seed: int = _seed()
-    threads: int | None = _threads()
     save_model: bool = option(False, "Also fill MODEL_DATA of the selected rows and channels.")
     no_report: bool = option(False, "Do not write the HTML report.")
 

@@ -125,6 +125,14 @@ def make_set(path="obs.ms", windows=([1.40e9, 1.41e9, 1.42e9],), hands=CIRCULAR,
     return path
 
 
+def put_noise(sigma, path="obs.ms"):
+    """Adds noise of this many Jy to each hand, and sets the weights to match."""
+    with edit(path) as table:
+        data = table.getcol("DATA")
+        table.putcol("DATA", data + np.random.default_rng(2).normal(0, sigma, (*data.shape, 2)) @ [1, 1j])
+        table.putcol("WEIGHT", np.full_like(table.getcol("WEIGHT"), sigma**-2))
+
+
 def dirty(vis="obs.ms", **options):
     defaults = GRID | {"method": "dirty", "weighting": "natural", "overwrite": True, "output": "out"}
     return kinems.image(vis, **defaults | options)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
+from kinems.core.block import Block, Status
+from kinems.core.chunks import pairwise_reduce
 from kinems.core.errors import InputError
 from kinems.core.units import SPEED_OF_LIGHT
-from kinems.core.visibilities import Block, Status, Visibilities
+from kinems.core.visibilities import Visibilities
 
 VLBI_BASELINE = 500e3  # metres
 
@@ -31,12 +32,52 @@ class Census:
 
     @classmethod
     def of(cls, visibilities: Visibilities) -> "Census":
-        return visibilities.reduce(_count, _merge)
+        return visibilities.reduce(cls.of_block, cls.merged)
 
     @classmethod
     def of_blocks(cls, blocks: Iterable[Block]) -> "Census | None":
-        counts = list(map(_count, blocks))
-        return reduce(_merge, counts) if counts else None
+        counts = list(map(cls.of_block, blocks))
+        return pairwise_reduce(cls.merged, counts) if counts else None
+
+    @classmethod
+    def of_block(cls, block: Block) -> "Census":
+        usable = block.status == Status.USED
+        live = usable.any(axis=1)
+        per_metre = block.frequency / SPEED_OF_LIGHT
+        lowest = per_metre[usable.argmax(axis=1)[live]]
+        highest = per_metre[::-1][usable[:, ::-1].argmax(axis=1)[live]]
+        uvw = block.uvw[live]
+        projected = np.hypot(uvw[:, 0], uvw[:, 1])
+        stamps = np.column_stack([block.time, block.observation, block.scan, live])
+        changed = np.r_[True, (stamps[1:] != stamps[:-1]).any(axis=1)]
+        return cls(
+            rows=len(live),
+            used_rows=int(live.sum()),
+            samples=np.array([np.count_nonzero(block.status == status.value) for status in Status]),
+            stokes_samples=np.array([np.count_nonzero(plane > 0) for plane in block.weight]),
+            stamps=np.unique(stamps[changed], axis=0),
+            stations=np.unique(block.stations[live]),
+            channels=np.column_stack([block.frequency, block.channel_width])[usable.any(axis=0)],
+            uv_min=float((projected * lowest).min(initial=np.inf)),
+            uv_max=float((projected * highest).max(initial=0)),
+            w_max=float((abs(uvw[:, 2]) * highest).max(initial=0)),
+            longest_baseline=float(np.linalg.norm(uvw, axis=1).max(initial=0)),
+        )
+
+    def merged(self, other: "Census") -> "Census":
+        return Census(
+            rows=self.rows + other.rows,
+            used_rows=self.used_rows + other.used_rows,
+            samples=self.samples + other.samples,
+            stokes_samples=self.stokes_samples + other.stokes_samples,
+            stamps=np.unique(np.concatenate([self.stamps, other.stamps]), axis=0),
+            stations=np.union1d(self.stations, other.stations),
+            channels=np.unique(np.concatenate([self.channels, other.channels]), axis=0),
+            uv_min=min(self.uv_min, other.uv_min),
+            uv_max=max(self.uv_max, other.uv_max),
+            w_max=max(self.w_max, other.w_max),
+            longest_baseline=max(self.longest_baseline, other.longest_baseline),
+        )
 
     @property
     def is_vlbi(self) -> bool:
@@ -67,44 +108,3 @@ class Census:
         if empty := [name for name, count in zip(stokes, self.stokes_samples, strict=True) if not count]:
             cause = f"No usable data for Stokes {' and '.join(empty)}: the hands are flagged or empty"
             raise InputError(cause, "Use --stokes I")
-
-
-def _count(block: Block) -> Census:
-    usable = block.status == Status.USED
-    live = usable.any(axis=1)
-    per_metre = block.frequency / SPEED_OF_LIGHT
-    lowest = per_metre[usable.argmax(axis=1)[live]]
-    highest = per_metre[::-1][usable[:, ::-1].argmax(axis=1)[live]]
-    uvw = block.uvw[live]
-    projected = np.hypot(uvw[:, 0], uvw[:, 1])
-    stamps = np.column_stack([block.time, block.observation, block.scan, live])
-    changed = np.r_[True, (stamps[1:] != stamps[:-1]).any(axis=1)]
-    return Census(
-        rows=len(live),
-        used_rows=int(live.sum()),
-        samples=np.array([np.count_nonzero(block.status == status.value) for status in Status]),
-        stokes_samples=np.array([np.count_nonzero(plane) for plane in block.weight]),
-        stamps=np.unique(stamps[changed], axis=0),
-        stations=np.unique(block.stations[live]),
-        channels=np.column_stack([block.frequency, block.channel_width])[usable.any(axis=0)],
-        uv_min=float((projected * lowest).min(initial=np.inf)),
-        uv_max=float((projected * highest).max(initial=0)),
-        w_max=float((abs(uvw[:, 2]) * highest).max(initial=0)),
-        longest_baseline=float(np.linalg.norm(uvw, axis=1).max(initial=0)),
-    )
-
-
-def _merge(a: Census, b: Census) -> Census:
-    return Census(
-        rows=a.rows + b.rows,
-        used_rows=a.used_rows + b.used_rows,
-        samples=a.samples + b.samples,
-        stokes_samples=a.stokes_samples + b.stokes_samples,
-        stamps=np.unique(np.concatenate([a.stamps, b.stamps]), axis=0),
-        stations=np.union1d(a.stations, b.stations),
-        channels=np.unique(np.concatenate([a.channels, b.channels]), axis=0),
-        uv_min=min(a.uv_min, b.uv_min),
-        uv_max=max(a.uv_max, b.uv_max),
-        w_max=max(a.w_max, b.w_max),
-        longest_baseline=max(a.longest_baseline, b.longest_baseline),
-    )

@@ -25,6 +25,12 @@ class Observation:
     visibilities: Visibilities
     census: Census
     frames: Spans
+    densities: dict[tuple[int, float], dict[int, np.ndarray]] = field(
+        default_factory=dict
+    )  # by size and cell
+
+    def with_data(self, visibilities: Visibilities, frames: Spans) -> "Observation":
+        return Observation(visibilities, self.census, frames)
 
 
 class Checkpoints(Protocol):
@@ -46,14 +52,17 @@ class Job:
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """On a cluster's worker there is nobody to show progress to."""
+        return Job, (self.choices, no_progress, self.checkpoints, self.start, self.light_curve, self.mask)
+
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """`visibilities` are those that the model explains: averaged and calibrated, if the method did so."""
+    """`observation` is what the model explains: averaged and calibrated, if the method did so."""
 
     grid: ImageGrid
-    frames: Spans
-    visibilities: Visibilities
+    observation: Observation
     model: np.ndarray | None = None  # (frame, stokes, y, x), Jy/pixel
     extras: Arrays = field(default_factory=dict)  # more cubes like the model, by product name
     fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
@@ -64,6 +73,9 @@ class Reconstruction:
 
 class Imager(Protocol):
     """Made from the options and a Job. Every refusal comes before `reconstruct` starts to fit."""
+
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        """The bytes that `reconstruct` needs, besides the data and the finished images."""
 
     def choose_grid(self, observation: Observation) -> ImageGrid: ...
 

@@ -1,14 +1,15 @@
 """The true noise of the visibilities, measured against what their weights claim."""
 
-from operator import add
-
 import numpy as np
 
-from kinems.core.visibilities import Block, Visibilities
+from kinems.core.block import Block
+from kinems.core.chunks import Stream
+from kinems.core.visibilities import Visibilities
 
 NEIGHBOUR_SECONDS = 130.0
 FEWEST_PAIRS = 100
 PAIRS_PER_BLOCK = 200_000
+MOST_CHUNKS = 8  # spread over the data
 MEDIAN_ABS_NORMAL = 0.67449
 
 
@@ -18,7 +19,9 @@ def noise_scale(visibilities: Visibilities) -> float | None:
     The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
     apart in time give only an upper limit, which counts if the weights break it.
     """
-    measured = visibilities.reduce(lambda block: [_differences(block)], add)
+    chunks = visibilities.chunks
+    spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
+    measured = list(spread.blocks(_differences))
     far, *near = (_scale(np.concatenate(direction)) for direction in zip(*measured, strict=True))
     return min(filter(None, near), default=far if 0 < far < 0.8 else None)
 

@@ -45,6 +45,13 @@ class Spans:
         """The span that holds each time; for a time outside all of them, the nearest."""
         return np.searchsorted((self.end[:-1] + self.start[1:]) / 2, times)
 
+    def members(self, times: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Each span that holds some of the times, with their places in `times`."""
+        index = self.index(times)
+        order = index.argsort(kind="stable")
+        spans, starts = np.unique(index[order], return_index=True)
+        return list(zip(spans.tolist(), np.split(order, starts[1:]), strict=False))
+
 
 class Timeline:
     """The times that have usable data, and the ways to group them."""

@@ -20,17 +20,18 @@ _QUANTITY = re.compile(r"\s*([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?)
 
 @dataclass(frozen=True)
 class Dimension:
-    """A kind of quantity. `units` rise in size; `aliases` are other spellings of them."""
+    """A kind of quantity. `units` rise in size; `aliases` are other spellings of them, or scales."""
 
     name: str
     example: str
     units: dict[str, float]
-    aliases: dict[str, str]
+    aliases: dict[str, str | float]
 
     def parse(self, text: object, option: str, *, positive: bool = True) -> float:
         """The value of `text` in base units. Letter case and spaces do not matter."""
         scales = {unit.casefold(): scale for unit, scale in self.units.items()}
-        scales |= {alias.casefold(): self.units[unit] for alias, unit in self.aliases.items()}
+        for alias, unit in self.aliases.items():
+            scales[alias.casefold()] = self.units[unit] if isinstance(unit, str) else unit
         mend = f"Give a number and one of {', '.join(self.units)}, such as {self.example}"
         match = _QUANTITY.fullmatch(str(text).casefold())
         if match is None or match[2] not in scales:
@@ -55,14 +56,25 @@ ANGLE = Dimension(
     "an angle",
     "0.1mas",
     {"uas": UAS, "mas": MAS, "arcsec": ARCSEC, "arcmin": 60 * ARCSEC, "deg": DEGREE, "rad": 1.0},
-    {"µas": "uas", "muas": "uas", "uarcsec": "uas", "marcsec": "mas", "asec": "arcsec", '"': "arcsec"}
-    | {"amin": "arcmin", "'": "arcmin", "°": "deg"},
+    {
+        **dict.fromkeys(("µas", "muas", "uarcsec", "µarcsec", "microarcsec"), "uas"),
+        **dict.fromkeys(("marcsec", "milliarcsec"), "mas"),
+        **dict.fromkeys(("asec", "as", "arcsecs", "arcsecond", "arcseconds", '"', "''", "″"), "arcsec"),
+        **dict.fromkeys(("amin", "arcmins", "arcminute", "arcminutes", "'", "′"), "arcmin"),
+        **dict.fromkeys(("°", "degree", "degrees"), "deg"),
+    },
 )
 DURATION = Dimension(
     "a duration",
     "60s",
     {"s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY, "yr": YEAR},
-    {"sec": "s", "hr": "h", "day": "d", "days": "d", "y": "yr", "year": "yr", "years": "yr"},
+    {
+        **dict.fromkeys(("sec", "secs", "second", "seconds"), "s"),
+        **dict.fromkeys(("mins", "minute", "minutes"), "min"),
+        **dict.fromkeys(("hr", "hrs", "hour", "hours"), "h"),
+        **dict.fromkeys(("day", "days"), "d"),
+        **dict.fromkeys(("y", "year", "years"), "yr"),
+    },
 )
 FREQUENCY = Dimension("a frequency", "15GHz", {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9}, {})
 BASELINE = Dimension(
@@ -72,3 +84,9 @@ BASELINE = Dimension(
     {"λ": "lambda", "kλ": "klambda", "Mλ": "Mlambda", "Gλ": "Glambda"},
 )
 FLUX = Dimension("a flux", "0.6Jy", {"uJy": 1e-6, "mJy": 1e-3, "Jy": 1.0}, {"µJy": "uJy", "": "Jy"})
+MEMORY = Dimension(
+    "an amount of memory",
+    "8GB",
+    {"MB": 1e6, "GB": 1e9, "TB": 1e12},
+    {"M": "MB", "G": "GB", "T": "TB", "MiB": 2.0**20, "GiB": 2.0**30, "TiB": 2.0**40},
+)

@@ -1,62 +1,23 @@
 """Lazy, chunked Stokes visibilities, and the one way to stream over them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from enum import IntEnum
-from functools import reduce
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
-import dask
 import numpy as np
 import xarray as xr
 
+from kinems.core.block import Block
+from kinems.core.chunks import Chunk, Stream, chunks_of, pairwise_reduce
 from kinems.core.grid import Direction
-from kinems.core.units import SPEED_OF_LIGHT
+from kinems.core.resources import Resources
 
 T = TypeVar("T")
 
-# Samples in memory at once for each task. Every block pays for the gridder's FFTs, so blocks are large.
-BLOCK_SAMPLES = 20_000_000
-BLOCK_CHUNKS = 16
-
-
-class Status(IntEnum):
-    """Whether a sample is used and, if not, why."""
-
-    USED = 0
-    AUTOCORRELATION = 1
-    FLAGGED = 2
-    ONE_HAND_FLAGGED = 3
-    BAD_WEIGHT = 4
-    NOT_FINITE = 5
-    EXACT_ZERO = 6
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some rows of one spectral window, in memory. A dropped sample has zero value and weight."""
-
-    vis: np.ndarray  # (stokes, row, chan), Jy
-    weight: np.ndarray  # (stokes, row, chan), 1/Jy² for each of the real and imaginary parts
-    status: np.ndarray  # (row, chan), the Status of the first Stokes parameter
-    uvw: np.ndarray  # (row, 3), metres
-    time: np.ndarray  # (row,), UTC seconds since MJD 0
-    stations: np.ndarray  # (row, 2), indices into Visibilities.stations
-    scan: np.ndarray  # (row,)
-    observation: np.ndarray  # (row,), distinct for each file and OBSERVATION_ID
-    frequency: np.ndarray  # (chan,), Hz, ascending
-    channel_width: np.ndarray  # (chan,), Hz
-
-    def rows(self, chosen: np.ndarray | slice) -> "Block":
-        by_row = ("status", "uvw", "time", "stations", "scan", "observation")
-        taken = {name: getattr(self, name)[chosen] for name in by_row}
-        return replace(self, vis=self.vis[:, chosen], weight=self.weight[:, chosen], **taken)
-
-    def wavelengths(self, axis: int) -> np.ndarray:
-        """u, v or w (axis 0, 1 or 2) in wavelengths, (row, chan)."""
-        return np.outer(self.uvw[:, axis], self.frequency / SPEED_OF_LIGHT)
-
+HELD_SHARE = 0.5  # of the memory
+TASKS_PER_SLOT = 2  # every task pays for the gridder's FFTs, so there are few
 
 DIMENSIONS = {
     "vis": ("stokes", "row", "chan"),
@@ -72,9 +33,11 @@ DIMENSIONS = {
 }
 
 
-def window_dataset(**arrays: Any) -> xr.Dataset:
+def window_dataset(reads: Sequence[Hashable] = (), **arrays: Any) -> xr.Dataset:
     """One spectral window from dask or NumPy arrays named and shaped as the fields of `Block`."""
-    return xr.Dataset({name: (dims, arrays[name]) for name, dims in DIMENSIONS.items()})
+    return xr.Dataset(
+        {name: (dims, arrays[name]) for name, dims in DIMENSIONS.items()}, attrs={"reads": reads}
+    )
 
 
 @dataclass(frozen=True)
@@ -94,19 +57,41 @@ class Source:
 
 @dataclass(frozen=True)
 class Visibilities:
-    """One field, as an xarray dataset for each spectral window of each input."""
+    """One field, as xarray datasets that each hold rows of one spectral window of one input."""
 
     windows: tuple[xr.Dataset, ...]
     stokes: tuple[str, ...]
     stations: tuple[str, ...]
     positions: np.ndarray  # (station, 3), metres
     source: Source
+    resources: Resources = field(default_factory=Resources)
 
-    def cached(self) -> "Visibilities":
-        """Held in memory if no larger than one block, so that later passes do not read again."""
-        if sum(window.vis.size for window in self.windows) > BLOCK_SAMPLES:
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        return chunks_of(self.windows)
+
+    @cached_property
+    def is_lazy(self) -> bool:
+        return any(window.chunks for window in self.windows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(window.nbytes for window in self.windows)
+
+    def held(self, most: float = np.inf) -> "Visibilities":
+        """In memory, so that later passes do not read again, if that takes at most `most` bytes and fits.
+
+        With a cluster they stay lazy: its workers read for themselves.
+        """
+        resources = self.resources
+        if not self.is_lazy or resources.cluster or self.nbytes > min(most, HELD_SHARE * resources.memory):
             return self
-        return replace(self, windows=dask.compute(*self.windows))
+        windows = Stream(self.chunks, resources).blocks(lambda block: window_dataset(**vars(block)))
+        return replace(self, windows=tuple(windows)).without(self.nbytes)
+
+    def without(self, memory: float) -> "Visibilities":
+        """With `memory` bytes fewer to work in."""
+        return replace(self, resources=replace(self.resources, memory=self.resources.memory - memory))
 
     def between(self, low: float, high: float) -> "Visibilities":
         """Only the channels from `low` to `high` Hz."""
@@ -116,32 +101,18 @@ class Visibilities:
         return replace(self, windows=tuple(window for window in windows if window.sizes["chan"]))
 
     def blocks(self) -> Iterator[Block]:
-        """Every block in turn."""
-        for window in self.windows:
-            yield from (
-                (block.compute() for block in _lazy_blocks(window)) if window.chunks else [_block(window)]
-            )
+        """Every block in turn, read in this process."""
+        return (block for chunk in self.chunks for block in chunk.blocks())
 
     def reduce(self, measure: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         """`measure` every block and `combine` the results in a tree, in the blocks' order."""
-        if not any(window.chunks for window in self.windows):
-            return reduce(combine, (measure(_block(window)) for window in self.windows))
-        tasks = [dask.delayed(measure)(block) for window in self.windows for block in _lazy_blocks(window)]
-        while len(tasks) > 1:
-            pairs = zip(tasks[::2], tasks[1::2], strict=False)
-            tasks = [dask.delayed(combine)(*pair) for pair in pairs] + tasks[len(tasks) // 2 * 2 :]
-        # One worker reads while the other grids, which itself uses every core.
-        return tasks[0].compute(num_workers=2)
+        return self.reduce_streams(lambda stream: pairwise_reduce(combine, stream.blocks(measure)), combine)
 
-
-def _block(window: xr.Dataset) -> Block:
-    return Block(**{field.name: window[field.name].to_numpy() for field in fields(Block)})
-
-
-def _lazy_blocks(window: xr.Dataset) -> list[Any]:
-    """Delayed blocks, each a run of whole chunks."""
-    edges = np.cumsum([0, *window.chunks["row"]])
-    samples = edges * window.sizes["stokes"] * window.sizes["chan"]
-    block = np.maximum(samples[:-1] // (BLOCK_SAMPLES // 2), np.arange(len(edges) - 1) // BLOCK_CHUNKS)
-    edges = edges[np.r_[True, np.diff(block) > 0, True]]
-    return [dask.delayed(_block)(window.isel(row=slice(*ends))) for ends in pairwise(edges)]
+    def reduce_streams(self, measure: Callable[[Stream], T], combine: Callable[[T, T], T]) -> T:
+        """`measure` all chunks as one stream or, on a cluster, as several whose results are combined."""
+        chunks, cluster = self.chunks, self.resources.cluster
+        if cluster is None or not self.is_lazy:
+            return measure(Stream(chunks, self.resources))
+        edges = np.linspace(0, len(chunks), min(len(chunks), TASKS_PER_SLOT * cluster.slots) + 1).astype(int)
+        streams = [Stream(chunks[start:end], self.resources) for start, end in pairwise(edges)]
+        return cluster.reduce(measure, streams, combine)

@@ -1,8 +1,11 @@
 """From a chunk of correlations to Stokes parameters, weights and the reason for each loss."""
 
+from functools import reduce
+from typing import NamedTuple
+
 import numpy as np
 
-from kinems.core.visibilities import Status
+from kinems.core.block import Status, slabs
 
 Recipe = dict[int, complex]
 
@@ -23,50 +26,76 @@ def to_stokes(
     sample that has lost one parallel hand takes the other as its Stokes I. With `smaller_weight`,
     both hands count as having the smaller of their weights.
     """
-    needed = {hand for recipe in recipes for hand in recipe or ()}
-    status = {h: _hand_status(data[..., h], weight[..., h], flag[..., h], row_status) for h in needed}
     shape = (len(recipes), *data.shape[:2])
     values, weights = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
-    statuses = []
+    status = np.empty(shape[1:], np.uint8)
+    needed = {hand for recipe in recipes for hand in recipe or ()}
     with np.errstate(all="ignore"):
-        for plane, recipe in enumerate(recipes):
-            if recipe is None:
-                continue
-            worst = np.maximum.reduce([status[hand] for hand in recipe])
-            good = worst == 0
-            value = sum(np.complex64(factor) * data[..., hand] for hand, factor in recipe.items())
-            parts = [np.float32(abs(factor) ** 2) / weight[..., hand] for hand, factor in recipe.items()]
-            variance = len(parts) * np.maximum.reduce(parts) if smaller_weight else sum(parts)
-            np.copyto(values[plane], value, where=good)
-            np.copyto(weights[plane], 1 / variance, where=good)
-            for hand in recipe:
-                alone = (status[hand] == 0) & ~good
-                if either_hand:
-                    np.copyto(values[plane], data[..., hand], where=alone)
-                    np.copyto(weights[plane], weight[..., hand], where=alone)
-                    worst[alone] = Status.USED
-                else:
-                    worst[alone & (worst <= Status.BAD_WEIGHT.value)] = Status.ONE_HAND_FLAGGED
-            statuses.append(worst)
+        for rows in slabs(*shape[1:]):
+            hands = {
+                h: _Hand.of(data[rows, :, h], weight[rows, :, h], flag[rows, :, h], row_status[rows])
+                for h in needed
+            }
+            for plane, recipe in enumerate(recipes):
+                if recipe is not None:
+                    terms = [(hands[hand], factor) for hand, factor in recipe.items()]
+                    own = _combine(
+                        terms, values[plane, rows], weights[plane, rows], either_hand, smaller_weight
+                    )
+                    if not plane:
+                        status[rows] = own
     # Polarisation is only kept where total intensity is.
-    weights[1:] *= weights[0] > 0
-    values[1:] *= weights[0] > 0
-    return values, weights, statuses[0]
+    if len(recipes) > 1:
+        weights[1:] *= status == Status.USED
+        values[1:] *= status == Status.USED
+    return values, weights, status
 
 
-def _hand_status(
-    data: np.ndarray, weight: np.ndarray, flag: np.ndarray, row_status: np.ndarray
+class _Hand(NamedTuple):
+    data: np.ndarray
+    weight: np.ndarray
+    status: np.ndarray
+
+    @classmethod
+    def of(cls, data: np.ndarray, weight: np.ndarray, flag: np.ndarray, row_status: np.ndarray) -> "_Hand":
+        """Later causes take precedence, so that a NaN under a flag counts as flagged."""
+        data, status = np.ascontiguousarray(data), np.zeros(data.shape, np.uint8)
+        for cause, where in (
+            (Status.EXACT_ZERO, data == 0),
+            (Status.NOT_FINITE, ~np.isfinite(data)),
+            (Status.BAD_WEIGHT, ~((weight > 0) & np.isfinite(weight))),
+            (Status.FLAGGED, flag),
+        ):
+            if where.any():
+                np.copyto(status, np.uint8(cause), where=where)
+        lost = row_status > 0
+        status[lost] = row_status[lost, None]
+        return cls(data, weight, status)
+
+
+def _combine(
+    terms: list[tuple[_Hand, complex]],
+    values: np.ndarray,
+    weights: np.ndarray,
+    either_hand: bool,
+    smaller_weight: bool,
 ) -> np.ndarray:
-    """Later causes take precedence, so that a NaN under a flag counts as flagged."""
-    status = np.zeros(data.shape, np.uint8)
-    for cause, where in (
-        (Status.EXACT_ZERO, data == 0),
-        (Status.NOT_FINITE, ~np.isfinite(data)),
-        (Status.BAD_WEIGHT, ~((weight > 0) & np.isfinite(weight))),
-        (Status.FLAGGED, flag),
-    ):
-        if where.any():
-            np.copyto(status, np.uint8(cause), where=where)
-    lost = row_status > 0
-    status[lost] = row_status[lost, None]
+    """Fill `values` and `weights` with the sum of hands times factors, and give its status."""
+    status = reduce(np.maximum, (hand.status for hand, _ in terms))
+    parts = [np.float32(abs(factor) ** 2) / hand.weight for hand, factor in terms]
+    values[:] = reduce(np.add, (np.complex64(factor) * hand.data for hand, factor in terms))
+    weights[:] = 1 / (len(parts) * reduce(np.maximum, parts) if smaller_weight else reduce(np.add, parts))
+    if not status.any():
+        return status
+    bad, status = status > 0, status.copy()
+    np.copyto(values, 0, where=bad)
+    np.copyto(weights, 0, where=bad)
+    for hand, _ in terms:
+        alone = (hand.status == 0) & bad
+        if either_hand:
+            np.copyto(values, hand.data, where=alone)
+            np.copyto(weights, hand.weight, where=alone)
+            status[alone] = Status.USED
+        else:
+            status[alone & (status <= Status.BAD_WEIGHT.value)] = Status.ONE_HAND_FLAGGED
     return status

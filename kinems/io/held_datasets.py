@@ -25,7 +25,12 @@ def open_datasets(datasets: Sequence[xr.Dataset]) -> list[MeasurementSet]:
             for name in ("SCAN_NUMBER", "OBSERVATION_ID")
             if name in dataset.attrs
         }
-        whole = dataset.assign(grouped).chunk({"row": "auto"} if not dataset.chunks else {}).unify_chunks()
+        whole = (
+            dataset.assign(grouped)
+            .chunk({"row": "auto"} if not dataset.chunks else {})
+            .chunk({"chan": -1, "corr": -1})
+            .unify_chunks()
+        )
         by_path.setdefault(_origin(dataset), []).append(whole)
     return [MeasurementSet(path, held) for path, held in by_path.items()]
 

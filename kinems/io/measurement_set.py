@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from casacore import tables
+from dask.core import flatten
 from daskms import xds_from_table
 
 from kinems.core.errors import InputError
@@ -95,7 +97,7 @@ class MeasurementSet(Recording):
         windows = []
         for (channels, correlations), numbers in self.by_shape().items():
             for dataset in xds_from_table(
-                str(self.path),
+                str(self.path.resolve()),
                 columns=[*_ROW_COLUMNS, "DATA_DESC_ID", "FLAG", column, *weights],
                 group_cols=["FIELD_ID"],
                 taql_where=f"FIELD_ID == {field.id} AND DATA_DESC_ID IN {numbers}",
@@ -126,6 +128,7 @@ class MeasurementSet(Recording):
             **description, data=data, weight=weight, flag=dataset.FLAG.data, flag_row=flag_row, uvw=uvw,
             time=time, antenna1=antenna1, antenna2=antenna2, scan=scan, observation=observation,
             row=dataset.ROWID.data if "ROWID" in dataset else da.zeros_like(scan),
+            reads=dataset.attrs.get("reads") or tuple(flatten(data.__dask_keys__())),
         )  # fmt: skip
 
     @contextmanager
@@ -200,7 +203,8 @@ def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
     for number in sorted({number for tally in tallies for number in np.flatnonzero(tally).tolist()}):
         mine, counts = labels == number, np.array([tally[number : number + 1].sum() for tally in tallies])
         parts[number] = xr.Dataset(
-            {name: (column.dims, take_rows(column.data, mine, counts)) for name, column in columns.items()}
+            {name: (column.dims, take_rows(column.data, mine, counts)) for name, column in columns.items()},
+            attrs={"reads": tuple(compress(labels.__dask_keys__(), counts))},
         )
     return parts
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from casacore import tables
 
+from kinems.core.block import Block
 from kinems.core.stokes import MS_CODES, stokes_factors
-from kinems.core.visibilities import Block, Source
+from kinems.core.visibilities import Source
 
 TOPOCENTRIC = 5
 INTERVAL = 10.0  # seconds

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import xarray as xr
 from casacore import tables
 from daskms import xds_from_table, xds_to_table
 
+from kinems.core.block import slabs
 from kinems.core.errors import InputError
 from kinems.core.stokes import stokes_factors
 from kinems.io.locks import require_unlocked, require_write_access
@@ -23,10 +25,11 @@ from kinems.io.sky_frames import to_utc
 
 COLUMN = "MODEL_DATA"
 UNFINISHED = "KINEMS_UNFINISHED_"  # the prefix of columns that only an interrupted run leaves behind
-VALUES_AT_ONCE = 4 * CHUNK_VALUES  # every chunk pays for the gridder's FFTs
+VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
+VALUE_BYTES = 48  # the old value, the new one, and the model on its way there
 TILE_VALUES = 2**15
 
-# From uvw (row, 3) in metres as stored, ascending frequencies in Hz and UTC times to (IQUV, row, chan) in Jy.
+# From uvw (row, 3) in metres as stored, ascending Hz and UTC times to (stokes, row, chan) in Jy.
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -56,7 +59,7 @@ def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSe
 
 
 def write_model(
-    ms: MeasurementSet, windows: Sequence[Window], predictor: Predictor, hand: str | None = None
+    ms: MeasurementSet, windows: Sequence[Window], predictor: Predictor, hand: str | None, memory: float
 ) -> int:
     """Store the prediction in the rows and channels of `windows`, and give the number of rows.
 
@@ -78,7 +81,7 @@ def write_model(
                 where = (
                     f"DATA_DESC_ID IN {numbers}" + f" AND ISDEFINED({COLUMN}) == {'FT'[filled]}" * has_column
                 )
-                _fill(ms.path, name, where, shape, filled, filler)
+                _fill(ms.path, name, where, shape, filled, filler, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
     return len(rows)
 
 
@@ -101,7 +104,7 @@ class _Filler:
             description = self.ms.descriptions[one]
             factors = np.array(list(map(stokes_factors, description["correlations"])))
             if old is None:
-                values[number == one] = factors[:, 0]
+                values[_run(np.flatnonzero(number == one))] = factors[:, 0]
             if len(rows := np.flatnonzero((number == one) & self.chosen[row])):
                 channels = self.channels[description["id"]]
                 channels = channels[description["frequency"][channels].argsort()]
@@ -111,18 +114,29 @@ class _Filler:
                     description["frequency"][channels],
                     to_utc(time[rows], self.ms.time_scale),
                 )
-                values[np.ix_(rows, channels, hands)] = np.tensordot(stokes, factors[hands], (0, 1))
+                for run, hand in product(slabs(len(rows), len(channels)), hands):
+                    own = np.tensordot(np.complex64(factors[hand, : len(stokes)]), stokes[:, run], 1)
+                    place = _run(rows[run]), _run(channels)
+                    sliced = any(isinstance(index, slice) for index in place)
+                    values[..., hand][place if sliced else np.ix_(*place)] = own
         return values
 
 
-def _fill(path: Path, name: str, where: str, shape: tuple[int, int], filled: bool, filler: _Filler) -> None:
+def _run(indices: np.ndarray) -> Any:
+    """A slice if they are consecutive, which is much quicker to index with."""
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
+
+
+def _fill(
+    path: Path, name: str, where: str, shape: tuple[int, int], filled: bool, filler: _Filler, at_once: float
+) -> None:
     """Write column `name` in the rows that `where` picks, which all have cells of this shape."""
     for rows in xds_from_table(
         str(path),
         columns=["DATA_DESC_ID", "UVW", "TIME", *[COLUMN] * filled],
         group_cols=["FIELD_ID"],
         taql_where=where,
-        chunks={"row": max(1, VALUES_AT_ONCE // (shape[0] * shape[1]))},
+        chunks={"row": max(1, int(at_once / shape[0] / shape[1]))},
         table_schema="MS",
     ):
         values = da.blockwise(
@@ -133,7 +147,7 @@ def _fill(path: Path, name: str, where: str, shape: tuple[int, int], filled: boo
         )  # fmt: skip
         dataset = xr.Dataset({name: (("row", "chan", "corr"), values)}, {"ROWID": ("row", rows.ROWID.data)})
         # In this thread, so that no task outlives an interruption. The gridder uses every core.
-        dask.compute(xds_to_table(dataset, str(path), [name]), scheduler="synchronous")
+        dask.compute(xds_to_table(dataset, str(path), [name]), scheduler=dask.get)
 
 
 @contextmanager

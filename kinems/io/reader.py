@@ -10,11 +10,13 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from kinems.core.block import Status
 from kinems.core.choices import Choices
 from kinems.core.errors import InputError
+from kinems.core.resources import Resources
 from kinems.core.stokes import PARALLEL_HANDS, recipe
 from kinems.core.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
-from kinems.core.visibilities import Source, Status, Visibilities, window_dataset
+from kinems.core.visibilities import Source, Visibilities, window_dataset
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import Recording, Window
@@ -50,6 +52,7 @@ def read(
     data_column: str | None = None,
     hand_weights: str = "variance",
     selection: Selection | None = None,
+    resources: Resources | None = None,
 ) -> Visibilities:
     """Lazy visibilities: only the columns that `selection` looks at are read here."""
     columns = [recording.data_column(data_column) for recording in recordings]
@@ -87,7 +90,9 @@ def read(
             arrays = _stokes_arrays(window, form, len(recipes))
             datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
     source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
-    return Visibilities(tuple(datasets), parameters, tuple(names), positions, source)
+    return Visibilities(
+        tuple(datasets), parameters, tuple(names), positions, source, resources or Resources()
+    )
 
 
 def _recipe(parameter: str, window: Window, either_hand: bool) -> dict[int, complex] | None:
@@ -205,6 +210,7 @@ def _dataset(
 
     order = np.argsort(window.frequency)
     return window_dataset(
+        window.reads,
         **arrays,
         uvw=window.uvw.map_blocks(usable_uvw, meta=np.empty((0, 0))),
         time=window.time.map_blocks(to_utc, time_scale, meta=np.empty(0)),

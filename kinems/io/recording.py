@@ -2,7 +2,9 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import getitem
 from pathlib import Path
 
@@ -57,6 +59,7 @@ class Window:
     scan: da.Array
     observation: da.Array
     row: da.Array  # each row's number in the file
+    reads: tuple[Hashable, ...]  # for each chunk, the read of the file that gives it; windows may share one
     channels: np.ndarray | None = None  # each channel's number in the file, if only some are chosen
 
     def with_channels(self, chosen: np.ndarray) -> "Window":
@@ -85,7 +88,7 @@ class Window:
         mask = da.from_array(chosen, chunks)
         lazy = {name: array for name, array in vars(self).items() if isinstance(array, da.Array)}
         taken: dict = {name: take_rows(array, mask, counts) for name, array in lazy.items()}
-        return replace(self, **taken)
+        return replace(self, **taken, reads=tuple(compress(self.reads, counts)))
 
 
 def take_rows(array: da.Array, chosen: da.Array, counts: np.ndarray) -> da.Array:

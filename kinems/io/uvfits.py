@@ -56,7 +56,7 @@ class Uvfits(Recording):
         rows = np.flatnonzero((self._field_ids == field.id) & (self._setup == setup))
         bands = len(self._setups[setup][0])
         shape = len(self._channels), len(self._correlations)
-        step = max(1, CHUNK_VALUES // (shape[0] * shape[1]))
+        step = max(1, CHUNK_VALUES // (bands * shape[0] * shape[1]))
         by_row = {
             name: da.from_array(values[rows], chunks=(step, *values.shape[1:]))
             for name, values in self._rows.items()
@@ -66,7 +66,9 @@ class Uvfits(Recording):
             number = (setup - 1) * bands + band
             read = dask.delayed(_read_band)
             chunks = [
-                da.from_delayed(read(self.path, self._axes, part, band), (len(part), *shape, 3), np.float32)
+                da.from_delayed(
+                    read(self.path.resolve(), self._axes, part, band), (len(part), *shape, 3), np.float32
+                )
                 for part in np.split(rows, np.arange(step, len(rows), step))
             ]
             values = da.concatenate(chunks)
@@ -80,6 +82,7 @@ class Uvfits(Recording):
                     data=values.map_blocks(_complex, drop_axis=3, meta=np.empty((0, 0, 0), np.complex64)),
                     weight=values[..., 2],
                     flag=values[..., 2] <= 0,
+                    reads=tuple((self.path, field.id, setup, chunk) for chunk in range(len(chunks))),
                     **by_row,
                 )
             )

@@ -13,8 +13,7 @@ import numpy as np
 from jax import Array
 
 from kinems.core.grid import ImageGrid
-from kinems.core.threads import thread_count
-from kinems.core.units import SPEED_OF_LIGHT
+from kinems.core.resources import thread_count
 from kinems.operators.wgridder import WGridder
 
 LARGEST_W_PHASE = 1e-3  # radians that the DFT may neglect at the field's corner
@@ -147,14 +146,8 @@ class GriddedOperator(Operator):
         grid, threads = self.grid, self.threads
 
         def call(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
-            gridder = WGridder(
-                grid, np.ascontiguousarray(bits).view(np.float64), np.array([SPEED_OF_LIGHT]), threads
-            )
-            return (
-                gridder.forward(np.asarray(values))[:, 0]
-                if forward
-                else gridder.adjoint(np.array(values)[:, None])
-            )
+            gridder = WGridder.of_wavelengths(grid, np.ascontiguousarray(bits).view(np.float64), threads)
+            return (gridder.forward if forward else gridder.adjoint)(np.array(values))
 
         shape, dtype = (self.uvw_bits.shape[:1], jnp.complex64) if forward else (grid.shape, jnp.float32)
         return jax.pure_callback(

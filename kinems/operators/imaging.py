@@ -1,20 +1,15 @@
-"""Dirty images, PSFs and residuals, streamed block by block through the wgridder."""
+"""Dirty images, PSFs and residuals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import add
-from typing import TypeVar
 
 import numpy as np
 
+from kinems.core.block import Block
 from kinems.core.grid import ImageGrid
-from kinems.core.timeline import Spans
+from kinems.core.imager import Observation
 from kinems.core.units import SPEED_OF_LIGHT
-from kinems.core.visibilities import Block, Visibilities
-from kinems.operators.weighting import Weighting, require_samples
-from kinems.operators.wgridder import WGridder
-
-T = TypeVar("T", bound=tuple)
+from kinems.operators.streaming import GriddingPass
+from kinems.operators.weighting import Weighting, densities, require_samples
 
 EXCERPT = 3000  # samples kept for plots
 EXCERPT_TYPE = np.dtype([("u", float), ("v", float), ("data", complex), ("model", complex)])
@@ -33,50 +28,52 @@ class DirtyImages:
 
 
 def dirty_images(
-    visibilities: Visibilities,
-    grid: ImageGrid,
-    frames: Spans,
-    weighting: Weighting,
-    *,
-    model: np.ndarray | None = None,
-    threads: int | None = None,
+    observation: Observation, grid: ImageGrid, weighting: Weighting, model: np.ndarray | None = None
 ) -> DirtyImages:
     """With a `model`, (frame, stokes, y, x) in Jy/pixel, also the image of data minus model."""
-    tapers = {}
-    if weighting.scheme != "natural":
-        densities = _sum_by_frame(visibilities, frames, lambda _, block: (weighting.density(grid, block),))
-        tapers = {frame: weighting.taper(density) for frame, (density,) in densities.items()}
+    visibilities, frames = observation.visibilities, observation.frames
+    counted = {} if weighting.scheme == "natural" else densities(observation, grid)
+    tapers = {frame: weighting.taper(density) for frame, density in counted.items()}
+    share = EXCERPT / min(observation.census.samples[0], sum(one.status.size for one in visibilities.windows))
 
-    def grid_block(frame: int, block: Block) -> tuple:
-        gridder = WGridder(grid, block.uvw, block.frequency, threads)
-        weights = weighting.weights(grid, block, tapers.get(frame))
-        planes, predicted = [], None
-        for stokes, (vis, weight) in enumerate(zip(block.vis, weights, strict=True)):
-            values = [vis, np.broadcast_to(np.complex64(1), vis.shape)]
-            if model is not None:
-                explained = gridder.forward(model[frame, stokes].astype(np.float32))
-                values.append(vis - explained)
-                predicted = predicted if stokes else explained
-            planes.append([gridder.adjoint(value, weight) for value in values])
-        variance = np.divide(weights, block.weight, out=np.zeros_like(weights), where=weights > 0)
-        variance *= weights
-        totals = (total.sum(axis=(1, 2), dtype=float) for total in (weights, variance))
-        return (
-            np.array(planes),
-            *totals,
-            np.array(np.count_nonzero(block.weight[0]) - np.count_nonzero(weights[0])),
-            [_excerpt(block, predicted, EXCERPT // len(frames) + 1)],
+    def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+        factors = weighting.factors(grid, block, tapers.get(frame))
+        weights = block.weight * factors
+        values = [*(weights * block.vis), *weights]
+        values += [weights[n] * (block.vis[n] - explained) for n, explained in enumerate(predicted)]
+        total, variance = (one.sum(axis=2).sum(axis=1, dtype=float) for one in (weights, weights * factors))
+        beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
+        return values, (total, variance, beyond, _excerpt(block, predicted, share))
+
+    stokes, kinds = len(visibilities.stokes), 2 if model is None else 3
+    models = np.empty((len(frames), 0)) if model is None else model.astype(np.float32, copy=False)
+    sums = GriddingPass(grid, frames, dict(enumerate(models)), kinds * stokes, weigh).over(visibilities)
+    images = np.empty((kinds, len(frames), stokes, *grid.shape), np.float32)
+    noise, beyond, excerpts = np.empty((len(frames), stokes)), 0, [np.empty(0, EXCERPT_TYPE)]
+    for frame in range(len(frames)):
+        gridded, total, variance, left_out, excerpt = sums.pop(frame)
+        total[total == 0] = np.nan
+        np.divide(
+            gridded.reshape(kinds, stokes, *grid.shape),
+            total.astype(np.float32)[:, None, None],
+            images[:, frame],
         )
+        noise[frame], beyond, excerpts = np.sqrt(variance) / total, beyond + left_out, excerpts + excerpt
+    require_samples(np.isfinite(noise).any())
+    dirty, psf, *residual = images
+    excerpt = thinned(np.concatenate(excerpts))
+    return DirtyImages(dirty, psf, next(iter(residual), None), noise, int(beyond), excerpt)
 
-    sums = _sum_by_frame(visibilities, frames, grid_block)
-    *totals, excerpts = zip(*(sums[frame] for frame in range(len(frames))), strict=True)
-    images, total, variance, beyond = map(np.array, totals)
-    require_samples(total.any())
-    total[total == 0] = np.nan
-    dirty, psf, *residual = np.moveaxis(images / total[..., None, None, None].astype(np.float32), 2, 0)
-    excerpt = np.concatenate([part for parts in excerpts for part in parts])
-    noise = np.sqrt(variance) / total
-    return DirtyImages(dirty, psf, next(iter(residual), None), noise, int(beyond.sum()), thinned(excerpt))
+
+def residual_images(observation: Observation, grid: ImageGrid, model: np.ndarray) -> np.ndarray:
+    """Of Stokes I less a (frame, y, x) model, with natural weights: (frame, y, x) in Jy/beam."""
+
+    def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+        return [block.weight[0] * (block.vis[0] - predicted[0])], (block.weight[0].sum(dtype=float),)
+
+    models = dict(enumerate(model[:, None].astype(np.float32)))
+    sums = GriddingPass(grid, observation.frames, models, 1, weigh).over(observation.visibilities)
+    return np.array([images[0] / total for images, total in map(sums.__getitem__, models)])
 
 
 def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
@@ -84,25 +81,13 @@ def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
     return values[np.random.default_rng(0).choice(len(values), min(most, len(values)), replace=False)]
 
 
-def _excerpt(block: Block, predicted: np.ndarray | None, most: int) -> np.ndarray:
-    row, channel = np.unravel_index(thinned(np.flatnonzero(block.weight[0]), most), block.status.shape)
+def _excerpt(block: Block, predicted: list[np.ndarray], share: float) -> list[np.ndarray]:
+    """About this `share` of the usable samples, as a list of one array or none."""
+    rng, size = np.random.default_rng(block.uvw[0].view(np.uint32)), block.status.size
+    chosen = rng.choice(size, rng.binomial(size, min(share, 1)), replace=False)
+    row, channel = np.unravel_index(chosen[block.weight[0].take(chosen) > 0], block.status.shape)
     excerpt = np.zeros(len(row), EXCERPT_TYPE)
     excerpt["u"], excerpt["v"] = block.uvw[row, :2].T * block.frequency[channel] / SPEED_OF_LIGHT
     excerpt["data"] = block.vis[0, row, channel]
-    excerpt["model"] = 0 if predicted is None else predicted[row, channel]
-    return excerpt
-
-
-def _sum_by_frame(
-    visibilities: Visibilities, frames: Spans, measure: Callable[[int, Block], T]
-) -> dict[int, T]:
-    def each_frame(block: Block) -> dict[int, T]:
-        if len(frames) == 1:
-            return {0: measure(0, block)}
-        index = frames.index(block.time)
-        return {frame: measure(frame, block.rows(index == frame)) for frame in np.unique(index).tolist()}
-
-    def merge(a: dict, b: dict) -> dict:
-        return a | b | {key: tuple(map(add, a[key], b[key])) for key in a.keys() & b.keys()}
-
-    return visibilities.reduce(each_frame, merge)
+    excerpt["model"] = predicted[0][row, channel] if predicted else 0
+    return [excerpt] if len(row) else []

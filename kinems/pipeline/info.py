@@ -14,25 +14,26 @@ from kinems.io.selection import choose_fields
 from kinems.options import ImageOptions, InfoOptions
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
 from kinems.pipeline.methods import choose_imager
+from kinems.pipeline.runtime import running
 
 
 def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) -> dict[str, Any]:
     """List fields, windows, stations, epochs, flags and uv range, and what `image` would choose."""
     progress("Reading", 0, None)
-    recordings = open_inputs(vis)
-    report: dict[str, Any] = {"inputs": [_describe(recording, options) for recording in recordings]}
     imaging, job = ImageOptions(**asdict(options)), Job(progress=progress)
-    try:
-        observation = observe(recordings, imaging, job.choices)
-        report["data"] = _usable(observation)
-        choose_imager(observation, imaging, job).choose_grid(observation)
-    except InputError as error:
-        report["refusal"] = str(error)
-    else:
-        report["choices"] = {
-            name: {"value": job.choices.values[name], "why": why} for name, why in job.choices.reasons.items()
-        }
-    return report
+    with running(imaging) as resources:
+        recordings = open_inputs(vis)
+        report: dict[str, Any] = {"inputs": [_describe(recording, options) for recording in recordings]}
+        try:
+            observation = observe(recordings, imaging, job.choices, resources)
+            report["data"] = _usable(observation)
+            choose_imager(observation, imaging, job).choose_grid(observation)
+        except InputError as error:
+            return report | {"refusal": str(error)}
+    chosen = {
+        name: {"value": job.choices.values[name], "why": why} for name, why in job.choices.reasons.items()
+    }
+    return report | {"choices": chosen}
 
 
 def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:

@@ -11,12 +11,15 @@ from kinems.core.census import Census
 from kinems.core.choices import Choices
 from kinems.core.directions import parse_centre
 from kinems.core.errors import InputError
+from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
+from kinems.core.resources import Resources
 from kinems.core.timeline import Spans, Timeline, iso_date
 from kinems.io.reader import open_recording, read
 from kinems.io.recording import Recording
 from kinems.io.selection import Selection
 from kinems.operators.phase_shift import shifted
+from kinems.operators.weighting import census_and_density
 from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ Input = str | os.PathLike | xr.Dataset
 Inputs = Input | Sequence[Input]
 
 MOST_FRAMES = 10_000
+SMALL_DATA = 400e6  # bytes; more are held in memory only for a method that reads them many times
 
 
 def open_inputs(inputs: Inputs) -> list[Recording]:
@@ -43,17 +47,31 @@ def open_inputs(inputs: Inputs) -> list[Recording]:
     return recordings
 
 
-def observe(recordings: Sequence[Recording], options: ImageOptions, choices: Choices) -> Observation:
+def observe(
+    recordings: Sequence[Recording],
+    options: ImageOptions,
+    choices: Choices,
+    resources: Resources | None = None,
+) -> Observation:
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
-    visibilities = read(recordings, choices, **wanted, selection=Selection.of(options))
+    visibilities = read(recordings, choices, **wanted, selection=Selection.of(options), resources=resources)
     if options.phase_center is not None:
         visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
-    visibilities = visibilities.cached()
-    census = Census.of(visibilities)
+    visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
+    grid = _foreseen_grid(options) if visibilities.is_lazy else None
+    census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
     census.require_data(visibilities.stokes)
     dropped = "".join(f"; {cause}: {count:,}" for cause, count in census.dropped.items())
     log.info(f"{census.samples[0]:,} usable samples from {len(census.stations)} stations{dropped}")
-    return Observation(visibilities, census, _frames(census, options, choices))
+    frames = _frames(census, options, choices)
+    counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
+    return Observation(visibilities, census, frames, counted)
+
+
+def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:
+    """A still image's grid, if the options fix it, so that the first reading can count its weights."""
+    cell, still = options.quantity("cell"), options.frames in ("auto", "all") and options.channels == 1
+    return ImageGrid(options.size, cell) if options.size and cell and still else None
 
 
 def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:

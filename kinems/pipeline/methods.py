@@ -25,6 +25,8 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
     if method == "dirty":
         return Dirty(options, job)
     configure_jax(options.threads)
+    if cluster := observation.visibilities.resources.cluster:
+        cluster.client.run(configure_jax)
     if method == "kine":
         from kinems.imagers.kine import Kine
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinems.core.census import Census
+from kinems.core.chunks import batched
 from kinems.core.errors import InputError
 from kinems.core.imager import Observation
 from kinems.core.timeline import Timeline
 from kinems.core.units import FREQUENCY
+from kinems.core.visibilities import HELD_SHARE, Visibilities
 from kinems.options import MOST_PLANES
 
 log = logging.getLogger(__name__)
@@ -50,11 +52,27 @@ class Planes:
             float(low + high) / 2, float(high - low), tuple((float(min(f)), float(max(f))) for f in members)
         )
 
-    def divide(self, whole: Observation) -> Iterator[Observation | None]:
+    def groups(self, whole: Visibilities) -> list[list[int]]:
+        """Runs of planes to read at once: as many as fit in memory and leave work for every worker."""
+        sizes = np.zeros(len(self.edges))
+        for window in whole.windows:
+            plane = np.searchsorted([high for _, high in self.edges], window.frequency)
+            np.add.at(sizes, plane, window.nbytes / window.sizes["chan"])
+        most, cluster = 0.9 * HELD_SHARE * whole.resources.memory, whole.resources.cluster
+        if cluster:
+            most = min(most, sizes.sum() / cluster.slots / 2)
+        return list(batched(range(len(sizes)), lambda plane: sizes[plane], most))
+
+    def band(self, whole: Visibilities, group: list[int]) -> Visibilities:
+        return whole.between(self.edges[group[0]][0], self.edges[group[-1]][1])
+
+    def divide(self, band: Visibilities, group: list[int]) -> Iterator[Observation | None]:
         """Each plane's observation; None for one without usable data."""
-        for number, (low, high) in enumerate(self.edges):
-            visibilities = whole.visibilities.between(low, high)
-            census = Census.of(visibilities := visibilities.cached()) if visibilities.windows else None
+        band = band.held()
+        for number in group:
+            low, high = self.edges[number]
+            visibilities = band.between(low, high)
+            census = Census.of(visibilities) if visibilities.windows else None
             if census is None or not census.stokes_samples.all():
                 log.warning(f"Plane {number}, at {FREQUENCY.format(low, 6)}, has no usable data, and is NaN")
                 yield None

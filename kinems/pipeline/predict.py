@@ -22,12 +22,15 @@ from kinems.io.sky_frames import phase_centre, rotate_uvw
 from kinems.operators.phase_shift import PhaseShift
 from kinems.options import PredictOptions, SelectionOptions
 from kinems.pipeline.inputs import Inputs, open_inputs
+from kinems.pipeline.memory import GRIDDER_BYTES, memory_for_data
 from kinems.pipeline.placement import observed_centre, tangent_point
+from kinems.pipeline.runtime import running
 from kinems.simulation.skies import ImageSky
 
 log = logging.getLogger(__name__)
 
 FARTHEST = DEGREE  # from the field to a model smaller than this; beyond, it is another field's
+SAME_CENTRE = 1e-6  # pixels
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def predict(
     """Fill MODEL_DATA of the selected rows and channels from a FITS image, cube or video in Jy/pixel."""
     progress("Predicting", 0, None)
     recordings = open_inputs(vis)
-    rows = fill_sets(Path(model).expanduser(), recordings, options, options.threads)
+    rows = fill_sets(Path(model).expanduser(), recordings, options)
     return Prediction([recording.path for recording in recordings], {"rows": rows})
 
 
@@ -54,27 +57,29 @@ def targets(
     return [(writable_set(one, chosen), chosen) for one, chosen in zip(recordings, fields, strict=True)]
 
 
-def fill_sets(
-    path: Path, recordings: Sequence[Recording], options: SelectionOptions, threads: int | None
-) -> dict[str, int]:
+def fill_sets(path: Path, recordings: Sequence[Recording], options: PredictOptions) -> dict[str, int]:
     """Every refusal comes before the first write. Gives the number of rows filled in each set."""
-    model = _read(path)
-    work = [
-        (
-            ms,
-            Selection.of(options).windows(ms, fields, ms.any_data()),
-            _predictor(path, model, ms, fields[0], threads),
-        )
-        for ms, fields in targets(recordings, options)
-    ]
+    model, rows = _read(path), {}
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
-    for ms, windows, _ in work:
-        if hand and not any(hand in window.correlations for window in windows):
-            raise InputError(f"{path} is a model of {hand}, which {ms.path} lacks", "Give a Stokes I model")
-    rows = {}
-    for ms, windows, predictor in work:
-        rows[str(ms.path)] = count = write_model(ms, windows, predictor, hand)
-        log.info(f"Filled {COLUMN} in {count:,} rows of {ms.path}")
+    taken = 2 * model.values.nbytes + GRIDDER_BYTES * model.grid.size**2
+    memory = memory_for_data(options, taken, f"Predicting from {path}")
+    with running(options):
+        work = [
+            (
+                ms,
+                Selection.of(options).windows(ms, fields, ms.any_data()),
+                _predictor(path, model, ms, fields[0], options.threads),
+            )
+            for ms, fields in targets(recordings, options)
+        ]
+        for ms, windows, _ in work:
+            if hand and not any(hand in window.correlations for window in windows):
+                raise InputError(
+                    f"{path} is a model of {hand}, which {ms.path} lacks", "Give a Stokes I model"
+                )
+        for ms, windows, predictor in work:
+            rows[str(ms.path)] = count = write_model(ms, windows, predictor, hand, memory)
+            log.info(f"Filled {COLUMN} in {count:,} rows of {ms.path}")
     return rows
 
 
@@ -106,10 +111,14 @@ def _predictor(
             raise InputError(cause, "Choose the model's own --field, or correct its CRVAL")
         log.warning(cause)
     times = np.zeros(1) if model.times is None else model.times
-    sky = ImageSky(model.values, model.grid, times, model.frames, model.bands, model.offsets, threads)
+    values = model.values[:, : 4 if model.stokes[1:] else 1].astype(np.float32)
+    sky = ImageSky(values, model.grid, times, model.frames, model.bands, model.offsets, threads)
 
     def visibilities(uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray) -> np.ndarray:
         uvw = rotate_uvw(uvw, north)
-        return sky.at(shift.baselines(uvw), frequency, time) * shift.fringe(uvw, frequency)
+        vis = sky.at(shift.baselines(uvw), frequency, time)
+        if centre.separation(shift.new) > SAME_CENTRE * model.grid.cell:
+            vis *= shift.fringe(uvw, frequency)
+        return vis
 
     return visibilities

@@ -34,7 +34,6 @@ class Restorer:
     weighting: Weighting
     beam: Beam | None  # the user's
     common: bool  # one beam for every plane of a cube
-    threads: int | None
 
     @classmethod
     def of(cls, options: ImageOptions) -> "Restorer":
@@ -44,7 +43,6 @@ class Restorer:
             Weighting(options.weighting, options.robust, None if taper is None else _taper(taper)),
             None if text is None or common else Beam.parse(text, "--restoring-beam"),
             common,
-            options.threads,
         )
 
     def check(self, grid: ImageGrid) -> None:
@@ -57,9 +55,7 @@ class Restorer:
             raise InputError(cause, "Check its unit, or use a smaller --cell")
 
     def grid(self, done: Reconstruction) -> Gridded:
-        images = dirty_images(
-            done.visibilities, done.grid, done.frames, self.weighting, model=done.model, threads=self.threads
-        )
+        images = dirty_images(done.observation, done.grid, self.weighting, done.model)
         beams = [fit_beam(psf, done.grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()]
         per_pixel = {} if done.model is None else {"model": done.model} | done.extras
         return Gridded(per_pixel, images, typical_beam(beams))

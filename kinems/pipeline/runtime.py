@@ -1,11 +1,36 @@
-"""Setting JAX up for a job."""
+"""Setting up the libraries, and the cluster, for a job."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+import dask
 from platformdirs import user_cache_path
+from threadpoolctl import threadpool_limits
 
-from kinems.core.threads import thread_count
+from kinems.core.resources import Resources, thread_count
+from kinems.options import ResourceOptions
+from kinems.pipeline.memory import memory_for_data, share_one_heap
+
+
+@contextmanager
+def running(
+    options: ResourceOptions, scheduler: str | None = None, inputs: Sequence[Path] = ()
+) -> Iterator[Resources]:
+    """kinems shares out the cores itself, so BLAS and dask start no threads of their own."""
+    share_one_heap()
+    memory, cluster = memory_for_data(options), None
+    with (
+        threadpool_limits(1, "blas"),
+        dask.config.set(scheduler=dask.get),
+        ExitStack() as stack,
+    ):
+        if scheduler is not None:
+            from kinems.core.cluster import Cluster  # slow to import
+
+            cluster = stack.enter_context(Cluster.connected(scheduler, inputs))
+        yield Resources(options.threads, memory, cluster)
 
 
 def configure_jax(threads: int | None = None) -> None:

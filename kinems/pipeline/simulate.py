@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kinems.core.block import Block
 from kinems.core.census import Census
 from kinems.core.choices import Choices
 from kinems.core.cosmology import light_speed_on_sky
@@ -17,7 +18,7 @@ from kinems.core.imager import Progress, no_progress
 from kinems.core.noise import noise_scale
 from kinems.core.timeline import Timeline
 from kinems.core.units import DEGREE
-from kinems.core.visibilities import Block, Source
+from kinems.core.visibilities import Source
 from kinems.io.fits_images import write_cube
 from kinems.io.fits_models import read_model
 from kinems.io.measurement_set_writer import write_measurement_set
@@ -125,7 +126,7 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
         )
     if path.resolve() == options.output.resolve():
         raise InputError("The output would replace the --like set", "Choose another -o")
-    like = read([open_recording(path)], Choices(), field=options.field).cached()
+    like = read([open_recording(path)], Choices(), field=options.field).held()
     Census.of(like).require_data(like.stokes)
     source = replace(like.source, name=Path(options.sky).stem)
     return _Coverage(like.blocks, source, like.stations, like.positions, "RL", noise_scale(like) or 1.0)

@@ -107,7 +107,7 @@ def _first_network(options: TrainOptions) -> Network:
 def _coverage(options: TrainOptions) -> Coverage | None:
     """The true coverage, if it is a real array's."""
     if options.like:
-        like = read([open_recording(options.like)], Choices(), field=options.field).cached()
+        like = read([open_recording(options.like)], Choices(), field=options.field).held()
         census, blocks = Census.of(like), like.blocks()
         census.require_data(like.stokes)
     elif array := ARRAYS.get(options.array or ""):

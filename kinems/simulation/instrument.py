@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinems.core.block import Block
 from kinems.core.timeline import Spans, Timeline
-from kinems.core.visibilities import Block
 from kinems.simulation.skies import Sky
 
 

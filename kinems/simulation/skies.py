@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import ndtr
 
+from kinems.core.block import Block
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
 from kinems.core.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
-from kinems.core.visibilities import Block
-from kinems.operators.wgridder import WGridder
+from kinems.operators.folding import predicted
 
 JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds
@@ -27,7 +27,7 @@ class Sky(Protocol):
 class ImageSky:
     """Pixels taken as points. Each sample sees the plane nearest to it in time or in frequency."""
 
-    values: np.ndarray  # (plane, IQUV, y, x), Jy/pixel
+    values: np.ndarray  # (plane, I or IQUV, y, x), Jy/pixel; their precision is that of the visibilities
     grid: ImageGrid
     times: np.ndarray
     frames: Spans | None = None  # more exact than `times`, where frames differ in length
@@ -39,19 +39,20 @@ class ImageSky:
         return self.at(block.uvw, block.frequency, block.time)
 
     def at(self, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """(IQUV, row, chan) in Jy, for uvw in metres and ascending frequencies."""
-        vis = np.zeros((4, len(uvw), len(frequency)), complex)
-        frame = (self.frames or Spans(self.times, self.times)).index(time)
-        band = self.bands.index(frequency) if self.bands else np.zeros(len(frequency), int)
-        for one_frame, one_band in product(np.unique(frame), np.unique(band)):
-            rows, channels, plane = frame == one_frame, band == one_band, one_frame + one_band
-            gridder = WGridder(self.grid, uvw[rows], frequency[channels], self.threads)
+        """(stokes, row, chan) in Jy, for uvw in metres and ascending frequencies."""
+        vis = np.zeros((self.values.shape[1], len(uvw), len(frequency)), np.result_type(self.values, 1j))
+        frames = (self.frames or Spans(self.times, self.times)).members(time)
+        bands = self.bands.members(frequency) if self.bands else [(0, np.arange(len(frequency)))]
+        for (frame, rows), (band, members) in product(frames, bands):
+            plane, channels = frame + band, slice(members[0], members[-1] + 1)
             path = uvw[rows, :2] @ (np.zeros(2) if self.offsets is None else self.offsets[plane])
-            fringe = (
-                np.exp(2j * np.pi / SPEED_OF_LIGHT * np.outer(path, frequency[channels])) if path.any() else 1
-            )
             for stokes in np.flatnonzero(self.values[plane].any(axis=(1, 2))):
-                vis[stokes][np.ix_(rows, channels)] = gridder.forward(self.values[plane, stokes]) * fringe
+                own = predicted(
+                    self.grid, self.values[plane, stokes], uvw[rows], frequency[channels], self.threads
+                )
+                if path.any():
+                    own *= np.exp(2j * np.pi / SPEED_OF_LIGHT * np.outer(path, frequency[channels]))
+                vis[stokes, rows, channels] = own
         return vis
 
 

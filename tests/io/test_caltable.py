@@ -30,7 +30,7 @@ def solve(monkeypatch):
         gains = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
 
         def reconstruct(_, observation, grid):
-            return Reconstruction(grid, observation.frames, observation.visibilities, gains=gains)
+            return Reconstruction(grid, observation, gains=gains)
 
         monkeypatch.setattr(Dirty, "reconstruct", reconstruct)
         for path in paths:

@@ -73,7 +73,7 @@ def test_row_order_and_chunk_size_change_nothing(chunk, monkeypatch):
             "mixed.ms", deep=True
         ).close()
     monkeypatch.setattr("kinems.io.measurement_set.CHUNK_VALUES", 8 * chunk)
-    monkeypatch.setattr("kinems.core.visibilities.BLOCK_SAMPLES", 4 * chunk)
+    monkeypatch.setattr("kinems.core.chunks.CHUNK_SAMPLES", 4 * chunk)
     np.testing.assert_allclose(dirty("mixed.ms", weighting="briggs").dirty, expected, atol=1e-4)
 
 

@@ -31,12 +31,12 @@ class Echo(Dirty):
         job, frames = self.job, observation.frames
         model = job.start(grid, frames.middle) if job.start else job.mask(grid) if job.mask else 0
         model = np.broadcast_to(model, (len(frames), *grid.shape)).astype(float)[:, None]
-        return Reconstruction(grid, frames, observation.visibilities, model)
+        return Reconstruction(grid, observation, model)
 
 
 @pytest.fixture
 def echo(monkeypatch):
-    monkeypatch.setattr("kinems.pipeline.image.choose_imager", lambda _, options, job: Echo(options, job))
+    monkeypatch.setattr("kinems.pipeline.solving.choose_imager", lambda _, options, job: Echo(options, job))
     make_set()
     return lambda **options: kinems.image("obs.ms", **GRID | {"overwrite": True, "no_report": True} | options)
 

@@ -27,7 +27,7 @@ def applied_against_own(peers, path, monkeypatch, interp, **options):
         vis=str(path), interp=interp,
     )  # fmt: skip
     ((imager, done),) = fits
-    (own,) = done.visibilities.blocks()
+    (own,) = done.observation.visibilities.blocks()
     preparer = imager._preparer
     corrected = observe([open_recording(path)], ImageOptions(), imager.job.choices)
     averaged = type(preparer)(corrected, preparer.options, preparer.job).prepare(done.grid.width).samples

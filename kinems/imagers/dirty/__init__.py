@@ -16,5 +16,8 @@ class Dirty:
     def choose_grid(self, observation: Observation) -> ImageGrid:
         return widest_grid(observation, self.options, self.job.choices)
 
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        return 0.0
+
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        return Reconstruction(grid, observation.frames, observation.visibilities)
+        return Reconstruction(grid, observation)

@@ -8,6 +8,7 @@ import numpy as np
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Job, Observation, Reconstruction
+from kinems.core.resources import thread_count
 from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import parse_feature, recentred
 from kinems.imagers.kine.assessment import assess
@@ -19,8 +20,7 @@ from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.survey import gains_help
 from kinems.imagers.kine.video import VideoFit
 from kinems.imagers.kine.window import Window
-from kinems.operators.imaging import dirty_images
-from kinems.operators.weighting import Weighting
+from kinems.operators.imaging import residual_images
 from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ LARGEST_SIZE = 1024
 MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
 MOST_STATIONS = 128
 UNEXPLAINED_CHI2 = 2.0
+RUNTIME_BYTES, PIXEL_BYTES, PAPER_PIXEL_BYTES = 0.5e9, 1000, 20_000  # pixels are those of each running fit
 
 
 class Kine:
@@ -51,6 +52,11 @@ class Kine:
             )
         return self._planner(observation).choose_grid()
 
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        fits = min(thread_count(self.options.threads), len(observation.frames) * self.options.ensemble)
+        per_pixel = PAPER_PIXEL_BYTES if self.options.recipe == "paper" else PIXEL_BYTES
+        return RUNTIME_BYTES + fits * per_pixel * grid.size**2
+
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
         self._check(observation, grid)
         planner = self._planner(observation)
@@ -65,16 +71,8 @@ class Kine:
         return reconstruction
 
     def _residuals(self, done: Reconstruction) -> np.ndarray:
-        images = dirty_images(
-            done.visibilities,
-            done.grid,
-            done.frames,
-            Weighting(),
-            model=done.model,
-            threads=self.options.threads,
-        )
-        assert images.residual is not None
-        return images.residual[:, 0]
+        assert done.model is not None
+        return residual_images(done.observation, done.grid, done.model[:, 0])
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
         assert reconstruction.model is not None
@@ -95,7 +93,9 @@ class Kine:
         architecture = recipe.architecture(
             plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
         )
-        video = VideoFit(plan, architecture, recipe, options, self.job)
+        video = VideoFit(
+            plan, architecture, recipe, options, self.job, observation.visibilities.resources.cluster
+        )
 
         polarised = len(stokes) > 1
         at_once = polarised and plan.gains == "none"
@@ -131,8 +131,7 @@ class Kine:
         visibilities = calibrated.as_visibilities(observation.visibilities)
         return Reconstruction(
             grid,
-            prepared.frames,
-            visibilities,
+            observation.with_data(visibilities, prepared.frames),
             cubes.pop("model"),
             cubes,
             figures,

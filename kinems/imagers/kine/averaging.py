@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from kinems.core.block import Block
 from kinems.core.census import Census
 from kinems.core.errors import InputError
 from kinems.core.timeline import Spans, Timeline
-from kinems.core.visibilities import Block, Visibilities
+from kinems.core.visibilities import Visibilities
 from kinems.imagers.kine.samples import Samples
 
 EARTH_RATE = 7.2921e-5  # rad/s

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Arrays
-from kinems.core.units import DAY, SPEED_OF_LIGHT
+from kinems.core.units import DAY
 from kinems.imagers.kine.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.imagers.kine.padding import stacked
 from kinems.imagers.kine.samples import Samples, runs
@@ -21,7 +21,7 @@ def predict(samples: Samples, model: np.ndarray, grid: ImageGrid) -> np.ndarray:
     """The exact visibilities (sample, stokes) of a (frame, stokes, y, x) model, in its units."""
     parts = []
     for frame, images in zip(samples.by_frame(), model, strict=True):
-        gridder = WGridder(grid, frame.uvw, np.array([SPEED_OF_LIGHT]), threads=1)
+        gridder = WGridder.of_wavelengths(grid, frame.uvw, threads=1)
         parts.append(np.column_stack([gridder.forward(image.astype(float)) for image in images]))
     return np.concatenate(parts)
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from threading import Event
 from typing import Any, NamedTuple
 
 import jax
@@ -53,13 +52,17 @@ class SegmentFit:
     recipe: Recipe
     evidence: Evidence
     prior: Prior
-    report: Callable[[int, float], None]  # steps done, χ²
     checkpoints: Checkpoints | None
-    stop: Event
-    sharding: NamedSharding | None  # of the frames, over several devices
+    report: Callable[[int, float, bool], None] = lambda steps, chi2, finished: None
+    stopped: Callable[[], bool] = lambda: False
+    sharding: NamedSharding | None = None  # of the frames, over several devices
 
     def run(self, segment: Segment, seed: int) -> Trained:
         """Train `segment`, from the start image if it has no weights."""
+        evidence, prior = jax.device_put((self.evidence, self.prior))
+        return replace(self, evidence=evidence, prior=prior)._run(segment, seed)
+
+    def _run(self, segment: Segment, seed: int) -> Trained:
         fresh = "params" not in segment.variables
         placement = segment.placement(segment.times)
         variables = segment.variables | (_initial(self.architecture, seed, placement) if fresh else {})
@@ -80,18 +83,19 @@ class SegmentFit:
         last_saved = time.monotonic()
         try:
             while np.isfinite(history[-1:]).all() and not self._finished(state, history):
-                if self.stop.is_set():
+                if self.stopped():
                     raise Interrupted
                 if self.recipe.refines(len(history)):
                     placement = self._refined(state, placement)
                 state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
                 history = np.append(history, chi2)
-                self.report(len(history), float(history[-1]))
+                self.report(len(history), float(history[-1]), False)
                 if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
                     self._save(state, placement, history)
                     last_saved = time.monotonic()
         finally:
             self._save(state, placement, history)
+        self.report(len(history), float(history[-1]), True)
         flux = segment.flux
         if self.prior.free_flux.all():
             flux = flux * np.asarray(_frames(self.architecture, state.variables, placement)[1])
@@ -131,7 +135,7 @@ class SegmentFit:
 
     def _learn_start(self, state: State, placement: Placement) -> State:
         for block, rates in enumerate(self.recipe.start_rates().reshape(-1, BLOCK)):
-            if self.stop.is_set():
+            if self.stopped():
                 raise Interrupted
             state = self._block(state, placement, rates, -1 - block)[0]
         if self.architecture.published:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from kinems.core.block import Status
 from kinems.core.units import SPEED_OF_LIGHT
-from kinems.core.visibilities import Status, Visibilities, window_dataset
+from kinems.core.visibilities import Visibilities, window_dataset
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
+from operator import call
 from threading import Event
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -27,6 +30,9 @@ from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.sampling import Sampling
 from kinems.operators.differentiable import GriddedOperator, Operator
 from kinems.options import ImageOptions
+
+if TYPE_CHECKING:
+    from kinems.core.cluster import Cluster
 
 SEGMENT_EPOCHS = 7  # one small network follows about this many
 SEGMENT_SNAPSHOTS = 128
@@ -60,6 +66,7 @@ class VideoFit:
     recipe: Recipe
     options: ImageOptions
     job: Job
+    cluster: "Cluster | None"
 
     @property
     def runs(self) -> list[slice]:
@@ -118,33 +125,41 @@ class VideoFit:
         )
         sharding = _frame_sharding(evidence.operator, len(self.plan.flux))
 
-        def report(task: tuple[int, int], done: int, value: float, over: bool = False) -> None:
+        def report(task: tuple[int, int], done: int, value: float, over: bool) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
             self.job.progress(
                 stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value]))
             )
 
-        def fit(task: tuple[int, int], attempt: int = 0) -> Trained:
+        def work(task: tuple[int, int], attempt: int) -> Callable[[], Trained]:
             member, index = task
-            run, name = self.runs[index], f"{fingerprint}-{member}-{index}-{attempt}"
-            own_evidence, own_prior = jax.device_put(jax.tree.map(lambda leaf: leaf[run], (evidence, prior)))
+            run = self.runs[index]
+            own_evidence, own_prior = jax.tree.map(lambda leaf: leaf[run], (evidence, prior))
+            name = f"{fingerprint}-{member}-{index}-{attempt}"
             fitter = SegmentFit(
-                name, self.architecture, self.recipe, own_evidence, own_prior, partial(report, task),
-                self.job.checkpoints, stop, sharding,
-            )  # fmt: skip
+                name, self.architecture, self.recipe, own_evidence, own_prior, self.job.checkpoints
+            )
+            if self.cluster is None:
+                fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
             segment = replace(field.members[member][index], flux=self.plan.flux[run])
-            trained = fitter.run(segment, (self.options.seed + member + 1000 * attempt) % 2**31)
-            report(task, len(trained.history), float(trained.history[-1]), over=True)
-            return trained
+            return partial(fitter.run, segment, (self.options.seed + member + 1000 * attempt) % 2**31)
+
+        def fit(tasks: list[tuple[int, int]], attempt: int) -> dict[tuple[int, int], Trained]:
+            works = [work(task, attempt) for task in tasks]
+            if self.cluster and works:
+                done = self.cluster.map(call, works, lambda part: self.job.progress(stage, part, None))
+                return dict(zip(tasks, done, strict=True))
+            return dict(zip(tasks, pool.map(call, works), strict=True))
 
         self.job.progress(stage, 0, None)
         # Devices must meet in the same order, so sharded segments take turns.
         with ThreadPoolExecutor(1 if sharding else evidence.operator.workers(self.options.threads)) as pool:
             try:
-                fits = dict(zip(tasks, pool.map(fit, tasks), strict=True))
+                fits = fit(tasks, 0)
                 typical = np.median([one.worst for one in fits.values()])
-                stuck = [task for task, one in fits.items() if one.worst > STUCK * max(typical, 1)]
-                for task, again in zip(stuck, pool.map(partial(fit, attempt=1), stuck), strict=True):
+                fresh = "params" not in field.members[0][0].variables  # else a refit would repeat the fit
+                stuck = [task for task, one in fits.items() if fresh and one.worst > STUCK * max(typical, 1)]
+                for task, again in fit(stuck, 1).items():
                     fits[task] = min(fits[task], again, key=lambda one: one.worst)
             finally:
                 stop.set()

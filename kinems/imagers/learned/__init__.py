@@ -19,6 +19,7 @@ from kinems.operators.weighting import require_samples
 from kinems.options import ImageOptions
 
 LARGEST_SIZE = 8192
+RUNTIME_BYTES, PIXEL_BYTES = 0.4e9, 300
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
 
 
@@ -38,20 +39,20 @@ class Learned:
             raise InputError(f"{cause} of {MOST_PIXELS_PER_FRINGE}", "Use a larger --cell, or leave it out")
         return grid
 
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        return RUNTIME_BYTES + PIXEL_BYTES * grid.size**2
+
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        options, job, frames, stokes = (
-            self.options,
-            self.job,
-            observation.frames,
-            observation.visibilities.stokes,
-        )
+        observation = replace(observation, visibilities=observation.visibilities.held())
+        options, job = self.options, self.job
+        frames, stokes = observation.frames, observation.visibilities.stokes
         padded = replace(grid, size=grid.size + -grid.size % SIZE_STEP)
         before = padded.size // 2 - grid.size // 2
         margin, inside = (before, padded.size - grid.size - before), slice(before, before + grid.size)
         mask = np.pad(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), margin)
         starts = None if job.start is None else job.start(grid, frames.middle)
         planes = [
-            Plane(observation, padded, frame, index, options.threads)
+            Plane(observation, padded, frame, index)
             for frame, index in product(range(len(frames)), range(len(stokes)))
         ]
         require_samples(any(not plane.is_empty for plane in planes))
@@ -71,7 +72,7 @@ class Learned:
                 outcome = outcomes[plane.frame, plane.stokes] = cycles.run(plane, mask, start)
                 model[plane.frame, plane.stokes] = outcome.model[inside, inside]
         figures, failure = _figures(outcomes, stokes), _failure(outcomes, observation)
-        return Reconstruction(grid, frames, observation.visibilities, model, fit=figures, failure=failure)
+        return Reconstruction(grid, observation, model, fit=figures, failure=failure)
 
     def _tuned(self, observation: Observation, grid: ImageGrid) -> Network:
         if (seconds := self.options.quantity("fine_tune")) is None:

@@ -8,10 +8,12 @@ import jax
 import numpy as np
 
 from kinems.imagers.learned.gratings import dominant_points, repeats
+from kinems.imagers.learned.islands import refitted
 from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, Network
 from kinems.imagers.learned.plane import Misfit, Plane
 from kinems.imagers.learned.problem import FLAT, NATURAL, Estimate, Problem
 from kinems.imagers.learned.verdict import failure
+from kinems.operators.convolution import PsfConvolution
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 DRIFT = 0.3  # of the residual; while the PSF mispredicts more, each pass has its own major cycle
 AT_NOISE = 1.1  # times the thermal rms
 STALLED = 0.93  # of the product of the two residuals' rms, after a pass
+SETTLED = 5e-4, 0.02  # relative change in a pass, of the model and of its logarithm
 MOST_PASSES = 48
 
 
@@ -77,8 +80,11 @@ class Cycles:
                 after.prod() > STALLED**count * lowest,
             )
             lowest, cycles = min(lowest, after.prod()), done / longest
-            finished = (at_noise and cycles >= TRAINED_CYCLES - 1) or (stalled and cycles >= TRAINED_CYCLES)
-            if finished or not np.isfinite(misfit.chi2):
+            if at_noise and (cycles >= TRAINED_CYCLES - 1 or _settled(estimate, problem)):
+                natural = PsfConvolution(np.asarray(problem.psf.spectrum)[NATURAL])
+                model = refitted(model, misfit.images[NATURAL], natural, scale * stated[NATURAL])
+                break
+            if (stalled and cycles >= TRAINED_CYCLES) or not np.isfinite(misfit.chi2):
                 break
 
         partial = stopped or done == self.passes
@@ -95,6 +101,14 @@ class Cycles:
 
 
 _problem = jax.jit(Problem.of)
+
+
+def _settled(estimate: Estimate, problem: Problem) -> bool:
+    """Whether the last pass changed neither bright nor faint emission."""
+    after, faint = np.asarray(estimate.model), 10 * np.asarray(problem.fill)[FLAT] * problem.noise[FLAT]
+    before = after - np.asarray(estimate.memory)[0]
+    pairs = (before, after), (np.arcsinh(before / faint), np.arcsinh(after / faint))
+    return all(_rms(a - b) < most * _rms(b) for (a, b), most in zip(pairs, SETTLED, strict=True))
 
 
 def _rms(images: np.ndarray) -> np.ndarray:

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinems.core.block import Block
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
 from kinems.core.units import SPEED_OF_LIGHT
-from kinems.core.visibilities import Block
 from kinems.imagers.learned.problem import flat_taper
-from kinems.operators.weighting import Weighting
-from kinems.operators.wgridder import WGridder
+from kinems.operators.streaming import GriddingPass
+from kinems.operators.weighting import Weighting, cell_factors, densities
+
+RESIDUAL_ACCURACY = 1e-3  # errors are relative to the residual, and the next major cycle mends them
 
 
 class Response(NamedTuple):
@@ -35,69 +37,64 @@ class Plane:
     grid: ImageGrid
     frame: int
     stokes: int
-    threads: int | None
 
     @property
     def is_empty(self) -> bool:
         return not self._density.any()
 
     def response(self) -> Response:
-        def measure(block: Block) -> tuple[np.ndarray, ...]:
-            doubled = replace(self.grid, size=2 * self.grid.size)
-            gridder = WGridder(doubled, block.uvw * [1, 1, 0], block.frequency, self.threads)
-            weights, ones = self._weights(block), np.broadcast_to(np.complex64(1), block.status.shape)
-            variance = np.divide(weights, weights[0], out=np.zeros_like(weights), where=weights > 0) * weights
-            psfs = np.array([gridder.adjoint(ones, one) for one in weights])
+        grid, stokes, taper = self.grid, self.stokes, self._taper
+
+        def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+            weights, factors = _weights(grid, block, stokes, taper)
+            variance = np.array([weights[0].sum(dtype=float), (weights[1] * factors).sum(dtype=float)])
             w_squared = block.uvw[:, 2] ** 2 @ (
                 weights[0] @ np.float32(block.frequency / SPEED_OF_LIGHT) ** 2
             )
-            return psfs, variance.sum((1, 2), float), w_squared
+            return weights, (variance, w_squared)
 
-        psfs, variance, w_squared = self._sum(measure)
-        w_phase = self.grid.w_phase(np.sqrt(w_squared / self._totals[0]))
+        doubled = replace(grid, size=2 * grid.size)
+        psfs, variance, w_squared = self._gridded(doubled, np.empty(0), weigh, coplanar=True)
         return Response(
-            psfs / self._totals[:, None, None].astype(np.float32), np.sqrt(variance) / self._totals, w_phase
+            psfs, np.sqrt(variance) / self._totals, grid.w_phase(np.sqrt(w_squared / self._totals[0]))
         )
 
     def misfit(self, model: np.ndarray) -> Misfit:
         """Of the data less a (y, x) `model` in Jy/pixel."""
+        grid, stokes, taper = self.grid, self.stokes, self._taper
 
-        def measure(block: Block) -> tuple[np.ndarray, ...]:
-            gridder = WGridder(self.grid, block.uvw, block.frequency, self.threads)
-            weights = self._weights(block)
-            left = block.vis[0] - gridder.forward(model) if model.any() else block.vis[0]
-            sums = (weights[0] * (left.real**2 + left.imag**2)).sum(dtype=float), np.count_nonzero(weights[0])
-            return np.array([gridder.adjoint(left, one) for one in weights]), np.array(sums)
+        def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+            weights, left = _weights(grid, block, stokes, taper)[0], block.vis[stokes]
+            left = left - predicted[0] if predicted else left
+            chi2 = (weights[0] * (left.real**2 + left.imag**2)).sum(axis=1).sum(dtype=float)
+            return [weight * left for weight in weights], (chi2, np.count_nonzero(weights[0] > 0))
 
-        images, (chi2, count) = self._sum(measure)
-        return Misfit(images / self._totals[:, None, None].astype(np.float32), float(chi2 / (2 * count)))
+        models = model[None] if model.any() else np.empty(0)
+        images, chi2, count = self._gridded(grid, models, weigh, accuracy=RESIDUAL_ACCURACY)
+        return Misfit(images, float(chi2 / (2 * count)))
 
-    @cached_property
+    @property
     def _density(self) -> np.ndarray:
-        return self._sum(lambda block: (Weighting().density(self.grid, block),))[0]
+        return densities(self.observation, self.grid)[self.frame][self.stokes, None]
 
     @cached_property
     def _taper(self) -> np.ndarray:
-        return flat_taper(self._density)
+        return cell_factors(flat_taper(self._density))
 
     @cached_property
     def _totals(self) -> np.ndarray:
-        return np.array([self._density.sum(), (self._density * self._taper).sum()])
+        return np.array([self._density.sum(), (self._density * self._taper[:, :-1]).sum()])
 
-    def _weights(self, block: Block) -> np.ndarray:
-        """(2, row, chan)."""
-        flat = Weighting().weights(self.grid, block, self._taper)[0]
-        return np.array([block.weight[0] * (flat > 0), flat])
+    def _gridded(self, grid: ImageGrid, models: np.ndarray, weigh: Callable, **settings: Any) -> tuple:
+        """The images under both weightings in Jy/beam, and then the sums of what else `weigh` gives."""
+        gridding = GriddingPass(grid, self.observation.frames, {self.frame: models}, 2, weigh, **settings)
+        images, *sums = gridding.over(self.observation.visibilities)[self.frame]
+        return np.divide(images, self._totals.astype(np.float32)[:, None, None], order="C"), *sums
 
-    def _sum(self, measure: Callable[[Block], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
-        frames, plane = self.observation.frames, slice(self.stokes, self.stokes + 1)
 
-        def own_part(block: Block) -> tuple[np.ndarray, ...]:
-            block = replace(block, vis=block.vis[plane], weight=block.weight[plane])
-            block = block if len(frames) == 1 else block.rows(frames.index(block.time) == self.frame)
-            return measure(block) if len(block.time) else ()
-
-        def add(a: tuple[np.ndarray, ...], b: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-            return tuple(map(np.add, a, b)) if a and b else a or b
-
-        return self.observation.visibilities.reduce(own_part, add)
+def _weights(
+    grid: ImageGrid, block: Block, stokes: int, taper: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The natural and the flat weights, each (row, chan), and the ratio of the second to the first."""
+    natural, (factors,) = block.weight[stokes], Weighting().factors(grid, block, taper)
+    return [natural * (factors > 0), natural * factors], factors

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from PIL import Image
@@ -120,10 +121,11 @@ def _panel(
 
 def _shrunk(image: np.ndarray, factor: int) -> np.ndarray:
     """Each block's most extreme pixel, so that no point source or artefact is lost."""
-    starts = np.arange(0, len(image), factor)
+    padded = np.pad(image, (0, -len(image) % factor), mode="edge") if len(image) % factor else image
     high, low = (
-        extreme.reduceat(extreme.reduceat(image, starts, 0), starts, 1) if factor > 1 else image
+        reduce(extreme, (rows[:, n::factor] for n in range(factor)))
         for extreme in (np.maximum, np.minimum)
+        for rows in [extreme.reduce(padded.reshape(-1, factor, len(padded)), axis=1)]
     )
     return np.nan_to_num(np.where(high >= -low, high, low))
 

@@ -37,9 +37,18 @@ cabs:
       antenna:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
+      threads:
+        info: "Cores to use. Default: all; on a cluster, one a task."
+        dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
       overwrite:
         info: "Replace existing products."
         dtype: "bool"
+      scheduler:
+        info: "Address of a dask.distributed cluster to run on."
+        dtype: "str"
       output:
         info: "Prefix of the products."
         dtype: "str"
@@ -50,9 +59,6 @@ cabs:
         choices: ["auto", "kine", "gunet", "unet", "dirty"]
       seed:
         info: "Seed of every random choice. Default: 0."
-        dtype: "int"
-      threads:
-        info: "Cores to use. Default: all."
         dtype: "int"
       save-model:
         info: "Also fill MODEL_DATA of the selected rows and channels."
@@ -251,8 +257,11 @@ cabs:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
       threads:
-        info: "Cores to use. Default: all."
+        info: "Cores to use. Default: all; on a cluster, one a task."
         dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
     outputs: {}
   kinems-simulate:
     info: "Write a Measurement Set of a known sky."

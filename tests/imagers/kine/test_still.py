@@ -64,7 +64,7 @@ def test_closures_alone_give_the_sky(products):
     ("errors", "gains"), [({}, "none"), (CORRUPT, "auto")], ids=["calibrated", "corrupt"]
 )
 def test_polarisation_has_iau_angles(errors, gains):
-    simulation = jet(polarisation=0.15, **errors)
+    simulation = jet(polarisation=0.15, noise=1e-3, **errors)
     truth, model = truth_and_model(simulation, kinems.image(simulation, **GRID, stokes="IQUV", gains=gains))
     truth, model = ([blurred(plane, 3) for plane in cube] for cube in (truth, model))
     bright = truth[0] > 0.05 * truth[0].max()

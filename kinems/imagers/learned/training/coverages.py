@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kinems.core.block import Block
 from kinems.core.grid import ImageGrid
-from kinems.core.visibilities import Block
 from kinems.imagers.learned.training.dice import Dice
-from kinems.operators.weighting import Weighting, require_samples
+from kinems.operators.weighting import add_to_density, empty_density, require_samples
 
 STATIONS = 40
 FIRST, SECOND = np.triu_indices(STATIONS, 1)
@@ -48,7 +48,11 @@ def _with_conjugates(half: Array) -> Array:
 def measured_coverage(blocks: Iterable[Block], grid: ImageGrid) -> Coverage:
     """The coverage of some data, binned finely enough for images on this `grid`."""
     size = BINS_PER_CELL * grid.size
-    density = np.sum([Weighting().density(ImageGrid(size, grid.cell), block)[0] for block in blocks], axis=0)
+    fine = ImageGrid(size, grid.cell)
+    counted = empty_density(fine, 1)
+    for block in blocks:
+        add_to_density(counted, fine, block)
+    density = counted[0, :-1]
     require_samples(density.any())
     (cells,) = np.nonzero(density)
     v, u = np.divmod(cells, size)

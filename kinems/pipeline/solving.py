@@ -1,0 +1,113 @@
+"""Reconstructing and gridding an observation's planes, here or on a cluster."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from kinems.core.choices import Choices
+from kinems.core.errors import InputError
+from kinems.core.gains import Gains
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Imager, Job, Observation, Progress, Reconstruction, no_progress
+from kinems.core.visibilities import Visibilities
+from kinems.io.archives import CheckpointFolder
+from kinems.io.fits_masks import read_mask
+from kinems.io.light_curves import read_light_curve
+from kinems.options import ImageOptions
+from kinems.pipeline.methods import choose_imager
+from kinems.pipeline.planes import Planes
+from kinems.pipeline.restoring import Gridded, Restorer
+from kinems.pipeline.start_images import Start
+
+
+@dataclass(frozen=True)
+class Solved:
+    """What is kept of one frequency plane's fit."""
+
+    reconstruction: Reconstruction  # without its visibilities
+    gridded: Gridded
+    gains: Gains | None
+
+
+@dataclass
+class Stopwatch:
+    progress: Progress = no_progress
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        self.progress(name.capitalize(), 0, None)
+        started = time.perf_counter()
+        yield
+        self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - started, 3)
+
+
+@dataclass(frozen=True)
+class Solver:
+    options: ImageOptions
+    restorer: Restorer
+    start: Start | None
+    job: Job  # with no start, which depends on the plane
+
+    @classmethod
+    def of(cls, options: ImageOptions, checkpoints: CheckpointFolder, progress: Progress) -> "Solver":
+        """Reads the files that the options name, once for all planes."""
+        job = Job(
+            Choices(), progress, checkpoints, mask=read_mask(options.mask) if options.mask else None,
+            light_curve=read_light_curve(options.light_curve) if options.light_curve else None,
+        )  # fmt: skip
+        return cls(
+            options, Restorer.of(options), None if options.start is None else Start.read(options.start), job
+        )
+
+    def imager(self, observation: Observation) -> Imager:
+        job = replace(self.job, start=partial(self.start.images, observation) if self.start else None)
+        return choose_imager(observation, self.options, job)
+
+    def solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
+        with watch.stage("reconstructing"):
+            done = imager.reconstruct(observation, grid)
+        with watch.stage("gridding"):
+            gridded = self.restorer.grid(done)
+        visibilities = done.observation.visibilities
+        gains = (
+            None if done.gains is None else Gains.of(done.gains, observation.census, visibilities.stations)
+        )
+        emptied = done.observation.with_data(replace(visibilities, windows=()), done.observation.frames)
+        return Solved(replace(done, observation=emptied), gridded, gains)
+
+    def solve_planes(
+        self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch
+    ) -> list[Solved | None]:
+        """None stands for a plane without data. A cluster's workers each take a group of planes."""
+        choices, cluster = self.job.choices, whole.resources.cluster
+        solver = replace(
+            self, options=replace(self.options, method=choices.values.get("method", self.options.method))
+        )
+        groups = [(planes.band(whole, group), group) for group in planes.groups(whole)]
+        if cluster is None:
+            results = [solver._solve_group(planes, grid, watch, group) for group in groups]
+        else:
+            with watch.stage("reconstructing"):
+                work = partial(solver._solve_group, planes, grid, Stopwatch())
+                results = cluster.map(work, groups, lambda part: watch.progress("Planes", part, None))
+        for _, chosen in results:
+            choices.values.update(chosen.values)
+            choices.reasons.update(chosen.reasons)
+        solved = [plane for group, _ in results for plane in group]
+        if not any(solved):
+            raise InputError(
+                "No plane has data for every Stokes parameter", "Use fewer --channels or --stokes"
+            )
+        return solved
+
+    def _solve_group(
+        self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: tuple[Visibilities, list[int]]
+    ) -> tuple[list[Solved | None], Choices]:
+        """kine names a checkpoint by its data, so planes can share a folder."""
+        parts = planes.divide(*group)
+        return [
+            self.solve(self.imager(part), part, grid, watch) if part else None for part in parts
+        ], self.job.choices
