@@ -43,6 +43,18 @@ def column(path, name):
         return table.getcol(name)
 
 
+def change(name, function, path="obs.ms"):
+    """`function` alters the column's array in place."""
+    values = column(path, name)
+    function(values)
+    with edit(path) as table:
+        table.putcol(name, values)
+
+
+def put(name, where, value):
+    change(name, lambda values: values.__setitem__(where, value))
+
+
 def cells(path, name):
     """A column whose rows may differ in shape."""
     with tables.table(str(path), ack=False) as table:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import inspect
+import signal
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -67,6 +68,7 @@ def _callback(command: Command) -> Callable[..., None]:
         # The libraries' objects are many, and collecting among them costs a second of every run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop, as Ctrl-C
         from kinems.cli import display
 
         try:
@@ -80,8 +82,10 @@ def _callback(command: Command) -> Callable[..., None]:
                 display.show(error.result)
             display.fail(str(error))
             raise typer.Exit(BAD_FIT) from None
-        except OSError as error:
-            display.fail(str(error))
+        except (OSError, MemoryError) as error:
+            display.fail(
+                str(error) if isinstance(error, OSError) else "Out of memory. Set --memory to what is free."
+            )
             raise typer.Exit(1) from None
         except KeyboardInterrupt:
             display.fail("Interrupted. The same command resumes a fit from its checkpoint.")

@@ -12,6 +12,7 @@ from kinems.core.units import SPEED_OF_LIGHT
 from kinems.core.visibilities import Visibilities
 
 VLBI_BASELINE = 500e3  # metres
+LAST_TIME = 1e11  # seconds since MJD 0; the year 5027
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class Census:
             if self.samples[Status.ONE_HAND_FLAGGED]:
                 mend = "Use --stokes pseudoI to keep the samples that have one good hand"
             raise InputError(f"No usable data: every sample is dropped ({causes})", mend)
+        if not ((self.stamps[:, 0] >= 0) & (self.stamps[:, 0] < LAST_TIME)).all():
+            raise InputError("Some times are not seconds since MJD 0", "Correct the TIME column")
         if self.uv_max == 0:
             raise InputError("Every UVW is zero", "Recompute the UVW column, for example with CASA's fixvis")
         if empty := [name for name, count in zip(stokes, self.stokes_samples, strict=True) if not count]:

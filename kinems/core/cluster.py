@@ -46,7 +46,6 @@ class Cluster:
             ) from None
         with (
             client,
-            client.as_current(),
             dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}),
         ):
             _check_workers(client, address, [path.resolve() for path in paths])

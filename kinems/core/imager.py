@@ -8,6 +8,7 @@ import numpy as np
 
 from kinems.core.census import Census
 from kinems.core.choices import Choices
+from kinems.core.gains import Gains
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
 from kinems.core.visibilities import Visibilities
@@ -66,7 +67,7 @@ class Reconstruction:
     model: np.ndarray | None = None  # (frame, stokes, y, x), Jy/pixel
     extras: Arrays = field(default_factory=dict)  # more cubes like the model, by product name
     fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
-    gains: Arrays | None = None  # columns of a table
+    gains: Gains | None = None
     fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
     failure: str | None = None  # how the fit fails to explain the data
 

@@ -19,11 +19,20 @@ def noise_scale(visibilities: Visibilities) -> float | None:
     The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
     apart in time give only an upper limit, which counts if the weights break it.
     """
+    far, *near = _estimates(visibilities)
+    return min(filter(None, near), default=far if 0 < far < 0.8 else None)
+
+
+def noise_ceiling(visibilities: Visibilities) -> float | None:
+    """An upper limit on `noise_scale`, which samples far apart in time also give."""
+    far, *near = _estimates(visibilities)
+    return min(filter(None, near), default=far or None)
+
+
+def _estimates(visibilities: Visibilities) -> list[float]:
     chunks = visibilities.chunks
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
-    measured = list(spread.blocks(_differences))
-    far, *near = (_scale(np.concatenate(direction)) for direction in zip(*measured, strict=True))
-    return min(filter(None, near), default=far if 0 < far < 0.8 else None)
+    return [_scale(np.concatenate(direction)) for direction in zip(*spread.blocks(_differences), strict=True)]
 
 
 def _scale(differences: np.ndarray) -> float:

@@ -76,8 +76,8 @@ class CheckpointFolder:
             return None  # that part is simply fitted again
 
     def save(self, name: str, arrays: Arrays) -> None:
-        with staged(self.folder) as stage:
-            _write(stage / f"{name}.safetensors", arrays)
+        with staged(self.folder / f"{name}.safetensors") as staging:
+            _write(staging, arrays)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -8,19 +8,18 @@ import numpy as np
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.units import DEGREE
-from kinems.io.fits_models import opened, reference_point
+from kinems.io.fits_files import opened
+from kinems.io.fits_models import reference_point
 
 
 def read_mask(path: Path) -> Callable[[ImageGrid], np.ndarray]:
     """A function from a grid to (y, x), true where any plane of the file is finite and not zero."""
     from astropy.wcs import WCS  # slow to import
 
-    with opened(path) as hdus:
-        header = hdus[0].header
-        if header["NAXIS"] < 2 or not {"CDELT1", "CD1_1"} & set(header):
+    with opened(path) as (header, values, _):
+        if not {"CDELT1", "CD1_1"} & set(header):
             raise InputError(f"{path} has no image with a pixel size", "Give a FITS image with CDELT")
-        values = np.nan_to_num(hdus[0].data, posinf=0, neginf=0)
-        allowed = values.reshape(-1, *values.shape[-2:]).any(axis=0)
+        allowed = np.count_nonzero(values.reshape(-1, *values.shape[-2:]), axis=0) > 0
         placed = reference_point(path, header) is not None
         for axis, kind in ((1, "RA---SIN"), (2, "DEC--SIN")):
             header.setdefault(f"CTYPE{axis}", kind)

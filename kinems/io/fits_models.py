@@ -1,22 +1,21 @@
 """Reading a sky from a FITS image, whatever degenerate axes it has."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from astropy import units
 from astropy.io import fits
-from astropy.utils.exceptions import AstropyWarning
 
 from kinems.core.errors import InputError
 from kinems.core.grid import Direction, ImageGrid
 from kinems.core.stokes import FITS_CODES
 from kinems.core.timeline import Spans
 from kinems.core.units import ARCSEC, DAY, DEGREE, MAS
+from kinems.io.fits_files import opened
 
+_PREFIXES = {"mjy": 1e-3, "ujy": 1e-6}
 _STOKES = {code: name for name, code in FITS_CODES.items()}
 
 
@@ -34,41 +33,32 @@ class FitsModel:
     bands: Spans | None  # the frequencies in Hz that each plane of a cube stands for
     offsets: np.ndarray  # (plane, 2): east and north in radians from the reference point to the grid's centre
 
-
-@contextmanager
-def opened(path: Path) -> Iterator[fits.HDUList]:
-    """A FITS image. Whatever astropy cannot read of it becomes an InputError."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
-            yield hdus
-    except InputError:
-        raise
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        cause = f"{path} is not a readable FITS image ({str(error).strip().split('. ')[0]})"
-        raise InputError(cause, "Check the path; CASA's exportfits converts a CASA image") from error
+    @property
+    def is_in_janskys(self) -> bool:
+        """Whether the file's unit is one that gives Jy/pixel, or is left out."""
+        unit = str(self.header.get("BUNIT", "")).replace(" ", "")
+        return self.restored or bool(
+            re.fullmatch(r"((?-i:[mu]?)jy(/?(pixel|pix|px)(-1)?)?)?", unit, re.IGNORECASE)
+        )
 
 
 def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
     """A still image or a video; with `cubes`, also a frequency cube."""
-    with opened(path) as hdus:
-        header, values = hdus[0].header, np.nan_to_num(np.array(hdus[0].data, float), posinf=0, neginf=0)
+    with opened(path) as (header, values, hdus):
         times = np.array(hdus["TIMES"].data["MJD"], float) * DAY if "TIMES" in hdus else None
         frames = (
             None if times is None else _spans(hdus, "TIMES", ("START", "END"), DAY) or Spans(times, times)
         )
-        bands = _bands(hdus) if cubes else None
+        bands = _bands(header, hdus) if cubes else None
         shifts = (
             np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else np.zeros((1, 2))
         )
         steps = [_pixel_step(header, axis) for axis in (1, 2)]
-        area = _beam_area(hdus) if "beam" in str(header.get("BUNIT", "")).lower() else 0.0
+        unit = str(header.get("BUNIT", "")).lower().replace(" ", "")
+        area = _beam_area(header, hdus) if "beam" in unit else 0.0
+        values *= _PREFIXES.get(unit[:3], 1.0)
     skewed = any(abs(header.get(key, 0)) > 1e-6 * abs(scale) for key, scale in _off_diagonal(header))
-    if (
-        values.ndim < 2
-        or skewed
-        or not steps[0]
-        or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0)
-    ):
+    if skewed or not steps[0] or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0):
         raise InputError(
             f"{path} has no square, unrotated pixels", "Set CDELT1 and CDELT2, or regrid the image"
         )
@@ -118,10 +108,10 @@ def _centred(
     ), rounding
 
 
-def _beam_area(hdus: fits.HDUList) -> float:
+def _beam_area(header: fits.Header, hdus: fits.HDUList) -> float:
     """In square radians; the median, if each plane has its own."""
-    major = hdus[0].header.get("BMAJ", 0) * DEGREE
-    product = major * (hdus[0].header.get("BMIN", 0) * DEGREE or major)
+    major = header.get("BMAJ", 0) * DEGREE
+    product = major * (header.get("BMIN", 0) * DEGREE or major)
     if "BEAMS" in hdus:
         product = np.median(hdus["BEAMS"].data["BMAJ"] * hdus["BEAMS"].data["BMIN"]) * ARCSEC**2
     return float(np.pi / (4 * np.log(2)) * product)
@@ -162,13 +152,11 @@ def _spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: float
     return None
 
 
-def _bands(hdus: fits.HDUList) -> Spans | None:
-    axis, frequency = _axis(hdus[0].header, "FREQ") or (0, np.empty(0))
+def _bands(header: fits.Header, hdus: fits.HDUList) -> Spans | None:
+    axis, frequency = _axis(header, "FREQ") or (0, np.empty(0))
     if len(frequency) < 2:
         return None
-    frequency = frequency * units.Unit(hdus[0].header.get(f"CUNIT{axis}", "").replace("HZ", "Hz") or "Hz").to(
-        "Hz"
-    )
+    frequency = frequency * units.Unit(header.get(f"CUNIT{axis}", "").replace("HZ", "Hz") or "Hz").to("Hz")
     return _spans(hdus, "CHANNELS", ("LOWEST", "HIGHEST"), 1.0) or Spans(frequency, frequency)
 
 

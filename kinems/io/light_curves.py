@@ -11,7 +11,8 @@ from kinems.core.errors import InputError
 from kinems.core.timeline import JD_OF_MJD_ZERO, MJD_ZERO, iso_date
 from kinems.core.units import DAY
 
-_FORMAT = "Give each row an MJD or ISO date, then a flux in Jy with a decimal point"
+_FORMAT = "Give each row an MJD or a date as YYYY-MM-DD, then a flux in Jy, with no thousands separators"
+_NUMERIC = r"[-+.]?\d[-+.,:/\dTZeE]*"
 
 
 def parse_time(text: str) -> float:
@@ -45,35 +46,54 @@ class LightCurve:
 
 
 def read_light_curve(path: Path) -> LightCurve:
-    """The first two columns. Title and header lines, blank rows and # comments are passed over."""
+    """The columns that a header names, else the first two. Titles, blanks and comments are passed over."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text ({error})", "Check --light-curve") from error
     rows: list[tuple[float, float]] = []
-    scale = 1.0
+    scale, header = 1.0, None
     for number, line in enumerate(lines, 1):
         cells = _cells(line)
-        if not rows and not (cells and re.fullmatch(r"[-+.,:\dTZeE]+", cells[0])):
+        columns = header[:2] if header and header[2] == len(cells) else (0, 1)
+        time, flux = (cells[column] if column < len(cells) else "" for column in columns)
+        is_data = re.fullmatch(_NUMERIC, flux) and (header or re.fullmatch(_NUMERIC, time))
+        if not (rows or is_data or re.match(r"\d{5}|\d{4}-\d\d-\d\d", time)):
             scale = 1e-3 if re.search(r"(?<![a-z])mjy(?![a-z])", line, re.IGNORECASE) else scale
+            header = _header(line) or header
         elif cells:
             try:
-                rows.append((parse_time(cells[0]), scale * float(cells[1])))
-            except (ValueError, IndexError):
+                rows.append((parse_time(time), scale * float(flux)))
+            except ValueError:
                 raise InputError(f"Line {number} of {path} reads {line.strip()!r}", _FORMAT) from None
             if not 0 < rows[-1][1] < np.inf:
-                raise InputError(
-                    f"Line {number} of {path} has a flux of {cells[1]}", "Give fluxes above zero"
-                )
+                raise InputError(f"Line {number} of {path} has a flux of {flux}", "Give fluxes above zero")
     if not rows:
         raise InputError(f"{path} has no rows of numbers", _FORMAT)
     return LightCurve(path, *np.transpose(sorted(rows)))
 
 
+def _header(line: str) -> tuple[int, int, int] | None:
+    """The columns of time and flux, and the number of columns, if the line names them."""
+    line = re.sub(r"\(.*?\)|\[.*?\]|[#\"]", "", line.lower()).strip("| ")
+    names = [
+        name.strip() for name in (re.split(r"[,;|\t]", line) if re.search(r"[,;|\t]", line) else line.split())
+    ]
+    times = [
+        n for kind in ("m?jd", "date|time|epoch") for n, name in enumerate(names) if re.match(kind, name)
+    ]
+    fluxes = [
+        n for n, name in enumerate(names) if "flux" in name and not re.search("err|sig|unc|^[ed]_?f", name)
+    ]
+    return (times[0], fluxes[0], len(names)) if times and fluxes else None
+
+
 def _cells(line: str) -> list[str]:
     """Where another mark parts the columns, a comma inside a number is a decimal comma."""
-    line = re.sub(r"(\d{4}-\d\d-\d\d) (\d\d:)", r"\1T\2", line.split("#")[0].replace('"', "").strip())
-    if not line.strip(",;|\t "):
+    line = re.sub(
+        r"(\d{4}-\d\d-\d\d) (\d\d:)", r"\1T\2", line.split("#")[0].replace('"', "").strip().strip("| ")
+    )
+    if not line.strip(",;|\t -=:"):
         return []
     if re.match(r"[^,\s;|]+(,\d+)?\s*[;|\t]|[^,\s]+(,\d+)? +[-+.\d]", line):
         line = re.sub(r"(?<=\d),(?=\d)", ".", line)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,21 @@ _GROUPS = ("FIELD_ID", "DATA_DESC_ID")
 _COPY_AGAIN = "Copy the whole set again, with its table.lock files, which hold the row counts"
 
 
+@contextmanager
+def damage_refused(name: str) -> Iterator[None]:
+    """casacore raises RuntimeError for every fault."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{name} holds a name that is not UTF-8 text", "Rewrite it with taql or CASA"
+        ) from error
+    except RuntimeError as error:
+        raise InputError(
+            f"{name} is damaged, and cannot be read ({' '.join(str(error).split())})", _COPY_AGAIN
+        ) from error
+
+
 class MeasurementSet(Recording):
     """A set on disk. `datasets`, if given, stand in for its main table."""
 
@@ -43,7 +58,9 @@ class MeasurementSet(Recording):
             self.time_scale = main.getcolkeywords("TIME").get("MEASINFO", {}).get("Ref", "UTC")
             self._filled = {name for name in main.colnames() if main.iscelldefined(name, 0)}
             query = "SELECT FIELD_ID, DATA_DESC_ID, GCOUNT() AS N, GMAX(MAX(ANTENNA1, ANTENNA2)) AS A"
-            with tables.taql(f"{query} FROM $1 GROUPBY FIELD_ID, DATA_DESC_ID", tables=[main]) as groups:
+            query += ", GMAX(ROWID()) AS LAST FROM $1 GROUPBY FIELD_ID, DATA_DESC_ID"
+            with tables.taql(query, tables=[main]) as groups:
+                self._last_rows = np.sort(groups.getcol("LAST"))[-8:].tolist()
                 field_ids, descriptions, rows, antennas = map(groups.getcol, (*_GROUPS, "N", "A"))
         if datasets:
             self._filled = set.intersection(*({str(name) for name in held.data_vars} for held in datasets))
@@ -94,6 +111,10 @@ class MeasurementSet(Recording):
         # Windows often alternate row by row, and dask-ms reads each run of rows with a call of its own.
         # So windows of one shape are read together and parted afterwards; mixed shapes would crash it.
         weights = sorted({stem, f"{stem}_SPECTRUM"} & self._filled)
+        with self.table() as main:  # a file cut short fails here, while dask-ms would pass over its column
+            for name, row in product({column, "FLAG", "UVW", *weights} & self._filled, self._last_rows):
+                if main.iscelldefined(name, row):
+                    main.getcell(name, row)
         windows = []
         for (channels, correlations), numbers in self.by_shape().items():
             for dataset in xds_from_table(
@@ -134,26 +155,26 @@ class MeasurementSet(Recording):
     @contextmanager
     def table(self, subtable: str = "", highest_id: int = -1) -> Iterator[tables.table]:
         name = f"{self.path}::{subtable}" if subtable else str(self.path)
-        try:
-            with tables.table(name, ack=False, lockoptions="usernoread") as table:
-                if highest_id >= table.nrows():
-                    cause = f"The {subtable} table of {self.path} has {table.nrows()} rows"
-                    raise InputError(f"{cause}, but the data refer to row {highest_id}", _COPY_AGAIN)
-                yield table
-        except RuntimeError as error:
-            raise InputError(f"{name} cannot be read ({error})", _COPY_AGAIN) from error
+        with damage_refused(name), tables.table(name, ack=False, lockoptions="usernoread") as table:
+            if highest_id >= table.nrows():
+                cause = f"The {subtable} table of {self.path} has {table.nrows()} rows"
+                raise InputError(f"{cause}, but the data refer to row {highest_id}", _COPY_AGAIN)
+            yield table
 
     def _read_stations(self, highest_id: int) -> None:
         with self.table("ANTENNA", highest_id) as table:
             # importuvfits leaves a number in NAME and the station's code in STATION.
             self.antenna_names, self.pad_names = table.getcol("NAME"), table.getcol("STATION")
             labels = zip(self.antenna_names, self.pad_names, strict=True)
+            coded = len(set(self.pad_names)) > 1  # other writers put the array's name there
             self.station_names = [
-                code if code and (name.isdigit() or not name) else name for name, code in labels
+                (code if coded and code and (name.isdigit() or not name) else name) or str(row)
+                for row, (name, code) in enumerate(labels)
             ]
             self.station_positions = table.getcol("POSITION")
         with self.table("FEED") as table:
-            hands = {hand for row in range(table.nrows()) for hand in table.getcell("POLARIZATION_TYPE", row)}
+            rows = (row for row in range(table.nrows()) if table.iscelldefined("POLARIZATION_TYPE", row))
+            hands = {hand for row in rows for hand in table.getcell("POLARIZATION_TYPE", row)}
             self.mixed_feeds = bool(hands & {"R", "L"}) and bool(hands & {"X", "Y"})
 
     def _read_descriptions(self, ids: np.ndarray) -> None:

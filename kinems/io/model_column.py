@@ -75,7 +75,7 @@ def write_model(
         for window in windows
     }
     filler = _Filler(ms, chosen, channels, predictor, hand)
-    with _replacement(ms) as name:
+    with _failure_explained(ms.path), _replacement(ms) as name:
         for shape, numbers in ms.by_shape().items():
             for filled in (True, False) if has_column else (False,):
                 where = (
@@ -148,6 +148,14 @@ def _fill(
         dataset = xr.Dataset({name: (("row", "chan", "corr"), values)}, {"ROWID": ("row", rows.ROWID.data)})
         # In this thread, so that no task outlives an interruption. The gridder uses every core.
         dask.compute(xds_to_table(dataset, str(path), [name]), scheduler=dask.get)
+
+
+@contextmanager
+def _failure_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(f"{COLUMN} of {path} cannot be written, and is left as it was: {error}") from error
 
 
 @contextmanager

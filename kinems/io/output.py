@@ -1,5 +1,6 @@
 """Writing products so that none is ever seen half-written, and none is replaced unasked."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -25,17 +26,20 @@ def require_free(paths: Iterable[Path], overwrite: bool) -> None:
 
 
 @contextmanager
-def staged(folder: Path, replaces: Iterable[Path] = ()) -> Iterator[Path]:
-    """A hidden folder whose contents move into `folder` once all of them are whole.
+def staged(target: Path, replaces: Iterable[Path] = ()) -> Iterator[Path]:
+    """A stand-in for a file or prefix, in a hidden folder whose contents move beside it once all are whole.
 
     `replaces` lists earlier products to remove then, so that two runs' files never mix.
     """
+    folder, mark = target.parent, f".{target.name}.unfinished-"
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".kinems-", dir=folder) as scratch:
+    for abandoned in folder.glob(f"{glob.escape(mark)}*"):  # by a run that was killed
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=mark, dir=folder) as scratch:
         stage, old = Path(scratch, "new"), Path(scratch, "old")
         stage.mkdir()
         old.mkdir()
-        yield stage
+        yield stage / target.name
         written = sorted(stage.iterdir(), key=lambda path: path.name.endswith("summary.json"))
         for path in {*replaces, *(folder / path.name for path in written if path.is_dir())}:
             if path.exists():

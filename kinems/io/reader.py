@@ -65,6 +65,11 @@ def read(
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
     every_window = [window for group in windows for window in group]
+    for window in every_window:
+        if not (np.isfinite(window.frequency) & (window.frequency > 0)).all():
+            raise InputError(
+                f"Window {window.id} has a frequency that is not positive", "Leave it out with --spw"
+            )
     stokes = _choose_stokes(stokes, every_window, recordings, choices)
     parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
     centres = [phase_centre(chosen[0]) for chosen in fields]

@@ -123,6 +123,10 @@ class Uvfits(Recording):
         }
         self.telescope = str(header.get("TELESCOP", ""))
 
+        if any("NCP" in name for name in hdus[0].parnames):
+            raise InputError(
+                f"{self.path} has baselines in the NCP projection", "Convert them with AIPS's UVFIX"
+            )
         parameters = _parameters(hdus[0])
         count = len(parameters["DATE"])
         baseline = parameters.get("BASELINE", np.zeros(count))
@@ -142,7 +146,13 @@ class Uvfits(Recording):
             "observation": np.zeros(count, np.int32),
         }
         frame = "B1950" if "1950" in str(header.get("EQUINOX", header.get("EPOCH"))) else "J2000"
-        sources = {0: (header.get("OBJECT", ""), *(header[f"CRVAL{number[axis]}"] for axis in ("RA", "DEC")))}
+        centre = [header.get(f"CRVAL{number.get(axis)}", 0.0) for axis in ("RA", "DEC")]
+        sources = {
+            0: (
+                header.get("OBJECT", ""),
+                *(centre if any(centre) else (header.get(key, 0.0) for key in ("OBSRA", "OBSDEC"))),
+            )
+        }
         if "SOURCE" in parameters and "AIPS SU" in hdus:
             table = hdus["AIPS SU"].data
             sources = {row["ID. NO."] - 1: (row["SOURCE"], row["RAEPO"], row["DECEPO"]) for row in table}
@@ -165,7 +175,7 @@ class Uvfits(Recording):
                 self.station_names.append(_text(row["ANNAME"]))
                 self.antenna_names.append(str(row["NOSTA"]))
                 positions.append(origin + row["STABXYZ"])
-                feeds.add(_text(row["POLTYA"]))
+                feeds.add(_text(row["POLTYA"]) if "POLTYA" in array.columns.names else "")
         if (places < 0).any():
             cause = f"{self.path} has data from antenna {numbers[places < 0][0]}, which its AN table lacks"
             raise InputError(cause, "Export the file again")

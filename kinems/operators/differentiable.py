@@ -146,8 +146,11 @@ class GriddedOperator(Operator):
         grid, threads = self.grid, self.threads
 
         def call(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
-            gridder = WGridder.of_wavelengths(grid, np.ascontiguousarray(bits).view(np.float64), threads)
-            return (gridder.forward if forward else gridder.adjoint)(np.array(values))
+            uvw = np.ascontiguousarray(bits).view(np.float64)
+            if forward:
+                return WGridder.of_wavelengths(grid, uvw, threads).forward(np.array(values))
+            # On one thread the rounding repeats, so that one seed gives one image.
+            return WGridder.of_wavelengths(grid, uvw, 1).adjoint(np.array(values))
 
         shape, dtype = (self.uvw_bits.shape[:1], jnp.complex64) if forward else (grid.shape, jnp.float32)
         return jax.pure_callback(

@@ -7,7 +7,8 @@ folded, and gridded; while it is read, the gridder works on its neighbours.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, pairwise
 from operator import add
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from kinems.operators.wgridder import WGridder
 
 FEWEST_NODES = 6_000_000  # in a batch, if memory allows
 NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
+SMALL_WORK = 5e6  # nodes and grid cells; below it each image gets one thread, and repeats bit for bit
 NODE_BYTES = 50  # at worst, besides its values: a row's coordinates and the gridder's index
 
 Sums = dict[int, tuple]  # for each frame, values that add up
@@ -77,8 +79,14 @@ class GriddingPass:
             for frame, gridder in batch.gridders.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
                     images[frame] = np.zeros((self.count, *self.grid.shape), np.float32).swapaxes(1, 2)
-                for image, vis in zip(images[frame], values[frame], strict=True):
-                    image += gridder.adjoint(vis, self.accuracy)
+                small = batch.sizes[frame] + 4 * self.grid.size**2 < SMALL_WORK
+                adjoint = partial(
+                    (replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy
+                )
+                for image, more in zip(
+                    images[frame], (stream.map if small else map)(adjoint, values[frame]), strict=True
+                ):
+                    image += more
 
         with ThreadPoolExecutor(1) as gridder:
             degridded = gridded = None

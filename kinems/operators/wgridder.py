@@ -41,7 +41,10 @@ class WGridder:
         return dirty2vis_bda(dirty=dirty, **self._settings(ACCURACY[image.dtype]))
 
     def adjoint(self, vis: np.ndarray, accuracy: float | None = None) -> np.ndarray:
-        """Re Φ* vis: (sample,) to (y, x), perhaps to a lower relative `accuracy`. Zeros cost nothing."""
+        """Re Φ* vis: (sample,) to (y, x), perhaps to a lower relative `accuracy`. Zeros cost nothing.
+
+        Several threads add in a varying order, and so round differently from run to run.
+        """
         odd = self.grid.size % 2
         size = self.grid.size + odd
         settings = self._settings(accuracy or ACCURACY[vis.real.dtype])

@@ -30,6 +30,6 @@ def demo(options: DemoOptions, progress: Progress = no_progress) -> Result:
         ("kine model", cubes["model"]),
         ("Restored", cubes["image"]),
     )
-    with staged(folder) as stage:
-        write_panels(stage / picture.name, panels)
+    with staged(picture) as staging:
+        write_panels(staging, panels)
     return replace(result, files=[*simulation.files, *result.files, picture])

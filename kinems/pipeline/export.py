@@ -29,6 +29,6 @@ def export(model: str | os.PathLike, options: ExportOptions, progress: Progress 
         raise InputError(f"{output} is the input or a folder", "Name a new file with -o")
     require_free([output], options.overwrite)
     progress("Exporting", 0, None)
-    with staged(output.parent) as folder:
-        write_movie(folder / output.name, video, reference_point(path, video.header) or Direction())
+    with staged(output) as staging:
+        write_movie(staging, video, reference_point(path, video.header) or Direction())
     return Export([output])

@@ -69,13 +69,11 @@ def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = n
     ]
     motions = [_motion(number, track, times, light) for number, track in enumerate(tracks)]
     table = _table(tracks, motions, times)
-    with staged(output.parent, replaces=possible) as folder:
+    with staged(output, replaces=possible) as staging:
         for suffix, cube in cubes.items():
-            write_cube(product_path(folder / output.name, suffix), cube)
-        write_table(product_path(folder / output.name, TRACKS), table)
-        write_flow(
-            product_path(folder / output.name, PICTURE), video[:-1], cubes[BETA if light else VELOCITY], table
-        )
+            write_cube(product_path(staging, suffix), cube)
+        write_table(product_path(staging, TRACKS), table)
+        write_flow(product_path(staging, PICTURE), video[:-1], cubes[BETA if light else VELOCITY], table)
     velocity, *beta = (
         cube.to_xarray().squeeze("frequency", drop=True).rename(stokes="direction") for cube in cubes.values()
     )

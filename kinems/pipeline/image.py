@@ -29,6 +29,7 @@ from kinems.pipeline.planes import Planes
 from kinems.pipeline.predict import fill_sets, targets
 from kinems.pipeline.products import Result
 from kinems.pipeline.runtime import running
+from kinems.pipeline.snapshots import is_snapshot, require_calibration, unexplained
 from kinems.pipeline.solving import Solved, Solver, Stopwatch
 from kinems.pipeline.summary import first_failure, summarise
 
@@ -44,9 +45,14 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
         require_free(possible, options.overwrite)
         _check_options(recordings, options)
         checkpoints = CheckpointFolder(product_path(prefix, "checkpoint").absolute())
-        solver = Solver.of(options, checkpoints, progress)
+        solver, resuming = Solver.of(options, checkpoints, progress), checkpoints.folder.exists()
     with running(options, options.scheduler, [recording.path for recording in recordings]) as resources:
-        observation, planes, axes = _solve(recordings, solver, resources, watch)
+        try:
+            observation, planes, axes = _solve(recordings, solver, resources, watch)
+        except InputError:
+            if not resuming:
+                checkpoints.clear()
+            raise
     with watch.stage("gridding"):
         cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
     solved, choices = list(filter(None, planes)), solver.job.choices
@@ -59,8 +65,7 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
         **summarise(observation, planes, axes, figures),
         "seconds": watch.seconds,
     }
-    with staged(prefix.parent, replaces=possible) as scratch:
-        staging = scratch / prefix.name
+    with staged(prefix, replaces=possible) as staging:
         with watch.stage("writing"):
             _write(staging, cubes, solved, gains)
             _write_caltables(staging, solved, recordings, options)
@@ -107,12 +112,17 @@ def _solve(
         count = len(division.edges if division else observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(options, grid.size, count, imager.working_memory(observation, grid))
         observation = replace(observation, visibilities=observation.visibilities.without(needed))
+        if options.method != "dirty" and options.gains in ("auto", "none"):
+            require_calibration(observation, grid)
     with keeping_freed_memory(observation.visibilities.resources.memory > 4 * needed + 2e9):
         if division:
             planes = solver.solve_planes(observation.visibilities, division, grid, watch)
         else:
             planes = [solver.solve(imager, observation, grid, watch)]
-    return observation, planes, _axes(observation, division, planes)
+    axes = _axes(observation, division, planes)
+    if is_snapshot(observation.census) and (failure := first_failure(planes, axes)):
+        raise unexplained(failure)
+    return observation, planes, axes
 
 
 def _axes(observation: Observation, division: Planes | None, planes: list[Solved | None]) -> Axes:
@@ -122,7 +132,7 @@ def _axes(observation: Observation, division: Planes | None, planes: list[Solved
     # An aligned model is displaced from the data, unless gains take that up.
     shifts = np.concatenate([
         plane.reconstruction.fit.get("alignment_mas", np.zeros((len(frames), 2)))
-        if plane and plane.gains is None else np.zeros((len(frames), 2))
+        if plane and plane.reconstruction.gains is None else np.zeros((len(frames), 2))
         for plane in planes
     ])  # fmt: skip
     return Axes(
@@ -134,7 +144,7 @@ def _axes(observation: Observation, division: Planes | None, planes: list[Solved
 
 
 def _gain_table(planes: list[Solved]) -> Arrays | None:
-    tables = [plane.reconstruction.gains for plane in planes if plane.reconstruction.gains]
+    tables = [plane.reconstruction.gains.table() for plane in planes if plane.reconstruction.gains]
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]} if tables else None
 
 
@@ -150,10 +160,8 @@ def _write_caltables(
     prefix: Path, planes: list[Solved], recordings: Sequence[Recording], options: ImageOptions
 ) -> None:
     """A table for one Measurement Set; for several inputs, a folder of tables numbered in their order."""
-    solutions, path = (
-        [plane.gains for plane in planes if plane.gains],
-        product_path(prefix, products.CALTABLE),
-    )
+    solutions = [plane.reconstruction.gains for plane in planes if plane.reconstruction.gains]
+    path = product_path(prefix, products.CALTABLE)
     stations = merge_stations(recordings)[2] if solutions else []
     for number, (recording, antennas) in enumerate(zip(recordings, stations, strict=False)):
         if isinstance(recording, MeasurementSet):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from kinems.core.census import Census
@@ -15,6 +16,8 @@ from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
 from kinems.core.resources import Resources
 from kinems.core.timeline import Spans, Timeline, iso_date
+from kinems.core.visibilities import Visibilities
+from kinems.io.measurement_set import damage_refused
 from kinems.io.reader import open_recording, read
 from kinems.io.recording import Recording
 from kinems.io.selection import Selection
@@ -57,15 +60,28 @@ def observe(
     visibilities = read(recordings, choices, **wanted, selection=Selection.of(options), resources=resources)
     if options.phase_center is not None:
         visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
-    visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
-    grid = _foreseen_grid(options) if visibilities.is_lazy else None
-    census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
+    with damage_refused(", ".join(str(recording.path) for recording in recordings)):
+        visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
+        grid = _foreseen_grid(options) if visibilities.is_lazy else None
+        census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
     census.require_data(visibilities.stokes)
+    if _is_reversed(visibilities):
+        log.warning(
+            "UVW has the opposite sign to CASA's for these antenna positions, and is trusted as stored"
+        )
     dropped = "".join(f"; {cause}: {count:,}" for cause, count in census.dropped.items())
     log.info(f"{census.samples[0]:,} usable samples from {len(census.stations)} stations{dropped}")
     frames = _frames(census, options, choices)
     counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
     return Observation(visibilities, census, frames, counted)
+
+
+def _is_reversed(visibilities: Visibilities) -> bool:
+    """A baseline's length along the Earth's axis needs no sidereal time."""
+    arrays, dec = visibilities.chunks[0].read("uvw", "stations")[0], visibilities.source.centre.dec
+    stored = arrays["uvw"] @ [0, np.cos(dec), np.sin(dec)]
+    placed = visibilities.positions[arrays["stations"], 2] @ [1, -1]
+    return bool(np.linalg.norm(stored + placed) < 0.1 * np.linalg.norm(placed))
 
 
 def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:

@@ -20,8 +20,10 @@ _LIBC = ctypes.CDLL(None)
 _GLIBC = hasattr(_LIBC, "malloc_trim")
 
 
-def memory_for_data(options: ResourceOptions, taken: float = 0.0, purpose: str = "Reading the data") -> float:
-    """The bytes left once `taken` are spent on `purpose`. Too few are refused."""
+def memory_for_data(
+    options: ResourceOptions, taken: float = 0.0, purpose: str = "Reading the data", less: str = ""
+) -> float:
+    """The bytes left once `taken` are spent on `purpose`. Too few are refused; `less` names a mend."""
     wanted, machine = options.quantity("memory"), machine_memory()
     limit, needed = min(wanted or machine, machine), LIBRARY_BYTES + taken + LEAST_FOR_DATA
     if needed > limit:
@@ -29,9 +31,7 @@ def memory_for_data(options: ResourceOptions, taken: float = 0.0, purpose: str =
             ("--memory allows", "Raise --memory") if limit < machine else ("there is", "Find more memory")
         )
         cause = f"{purpose} needs about {MEMORY.format(needed, 2)}, and {owner} {MEMORY.format(limit, 2)}"
-        raise InputError(
-            cause, mend + ", or use fewer pixels, frames, channels or Stokes parameters" * (taken > 0)
-        )
+        raise InputError(cause, mend + f", or use {less}" * bool(less))
     return limit - LIBRARY_BYTES - taken
 
 
@@ -44,7 +44,12 @@ def image_memory(options: ResourceOptions, size: int, planes: int, working: floa
     needed = GRIDDER_BYTES * size**2 + (
         RESTORED_BYTES * values + working if working else DIRTY_BYTES * values
     )
-    memory_for_data(options, needed, f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{size}² pixels")
+    memory_for_data(
+        options,
+        needed,
+        f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{size}² pixels",
+        "a smaller --size, longer --frames, or fewer --channels or --stokes",
+    )
     return needed
 
 

@@ -6,6 +6,7 @@ from kinems.imagers.dirty import Dirty
 from kinems.io.weights import read_weights, shipped_weights
 from kinems.options import ImageOptions, flag_name
 from kinems.pipeline.runtime import configure_jax
+from kinems.pipeline.snapshots import require_coverage
 
 FEW_STATIONS = 4
 MANY_STATIONS = 32
@@ -24,6 +25,7 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
             raise InputError(cause, "Leave that out")
     if method == "dirty":
         return Dirty(options, job)
+    require_coverage(observation.census)
     configure_jax(options.threads)
     if cluster := observation.visibilities.resources.cluster:
         cluster.client.run(configure_jax)

@@ -61,7 +61,7 @@ def fill_sets(path: Path, recordings: Sequence[Recording], options: PredictOptio
     """Every refusal comes before the first write. Gives the number of rows filled in each set."""
     model, rows = _read(path), {}
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
-    taken = 2 * model.values.nbytes + GRIDDER_BYTES * model.grid.size**2
+    taken = 3 * model.values[:, : len(model.stokes)].nbytes + GRIDDER_BYTES * model.grid.size**2
     memory = memory_for_data(options, taken, f"Predicting from {path}")
     with running(options):
         work = [
@@ -86,7 +86,7 @@ def fill_sets(path: Path, recordings: Sequence[Recording], options: PredictOptio
 def _read(path: Path) -> FitsModel:
     model = read_model(path, cubes=True)
     unit, projection = str(model.header.get("BUNIT", "")).strip(), str(model.header.get("CTYPE1", "SIN"))
-    if unit.lower().replace(" ", "") not in ("", "jy", "jy/pixel", "jy/pix"):
+    if model.restored or not model.is_in_janskys:
         raise InputError(f"{path} is in {unit}, not Jy/pixel", "Give the model, not the restored image")
     if not {"I", *PARALLEL_HANDS} & set(model.stokes):
         raise InputError(

@@ -17,8 +17,9 @@ from kinems.core.units import DAY
 from kinems.io.archives import read_field
 from kinems.io.light_curves import parse_time
 from kinems.io.output import product_path, require_free, staged
-from kinems.options import RenderOptions
+from kinems.options import RenderOptions, ResourceOptions
 from kinems.pipeline import products
+from kinems.pipeline.memory import RESTORED_BYTES, memory_for_data
 from kinems.pipeline.products import Result
 from kinems.pipeline.runtime import configure_jax
 
@@ -59,13 +60,12 @@ class SavedField:
         return {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in cubes.items()}
 
     def _require_room(self, frames: int, grid: ImageGrid) -> None:
-        if (
-            len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2)
-            > MOST_PIXELS
-        ):
+        pixels = len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2)
+        if pixels > MOST_PIXELS:
             raise InputError(
                 f"That needs more than the limit of {MOST_PIXELS:,} pixels", "Ask for fewer frames or pixels"
             )
+        memory_for_data(ResourceOptions(), RESTORED_BYTES * pixels, "That video", "fewer frames or pixels")
 
 
 def render(prefix: str | os.PathLike, options: RenderOptions, progress: Progress = no_progress) -> Result:
@@ -79,9 +79,9 @@ def render(prefix: str | os.PathLike, options: RenderOptions, progress: Progress
     size = options.size or (math.ceil(fitted.width / cell) + 2 if options.cell else fitted.size)
     progress("Rendering", 0, None)
     cubes = saved.render(_times(saved, options), replace(fitted, size=size, cell=cell))
-    with staged(output.parent) as folder:
-        products.write_sky(folder / output.name, cubes)
-        written = [output.parent / path.name for path in sorted(folder.iterdir())]
+    with staged(output) as staging:
+        products.write_sky(staging, cubes)
+        written = [output.parent / path.name for path in sorted(staging.parent.iterdir())]
     return Result(cubes, written, {"mjd": (cubes["model"].axes.times / DAY).tolist()})
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,15 @@ from kinems.io.fits_models import read_model
 from kinems.io.measurement_set_writer import write_measurement_set
 from kinems.io.output import product_path, require_free, staged
 from kinems.io.reader import open_recording, read
-from kinems.options import SKIES, SimulateOptions, flag_name
+from kinems.options import SKIES, ResourceOptions, SimulateOptions, flag_name
+from kinems.pipeline.memory import memory_for_data
 from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, Schedule, tracks
 from kinems.simulation.instrument import StationGains, observe
 from kinems.simulation.skies import JET_LENGTH, LAYOUTS, ImageSky, KnotSky
 
 NOISE_FRACTION = 0.002
 TRUTH_PIXELS_PER_UNIT = 2.5
+MOST_SAMPLES, SAMPLE_BYTES = 2_000_000_000, 500
 LONGEST_JET = 240  # knot widths
 
 
@@ -77,23 +80,23 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
         rng, timeline, len(coverage.stations), options.gain_error, options.phase_error * DEGREE
     )
 
-    def observed(block: Block) -> Block:
+    def observed(block: Block, vis: np.ndarray) -> Block:
         if options.noise is None and coverage.noise_scale:
             weight = block.weight / coverage.noise_scale**2
         else:
             weight = (block.weight > 0) / np.float32(options.noise or NOISE_FRACTION * flux) ** 2
-        return observe(replace(block, weight=weight), sky, gains, None if options.noise == 0 else rng)
+        return observe(replace(block, weight=weight), vis, gains, None if options.noise == 0 else rng)
 
     truth = None
-    with staged(path.parent, replaces=[truth_path]) as folder:
+    with staged(path, replaces=[truth_path]) as staging:
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
-        write_measurement_set(folder / path.name, map(observed, coverage.blocks()), *array)
+        write_measurement_set(staging, starmap(observed, sky.seen_in(coverage.blocks())), *array)
         if isinstance(sky, KnotSky):
             cell = sky.unit / TRUTH_PIXELS_PER_UNIT
             grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT), cell, coverage.source.centre)
             axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
             truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
-            write_cube(folder / truth_path.name, truth)
+            write_cube(staging.with_name(truth_path.name), truth)
     return Simulation(path, [path, *[truth_path] * (truth is not None)], sky, gains, truth)
 
 
@@ -112,6 +115,12 @@ def _observed(options: SimulateOptions) -> _Coverage:
     )
     cadence, duration = (options.quantity(name) or 0.0 for name in ("cadence", "duration"))
     schedule = Schedule(options.epochs, cadence, duration, options.scans, options.integrations)
+    scan_samples = options.integrations * options.channels * len(names) * (len(names) - 1) // 2
+    if (samples := options.epochs * options.scans * scan_samples) > MOST_SAMPLES:
+        raise InputError(f"{samples:,} samples are past the limit of {MOST_SAMPLES:,}", "Ask for fewer")
+    memory_for_data(
+        ResourceOptions(), SAMPLE_BYTES * scan_samples, "One scan", "fewer --integrations or --channels"
+    )
     source = Source(Path(options.sky).stem, centre, array.telescope)
     return _Coverage(
         lambda: tracks(positions, centre, frequency, schedule), source, names, positions, array.feeds
@@ -158,6 +167,11 @@ def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSk
     if unused := sorted(set(options.given("Sky")) - {"sky", "flux"}):
         raise InputError(f"A FITS sky would ignore {', '.join(map(flag_name, unused))}", "Leave that out")
     model = read_model(path)
+    if not model.is_in_janskys and flux is None:
+        raise InputError(
+            f"{path} is in {model.header['BUNIT']}, which gives no flux",
+            "Give --flux, or a model in Jy/pixel",
+        )
     total = float(model.values[0, 0].sum())
     if total <= 0 or model.grid.width >= np.sqrt(2):
         raise InputError(

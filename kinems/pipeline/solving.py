@@ -8,7 +8,6 @@ from functools import partial
 
 from kinems.core.choices import Choices
 from kinems.core.errors import InputError
-from kinems.core.gains import Gains
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Imager, Job, Observation, Progress, Reconstruction, no_progress
 from kinems.core.visibilities import Visibilities
@@ -28,7 +27,6 @@ class Solved:
 
     reconstruction: Reconstruction  # without its visibilities
     gridded: Gridded
-    gains: Gains | None
 
 
 @dataclass
@@ -71,12 +69,9 @@ class Solver:
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)
-        visibilities = done.observation.visibilities
-        gains = (
-            None if done.gains is None else Gains.of(done.gains, observation.census, visibilities.stations)
-        )
-        emptied = done.observation.with_data(replace(visibilities, windows=()), done.observation.frames)
-        return Solved(replace(done, observation=emptied), gridded, gains)
+        fitted = done.observation
+        emptied = fitted.with_data(replace(fitted.visibilities, windows=()), fitted.frames)
+        return Solved(replace(done, observation=emptied), gridded)
 
     def solve_planes(
         self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch
@@ -106,7 +101,6 @@ class Solver:
     def _solve_group(
         self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: tuple[Visibilities, list[int]]
     ) -> tuple[list[Solved | None], Choices]:
-        """kine names a checkpoint by its data, so planes can share a folder."""
         parts = planes.divide(*group)
         return [
             self.solve(self.imager(part), part, grid, watch) if part else None for part in parts

@@ -20,9 +20,9 @@ from kinems.imagers.learned.training.examples import DISTRIBUTION, TRUE, Simulat
 from kinems.imagers.learned.training.steps import COHORTS, Regime
 from kinems.imagers.learned.training.trainer import Budget, Trainer
 from kinems.io.archives import CheckpointFolder
+from kinems.io.fits_files import read_planes
 from kinems.io.output import product_path, require_free, staged
 from kinems.io.reader import open_recording, read
-from kinems.io.sky_images import read_images
 from kinems.io.weights import read_weights, shipped_weights, write_weights
 from kinems.operators.resolution import choose_cell
 from kinems.options import ImageOptions, TrainOptions
@@ -68,8 +68,8 @@ def train(options: TrainOptions, progress: Progress = no_progress) -> Training:
     recorded = {
         name: value.name if isinstance(value, Path) else value for name, value in summary["options"].items()
     }
-    with staged(path.parent) as folder:
-        write_weights(folder / path.name, network.name, network.stored(), summary | {"options": recorded})
+    with staged(path) as staging:
+        write_weights(staging, network.name, network.stored(), summary | {"options": recorded})
     checkpoints.clear()
     return Training([path], summary)
 
@@ -122,7 +122,7 @@ def _coverage(options: TrainOptions) -> Coverage | None:
 def _skies(folder: Path, size: int) -> np.ndarray:
     """Every plane of every FITS image in `folder`, peaking at 1 and padded to one size: (image, y, x)."""
     paths = sorted(path for path in folder.glob("*") if ".fit" in path.name.lower() and path.name[0] != ".")
-    planes = [plane.clip(0) / plane.max() for path in paths for plane in read_images(path) if plane.max() > 0]
+    planes = [plane.clip(0) / plane.max() for path in paths for plane in read_planes(path) if plane.max() > 0]
     if not planes:
         raise InputError(f"{folder} holds no FITS image with emission", "Give a folder of .fits files")
     side = max(size, *(max(plane.shape) for plane in planes))

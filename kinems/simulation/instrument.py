@@ -6,7 +6,6 @@ import numpy as np
 
 from kinems.core.block import Block
 from kinems.core.timeline import Spans, Timeline
-from kinems.simulation.skies import Sky
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,9 @@ class StationGains:
         return first * second.conj()
 
 
-def observe(block: Block, sky: Sky, gains: StationGains, rng: np.random.Generator | None) -> Block:
-    """`block` with IQUV from `sky`, and with the noise that its weights state unless `rng` is None."""
-    vis = sky.visibilities(block) * gains.on_rows(block)[:, None]
+def observe(block: Block, sky: np.ndarray, gains: StationGains, rng: np.random.Generator | None) -> Block:
+    """`block` with the `sky` (IQUV, row, chan), and the noise that its weights state unless `rng` is None."""
+    vis = sky * gains.on_rows(block)[:, None]
     weight = np.broadcast_to(block.weight[0], vis.shape)
     if rng is not None:
         sigma = np.divide(1, np.sqrt(weight), out=np.zeros(vis.shape), where=weight > 0)

@@ -1,14 +1,15 @@
 """Known skies. The jets follow the test models of the kine paper."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
-from typing import NamedTuple, Protocol
+from itertools import groupby, product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from kinems.core.block import Block
+from kinems.core.chunks import CHUNK_SAMPLES, batched
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
 from kinems.core.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
@@ -16,11 +17,6 @@ from kinems.operators.folding import predicted
 
 JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds
-
-
-class Sky(Protocol):
-    def visibilities(self, block: Block) -> np.ndarray:
-        """(IQUV, row, chan) in Jy."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,17 @@ class ImageSky:
     offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of its grid
     threads: int | None = None
 
-    def visibilities(self, block: Block) -> np.ndarray:
-        return self.at(block.uvw, block.frequency, block.time)
+    def seen_in(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each block with its visibilities (IQUV, row, chan) in Jy. Small blocks share the gridder's FFTs."""
+        for _, alike in groupby(blocks, lambda block: block.frequency.tobytes()):
+            for batch in batched(alike, lambda block: block.status.size, 2 * CHUNK_SAMPLES):
+                uvw, time = (
+                    np.concatenate([getattr(block, name) for block in batch]) for name in ("uvw", "time")
+                )
+                ends = np.cumsum([len(block.time) for block in batch])[:-1]
+                yield from zip(
+                    batch, np.split(self.at(uvw, batch[0].frequency, time), ends, axis=1), strict=True
+                )
 
     def at(self, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray) -> np.ndarray:
         """(stokes, row, chan) in Jy, for uvw in metres and ascending frequencies."""
@@ -88,7 +93,11 @@ class KnotSky:
         lengths = self.unit * knots.east, self.unit * knots.north, width
         return np.array([flux, linear.real, linear.imag, 0 * flux]), Knots(flux, *lengths, knots.angle)
 
-    def visibilities(self, block: Block) -> np.ndarray:
+    def seen_in(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each block with its visibilities (IQUV, row, chan) in Jy."""
+        return ((block, self._visibilities(block)) for block in blocks)
+
+    def _visibilities(self, block: Block) -> np.ndarray:
         vis = np.zeros((4, *block.status.shape), complex)
         order = np.argsort(block.time)
         for rows in np.split(order, np.flatnonzero(np.diff(block.time[order])) + 1):

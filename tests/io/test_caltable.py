@@ -3,7 +3,9 @@ import pytest
 from casacore import tables
 
 import kinems
+from kinems.core.gains import Gains
 from kinems.core.imager import Reconstruction
+from kinems.core.timeline import Spans
 from kinems.imagers.dirty import Dirty
 from tests.sets import GRID, START, column, edit, make_set
 
@@ -20,14 +22,11 @@ def solve(monkeypatch):
     """Images with an imager that gives known gains, and none for the last station."""
 
     def run(paths, bands):
-        rows = [
-            ((START + np.mean(times)) / 86400, np.mean(band), f"ea{station:02d}", 1.5, phase(i, b, station))
-            for i, times in enumerate(INTERVALS)
-            for b, band in enumerate(bands)
-            for station in range(6)
-        ]
-        names = ("mjd", "frequency_hz", "station", "amplitude", "phase_deg")
-        gains = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+        values = 1.5 * np.exp(1j * np.radians(phase(*np.indices((len(INTERVALS), len(bands), 7)))))
+        values[..., 6] = np.nan
+        times = Spans(*(START + np.array([end(one) for one in INTERVALS]) for end in (min, max)))
+        edges = Spans(*(np.array([end(band) for band in bands]) for end in (min, max)))
+        gains = Gains(times, edges, edges.middle, tuple(f"ea{n:02d}" for n in range(7)), values)
 
         def reconstruct(_, observation, grid):
             return Reconstruction(grid, observation, gains=gains)

@@ -1,4 +1,5 @@
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,3 +71,13 @@ def test_a_model_may_have_any_degenerate_axes_and_either_handedness(shape, sign,
     model = read_model(tmp_path / "model.fits")
     (y,), (x,) = np.nonzero(model.values[0, 0])
     assert (model.grid.east[x], model.grid.north[y]) == pytest.approx((ARCSEC, 2 * ARCSEC))
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit", "flux"), [(fits.ImageHDU, "mJy/pixel", 0.064), (fits.PrimaryHDU, "JY/PIXEL", 64)]
+)
+def test_a_model_may_lie_in_an_extension_and_be_in_mjy(kind, unit, flux):
+    image = kind(np.ones((8, 8)), fits.Header({"CDELT1": -1e-3, "CDELT2": 1e-3, "BUNIT": unit}))
+    fits.HDUList([fits.PrimaryHDU()] * (kind is fits.ImageHDU) + [image]).writeto("model.fits.gz")
+    model = read_model(Path("model.fits.gz"))
+    assert model.is_in_janskys and model.values.sum() == pytest.approx(flux)

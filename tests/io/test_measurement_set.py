@@ -13,6 +13,9 @@ from daskms import xds_from_ms
 
 import kinems
 from kinems import InputError
+from kinems.core.choices import Choices
+from kinems.core.noise import noise_scale
+from kinems.io.reader import open_recording, read
 from tests.sets import (
     CIRCULAR,
     LINEAR,
@@ -21,10 +24,13 @@ from tests.sets import (
     add_column,
     append,
     at_point,
+    change,
     column,
     dirty,
     edit,
     make_set,
+    put,
+    put_noise,
 )  # fmt: skip
 
 
@@ -32,18 +38,6 @@ def assert_true_sky(vis="obs.ms", **options):
     result = dirty(vis, stokes="IQUV", **options)
     np.testing.assert_allclose(at_point(result), STOKES, atol=1e-4)
     return result
-
-
-def change(name, function, path="obs.ms"):
-    """`function` alters the column's array in place."""
-    values = column(path, name)
-    function(values)
-    with edit(path) as table:
-        table.putcol(name, values)
-
-
-def put(name, where, value):
-    change(name, lambda values: values.__setitem__(where, value))
 
 
 @pytest.mark.parametrize("hands", [CIRCULAR, LINEAR, ("LL", "RR", "LR", "RL"), ("XX", "YY", "XY", "YX")])
@@ -62,19 +56,6 @@ def test_data_description_need_not_equal_the_window():
     with edit("obs.ms", "DATA_DESCRIPTION") as table:
         table.putcol("SPECTRAL_WINDOW_ID", np.array([1, 0]))
     assert_true_sky()
-
-
-@pytest.mark.parametrize("chunk", [50, 10**6])
-def test_row_order_and_chunk_size_change_nothing(chunk, monkeypatch):
-    make_set(windows=([1e9, 1.1e9], [1.4e9, 1.5e9]))
-    expected = dirty(weighting="briggs").dirty
-    with tables.table("obs.ms", ack=False) as table:
-        table.selectrows(np.random.default_rng(0).permutation(table.nrows())).copy(
-            "mixed.ms", deep=True
-        ).close()
-    monkeypatch.setattr("kinems.io.measurement_set.CHUNK_VALUES", 8 * chunk)
-    monkeypatch.setattr("kinems.core.chunks.CHUNK_SAMPLES", 4 * chunk)
-    np.testing.assert_allclose(dirty("mixed.ms", weighting="briggs").dirty, expected, atol=1e-4)
 
 
 def test_reversed_baselines():
@@ -261,3 +242,112 @@ def test_info_lists_fields_and_what_image_would_do():
     assert [window["channels"] for window in report["inputs"][0]["windows"]] == [1, 2]
     assert "--field" in report["refusal"]
     assert {"cell", "size", "method"} <= kinems.info("obs.ms", field="CAL")["choices"].keys()
+
+
+def test_a_single_feed_station_gives_only_its_own_hand():
+    make_set()
+    lone = column("obs.ms", "ANTENNA1") == 0
+    change("DATA", lambda data: np.putmask(data, lone[:, None, None] & (np.arange(4) > 0) | (data == 0), 0))
+    assert assert_true_sky().summary["data"]["samples_used"] == 3 * (126 - 36)
+    assert dirty(stokes="RR").summary["data"]["samples_used"] == 3 * 126
+    assert at_point(dirty(stokes="pseudoI")) == pytest.approx([(36 * 1.1 + 90 * 2) / (36 + 90 * 2)], abs=1e-4)
+
+
+def test_correlations_split_between_descriptions():
+    make_set(windows=([1.4e9], [1.4e9]), hands=("RR",))
+    with edit("obs.ms", "POLARIZATION") as table:
+        append(table, CORR_TYPE=[[8]], NUM_CORR=[1], CORR_PRODUCT=[[[1, 1]]])
+    with edit("obs.ms", "DATA_DESCRIPTION") as table:
+        table.putcol("POLARIZATION_ID", np.array([0, 1]))
+    change("DATA", lambda data: np.multiply(data[126:], 0.9 / 1.1, out=data[126:]))
+    assert at_point(dirty()) == pytest.approx([1], abs=1e-4)
+    assert at_point(dirty(stokes="LL")) == pytest.approx([0.9], abs=1e-4)
+
+
+def test_infinite_weights_on_empty_cross_hands_are_left_out():
+    make_set()
+    put("DATA", np.s_[:60, :, 1:3], 0)
+    put("WEIGHT", np.s_[:60, 1:3], np.inf)
+    assert assert_true_sky(weighting="briggs").summary["data"]["samples_used"] == 378
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_uvw_opposite_to_the_antenna_positions_is_trusted_with_a_warning(sign, caplog):
+    path = kinems.simulate(array="vla", sky="point", noise=0, scans=2, integrations=1).path
+    with edit(path, "ANTENNA") as table:
+        positions = table.getcol("POSITION")
+        table.putcol("POSITION", positions.mean(axis=0) + sign * (positions - positions.mean(axis=0)))
+    assert dirty(path, cell=None).summary["peak"] == pytest.approx(1, abs=1e-4)
+    assert ("opposite sign" in caplog.text) == (sign < 0)
+
+
+def test_each_field_may_have_its_own_frame():
+    with edit(make_set(fields=("NEW", "OLD")), "FIELD") as table:
+        table.addcols(tables.makescacoldesc("PhaseDir_Ref", 0))
+        table.putcol("PhaseDir_Ref", np.array([21, 4]))
+        frames = {"TabRefTypes": ["J2000", "B1950", "ICRS"], "TabRefCodes": np.array([0, 4, 21], np.uint32)}
+        table.putcolkeyword(
+            "PHASE_DIR", "MEASINFO", {"type": "direction", "VarRefCol": "PhaseDir_Ref"} | frames
+        )
+    old = SkyCoord(1.1, 0.5, unit="rad", frame="fk4").fk5
+    for field, frame, ra in (("NEW", "ICRS", np.degrees(1.0)), ("OLD", "FK5", old.ra.deg)):
+        dirty(field=field)
+        header = fits.getheader("out-dirty.fits")
+        assert (header["RADESYS"], header["CRVAL1"]) == (frame, pytest.approx(ra, abs=1e-6))
+
+
+def test_a_moving_centre_is_refused():
+    with edit(make_set(), "FIELD") as table:
+        table.putcell("PHASE_DIR", 0, np.array([[1.0, 0.5], [1e-7, 0]]))
+    with pytest.raises(InputError, match="moving"):
+        dirty()
+
+
+@pytest.mark.parametrize(("array", "alias", "method"), [("vla", "VLBA", "gunet"), ("vlba", "EVLA", "kine")])
+def test_baselines_choose_the_method_whatever_the_telescope_is_called(array, alias, method):
+    path = kinems.simulate(array=array, scans=4, integrations=1).path
+    with edit(path, "OBSERVATION") as table:
+        table.putcell("TELESCOPE_NAME", 0, alias)
+    assert kinems.info(path)["choices"]["method"]["value"] == method
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_noise_is_measured_whatever_the_weights_claim(scale):
+    make_set(windows=(1.4e9 + 1e4 * np.arange(32),))
+    put_noise(0.1)
+    change("WEIGHT", lambda weight: np.multiply(weight, scale, out=weight))
+    assert noise_scale(read([open_recording(Path("obs.ms"))], Choices())) == pytest.approx(
+        scale**0.5, rel=0.05
+    )
+
+
+@pytest.mark.parametrize(("names", "pads"), [([""] * 7, [""] * 7), (list("0123456"), ["HERA"] * 7)])
+def test_stations_without_codes_or_positions_stay_apart(names, pads):
+    with edit(make_set(), "ANTENNA") as table:
+        table.putcol("NAME", names)
+        table.putcol("STATION", pads)
+        table.putcol("POSITION", np.zeros((7, 3)))
+    assert dirty().summary["data"]["stations"] == list("0123456")
+
+
+def test_impossible_frequencies_and_times_are_refused():
+    with pytest.raises(InputError, match="Window 1 has a frequency"):
+        dirty(make_set(windows=([1.4e9], [0.0])))
+    assert_true_sky(spw="0")
+    put("TIME", 3, np.nan)
+    with pytest.raises(InputError, match="TIME"):
+        dirty(spw="0")
+
+
+def test_a_set_without_its_lock_files_is_right_or_refused():
+    for lock in Path(make_set()).rglob("table.lock"):
+        lock.unlink()
+    try:
+        assert_true_sky()
+    except InputError as error:
+        assert "table.lock" in str(error)
+
+
+def test_nothing_forks_while_a_set_is_open(monkeypatch):
+    monkeypatch.delattr("os.fork")
+    assert_true_sky(make_set(), channels=1, threads=4)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -70,15 +71,18 @@ def test_a_worker_killed_midway_changes_nothing(tmp_path):
         def setup(self, worker):
             from kinems.operators.wgridder import WGridder
 
-            if os.getpid() == victim:
-                WGridder.adjoint = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+            def adjoint(*arguments, original=WGridder.adjoint, **keywords):
+                with suppress(FileExistsError), (tmp_path / "victim").open("x"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return original(*arguments, **keywords)
+
+            WGridder.adjoint = adjoint
 
     make_set(windows=WINDOWS)
     with cluster(tmp_path) as (address, workers), Client(address, set_as_default=False) as client:
-        victim = workers[0].pid
         client.register_plugin(DieWhileGridding())
         spread = dirty(scheduler=address, weighting="briggs")
-        assert workers[0].wait(5) == -signal.SIGKILL
+        assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
     np.testing.assert_allclose(spread.dirty, dirty(weighting="briggs").dirty, atol=2e-5)
 
 

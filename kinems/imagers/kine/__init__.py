@@ -12,7 +12,7 @@ from kinems.core.resources import thread_count
 from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import parse_feature, recentred
 from kinems.imagers.kine.assessment import assess
-from kinems.imagers.kine.calibration import Solution, gain_table, predict, self_calibrate
+from kinems.imagers.kine.calibration import Solution, predict, self_calibrate, station_gains
 from kinems.imagers.kine.planning import Plan, Planner, parse_products
 from kinems.imagers.kine.preparation import Preparer, in_units_of
 from kinems.imagers.kine.recipes import BLOCK, recipe_for
@@ -124,10 +124,10 @@ class Kine:
         gains = None
         if plan.gains != "none":
             if plan.offsets.any():  # the table is for the data as they are on disk
-                solution = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), cubes["model"])[
-                    1
-                ]
-            gains = gain_table(prepared.samples, solution, observation.visibilities.stations)
+                _, solution = self._calibrate(
+                    plan, recentred(prepared.samples, -plan.offsets), cubes["model"]
+                )
+            gains = station_gains(prepared, solution, observation.visibilities.stations)
         visibilities = calibrated.as_visibilities(observation.visibilities)
         return Reconstruction(
             grid,

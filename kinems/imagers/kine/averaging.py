@@ -33,6 +33,8 @@ class Averaged:
     samples: Samples
     seconds: float  # the longest interval allowed
     fraction: float  # the widest band allowed, over its frequency
+    intervals: Spans
+    bands: Spans  # Hz
     loss: float  # of amplitude, as measured on strong samples
 
 
@@ -88,7 +90,10 @@ class Averager:
             slot=np.unique(interval * shape[1] + band, return_inverse=True)[1], frame=self.frames.index(time),
             time=time, frequency=(np.bincount(bands, channels) / np.bincount(bands))[band],
         )  # fmt: skip
-        return Averaged(samples, seconds, fraction, _coherence_loss(samples.snr**2, power, count))
+        edges = Spans.cut(channels, np.diff(bands) > 0)
+        return Averaged(
+            samples, seconds, fraction, intervals, edges, _coherence_loss(samples.snr**2, power, count)
+        )
 
     def _bands(self, fraction: float) -> np.ndarray:
         """The band of each of the census's channels."""

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from kinems.core.gains import Gains
 from kinems.core.grid import ImageGrid
-from kinems.core.imager import Arrays
-from kinems.core.units import DAY
 from kinems.imagers.kine.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.imagers.kine.padding import stacked
+from kinems.imagers.kine.preparation import Prepared
 from kinems.imagers.kine.samples import Samples, runs
 from kinems.operators.wgridder import WGridder
 
@@ -56,15 +56,10 @@ def _solve(problem: Any, model: jax.Array, log_gains: jax.Array) -> jax.Array:
     return solve_gains(problem, log_misfit(problem, model), log_gains, GAIN_STEPS)
 
 
-def gain_table(samples: Samples, solution: Solution, names: tuple[str, ...]) -> Arrays:
-    """A row for each station of each slot."""
-    keys = samples.slot[:, None] * len(names) + samples.stations
-    first = np.unique(keys, return_index=True)[1]
-    gain, sample = solution.ends.ravel()[first], first // 2
-    return {
-        "mjd": samples.time[sample] / DAY,
-        "frequency_hz": samples.frequency[sample],
-        "station": np.array(names)[samples.stations.ravel()[first]],
-        "amplitude": abs(gain),
-        "phase_deg": np.degrees(np.angle(gain)),
-    }
+def station_gains(prepared: Prepared, solution: Solution, names: tuple[str, ...]) -> Gains:
+    samples, intervals, bands = prepared.samples, prepared.averaged.intervals, prepared.averaged.bands
+    interval, band, frequencies = intervals.index(samples.time), bands.index(samples.frequency), bands.middle
+    frequencies[band] = samples.frequency
+    values = np.full((len(intervals), len(bands), len(names)), np.nan, complex)
+    values[interval[:, None], band[:, None], samples.stations] = solution.ends
+    return Gains(intervals, bands, frequencies, names, values)

@@ -102,6 +102,8 @@ class Planner:
         blob = self._is_blob(epochs)
         if unsure := blob and self._trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
+        if self.options.gain_error and self.options.gains == "auto":
+            doubt = "--gain-error is given"
         needless = unsure and self.options.align in ("auto", "none")
         coarse, sketches = (grid, []) if needless else self._survey(epochs, grid.width)
         data_model, gains = self._data_model(prepared, sketches, blob, doubt)
@@ -154,6 +156,9 @@ class Planner:
         """And how gains are treated."""
         products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
+        if self.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
+            cause = f"With --gains none, {','.join(products)} would ignore --gain-error"
+            raise InputError(cause, "Leave one of them out, or add amp to --data-products")
         gain_error, budget = self._gain_error(sketches, blob, gains), self._noise_budget(prepared.samples)
         return DataModel(products, gains == "fit", gain_error, budget, _steady_share(sketches)), gains
 

@@ -11,7 +11,7 @@ from kinems.core.imager import Job, Observation
 from kinems.core.noise import noise_scale
 from kinems.core.timeline import Spans, Timeline, iso_date
 from kinems.core.units import BASELINE, DURATION
-from kinems.imagers.kine.averaging import Averager, smearing_limits
+from kinems.imagers.kine.averaging import Averaged, Averager, smearing_limits
 from kinems.imagers.kine.samples import Samples
 from kinems.options import ImageOptions
 
@@ -27,8 +27,7 @@ class Prepared:
     frames: Spans  # those that have enough samples
     epoch: np.ndarray  # (frame,), equal for the frames that divide one epoch
     short: Samples  # those left out as too short
-    seconds: float
-    fraction: float
+    averaged: Averaged  # how they were averaged
 
     @property
     def rapid(self) -> bool:
@@ -78,14 +77,14 @@ class Preparer:
         epochs = Timeline(observation.census.stamps).epochs().index(frames.middle)
         fitted, short = (renumbered[kept[samples.frame] & part] for part in (long_enough, ~long_enough))
         epoch = np.unique(epochs, return_inverse=True)[1]
-        return Prepared(fitted, frames, epoch, short, averaged.seconds, averaged.fraction)
+        return Prepared(fitted, frames, epoch, short, averaged)
 
     def explain(self, prepared: Prepared) -> None:
         choices, options = self.job.choices, self.options
         if options.average == "auto":
-            band, count = f"{prepared.fraction:.2%} in frequency", len(prepared.samples)
+            band, count = f"{prepared.averaged.fraction:.2%} in frequency", len(prepared.samples)
             why = f"within scans and over {band}, as smearing and coherence allow; {count:,} samples"
-            choices.record("average", DURATION.format(prepared.seconds, 2), why)
+            choices.record("average", DURATION.format(prepared.averaged.seconds, 2), why)
         if options.min_baseline == "auto" and len(prepared.short):
             cut = BASELINE.format(np.sqrt(prepared.short.length.max() * prepared.samples.length.min()), 2)
             choices.record("min_baseline", cut, "baselines within a site also see emission outside the field")

@@ -10,6 +10,7 @@ from kinems.imagers.kine.architecture import Frames
 
 DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
 PIN_COST = 0.3
+MOST_FLUX = 2.5  # over what the shortest baselines show; more is a haze that no data constrain
 DIMMED = 3.0  # nats below the start at which emission counts as lost
 ROUGHNESS_COST = 15.0  # χ² for each square fringe of rough emission
 DARK = 3.6e-4  # of the flux in a square fringe; fainter emission is never rough
@@ -41,7 +42,8 @@ class Prior(NamedTuple):
         if self.steadiness is not None and len(shape) > 1:
             chi2 += self.steadiness @ divergence(jnp.log(shape.mean(axis=0) + 1e-12))
         drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
-        return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
+        unseen = (jax.nn.relu(jnp.log(frames.flux / MOST_FLUX)) ** 2).mean()
+        return chi2 / freedom + PIN_COST * drift + unseen - DYNAMIC_COST * frames.static.sum() / len(shape)
 
 
 def dimming(log_shape: Array, log_start: Array) -> Array:

@@ -1,12 +1,10 @@
 """Fitting a whole video: its segments and seeds, side by side on every core."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from operator import call
 from threading import Event
 from typing import TYPE_CHECKING
@@ -17,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from kinems.core.errors import FitError
 from kinems.core.imager import Arrays, Job
+from kinems.core.trees import fingerprint
 from kinems.imagers.kine.alignment import recentred
 from kinems.imagers.kine.architecture import Architecture
 from kinems.imagers.kine.field import FittedField, Segment
@@ -114,8 +113,9 @@ class VideoFit:
         tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
         stop, prior = Event(), self._prior()
-        fingerprint = self._fingerprint(samples, data_model, prior)
         grid, window = self.plan.grid, self.plan.window
+        settings = self.architecture, self.recipe, data_model, grid, window, self.options.seed
+        stem = fingerprint(settings, (vars(samples), prior, self.plan.flux))
         centred = recentred(
             in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
         )
@@ -135,7 +135,7 @@ class VideoFit:
             member, index = task
             run = self.runs[index]
             own_evidence, own_prior = jax.tree.map(lambda leaf: leaf[run], (evidence, prior))
-            name = f"{fingerprint}-{member}-{index}-{attempt}"
+            name = f"{stem}-{member}-{index}-{attempt}"
             fitter = SegmentFit(
                 name, self.architecture, self.recipe, own_evidence, own_prior, self.job.checkpoints
             )
@@ -186,19 +186,3 @@ class VideoFit:
             pinned=(plan.pin is not None) * each,
             pin=pin,
         )
-
-    def _fingerprint(self, samples: Samples, data_model: DataModel, prior: Prior) -> str:
-        """Names a fit's checkpoints, so that only the very same fit resumes from them."""
-        plan = self.plan
-        settings = (
-            version("kinems"),
-            self.architecture,
-            self.recipe,
-            data_model,
-            plan.grid,
-            plan.window,
-        )
-        digest = hashlib.sha256(repr((settings, self.options.seed)).encode())
-        for array in (*vars(samples).values(), *jax.tree.leaves(prior), plan.flux):
-            digest.update(np.ascontiguousarray(array).tobytes())
-        return digest.hexdigest()[:16]

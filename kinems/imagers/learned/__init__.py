@@ -8,7 +8,7 @@ import numpy as np
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Job, Observation, Reconstruction
-from kinems.core.noise import noise_scale
+from kinems.core.noise import noise_ceiling
 from kinems.core.timeline import iso_date
 from kinems.imagers.learned.cycles import Cycles, Outcome
 from kinems.imagers.learned.networks import Network
@@ -63,7 +63,12 @@ class Learned:
             job.progress("Deconvolving", (count - len(planes) - 1 + fraction) / count, chi2)
 
         cycles = Cycles(
-            network, noise_scale(observation.visibilities), options.passes, options.nsigma, report
+            network,
+            noise_ceiling(observation.visibilities),
+            options.passes,
+            options.nsigma,
+            report,
+            job.checkpoints,
         )
         while planes:
             plane = planes.pop(0)  # frees its weights once it is done

@@ -1,13 +1,18 @@
 """Major cycles: a few passes of the network on the PSF, then the exact residual from the wgridder."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from kinems.imagers.learned.gratings import dominant_points, repeats
+from kinems.core.imager import Checkpoints
+from kinems.core.trees import fingerprint, numbered_leaves, restored_tree
+from kinems.imagers.learned.gratings import cleaned, repeats
 from kinems.imagers.learned.islands import refitted
 from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, Network
 from kinems.imagers.learned.plane import Misfit, Plane
@@ -26,6 +31,7 @@ AT_NOISE = 1.1  # times the thermal rms
 STALLED = 0.93  # of the product of the two residuals' rms, after a pass
 SETTLED = 5e-4, 0.02  # relative change in a pass, of the model and of its logarithm
 MOST_PASSES = 48
+CHECKPOINT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,17 @@ class Outcome:
     failure: str | None
 
 
+class State(NamedTuple):
+    """All that a checkpoint needs."""
+
+    model: np.ndarray  # (y, x), Jy/pixel
+    memory: np.ndarray  # the network's; empty once it has finished
+    chi2: np.ndarray  # on the weights' own scale, before the first cycle and after each
+    passes: int
+    cycle_passes: int  # in the next cycle
+    lowest: float  # product of the two residuals' rms
+
+
 @dataclass(frozen=True)
 class Cycles:
     network: Network
@@ -44,60 +61,113 @@ class Cycles:
     passes: int | None  # the user's limit
     nsigma: float | None
     report: Callable[[float, float], None]  # fraction done, χ²
+    checkpoints: Checkpoints | None
 
     def run(self, plane: Plane, mask: np.ndarray, start: np.ndarray | None) -> Outcome:
         """`mask` and the `start` in Jy/pixel are (y, x)."""
         (psfs, stated, w_phase), signed = plane.response(), plane.stokes > 0
-        problem = _problem(psfs, *(np.asarray(one, np.float32) for one in (stated, mask, signed, w_phase)))
-        model: np.ndarray = np.zeros(mask.shape, np.float32)
-        data = misfit = plane.misfit(model)
-        if start is None and repeats(psfs[FLAT]):
-            log.warning("The PSF repeats within the field, so a source may appear at the wrong repeat")
-            start = dominant_points(plane, data, mask)
-        del psfs
-        if start is not None:
-            misfit = plane.misfit(model := (start * mask).astype(np.float32))
-        unit = np.float32(abs(data.images[FLAT]).max() / PEAK or 1)
-        estimate = Estimate.of(model / unit, misfit.images / unit)
-        least_scale = PEAK * unit / DEEPEST / stated[FLAT]
-
-        longest, most = CYCLE_PASSES[self.network.name], self.passes or MOST_PASSES
-        history, done, length = [misfit.chi2], 0, longest if w_phase < FLAT_FIELD else 1
-        scale, lowest = self._noise_scale(misfit, least_scale), np.inf
-        while not (stopped := self._below_threshold(misfit, mask, scale * stated)) and done < most:
-            problem = problem._replace(noise=np.float32(scale * stated / unit))
-            for _ in range(count := min(length, most - done)):
-                estimate = self.network.improve(estimate, problem)
-            misfit = plane.misfit(model := np.asarray(estimate.model) * unit)
-            after, drift = _rms(misfit.images), _rms(misfit.images - unit * np.asarray(estimate.residual))
-            estimate = estimate._replace(residual=misfit.images / unit)
-            done, length = done + count, longest if (drift * longest / count < DRIFT * after).all() else 1
-            scale = self._noise_scale(misfit, least_scale)
-            history.append(misfit.chi2)
-            self.report(min(done / (longest * TRAINED_CYCLES), 0.95), misfit.chi2 / scale**2)
-            at_noise, stalled = (
-                (after < AT_NOISE * scale * stated).all(),
-                after.prod() > STALLED**count * lowest,
+        data = plane.misfit(blank := np.zeros(mask.shape, np.float32))
+        peak = float(abs(data.images[FLAT]).max()) or 1.0
+        scale_of = partial(self._noise_scale, least=peak / DEEPEST / stated[FLAT])
+        if repeats(psfs[FLAT], mask):
+            scale = scale_of(data) if self.noise_scale else min(1.0, scale_of(data))
+            model, misfit = cleaned(plane, data, psfs, mask, scale, scale * stated[NATURAL])
+            history, passes, unfinished = [data.chi2, misfit.chi2], 0, False
+        else:
+            problem = _problem(
+                psfs, *(np.asarray(one, np.float32) for one in (stated, mask, signed, w_phase))
             )
-            lowest, cycles = min(lowest, after.prod()), done / longest
-            if at_noise and (cycles >= TRAINED_CYCLES - 1 or _settled(estimate, problem)):
-                natural = PsfConvolution(np.asarray(problem.psf.spectrum)[NATURAL])
-                model = refitted(model, misfit.images[NATURAL], natural, scale * stated[NATURAL])
-                break
-            if (stalled and cycles >= TRAINED_CYCLES) or not np.isfinite(misfit.chi2):
-                break
-
-        partial = stopped or done == self.passes
-        fault = failure(data, misfit, model, mask, scale, scale * stated[FLAT], partial, signed)
-        return Outcome(model, scale, [chi2 / scale**2 for chi2 in history], done, fault)
+            del psfs
+            fit = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of)
+            state, misfit = fit.run(blank if start is None else (start * mask).astype(np.float32), data)
+            model, history, passes = state.model, state.chi2.tolist(), int(state.passes)
+            unfinished = passes == self.passes or fit.below_threshold(misfit)
+        scale = scale_of(misfit)
+        fault = failure(data, misfit, model, mask, scale, scale * stated, unfinished, signed)
+        return Outcome(model, scale, [chi2 / scale**2 for chi2 in history], passes, fault)
 
     def _noise_scale(self, misfit: Misfit, least: float) -> float:
         """Neighbouring samples and the residual each give an upper limit."""
         measured = min(np.sqrt(misfit.chi2), self.noise_scale or np.inf)
         return float(max(1.0 if OVERFIT < measured < 1 else measured, least))
 
-    def _below_threshold(self, misfit: Misfit, mask: np.ndarray, noise: np.ndarray) -> bool:
-        return bool(self.nsigma and abs(misfit.images[NATURAL] * mask).max() < self.nsigma * noise[NATURAL])
+
+@dataclass(frozen=True)
+class _Fit:
+    """The cycles of one plane."""
+
+    cycles: Cycles
+    plane: Plane
+    problem: Problem
+    unit: np.float32  # Jy, in which the network works
+    stated: np.ndarray  # (2,), the Jy/beam that the weights imply
+    scale_of: Callable[[Misfit], float]
+
+    def run(self, start: np.ndarray, data: Misfit) -> tuple[State, Misfit]:
+        network, checkpoints, name = (
+            self.cycles.network,
+            self.cycles.checkpoints,
+            self._fingerprint(start, data),
+        )
+        first = CYCLE_PASSES[network.name] if float(self.problem.w_phase) < FLAT_FIELD else 1
+        state = State(start, np.zeros((3, *start.shape), np.float32), np.empty(0), 0, first, np.inf)
+        if saved := checkpoints and checkpoints.load(name):
+            state = restored_tree(state, saved)
+            log.info(f"Resuming after {state.passes} passes")
+        misfit = self.plane.misfit(state.model) if state.model.any() else data
+        state = state if saved else state._replace(chi2=np.array([misfit.chi2]))
+
+        def save() -> float:
+            if checkpoints:
+                checkpoints.save(name, numbered_leaves(state))
+            return time.monotonic()
+
+        last_saved, most = time.monotonic(), self.cycles.passes or MOST_PASSES
+        try:
+            while state.memory.size and state.passes < most and not self.below_threshold(misfit):
+                state, misfit = self._cycle(state, misfit, int(min(state.cycle_passes, most - state.passes)))
+                if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+                    last_saved = save()
+                fraction = min(state.passes / (CYCLE_PASSES[network.name] * TRAINED_CYCLES), 0.95)
+                self.cycles.report(fraction, misfit.chi2 / self.scale_of(misfit) ** 2)
+        finally:
+            save()
+        return state, misfit
+
+    def below_threshold(self, misfit: Misfit) -> bool:
+        limit = (self.cycles.nsigma or 0) * self.scale_of(misfit) * self.stated[NATURAL]
+        return bool(abs(misfit.images[NATURAL] * np.asarray(self.problem.mask)).max() < limit)
+
+    def _cycle(self, state: State, misfit: Misfit, count: int) -> tuple[State, Misfit]:
+        network, unit, longest = self.cycles.network, self.unit, CYCLE_PASSES[self.cycles.network.name]
+        problem = self.problem._replace(noise=(self.scale_of(misfit) * self.stated / unit).astype(np.float32))
+        estimate = Estimate(state.model / unit, misfit.images / unit, state.memory)
+        for _ in range(count):
+            estimate = network.improve(estimate, problem)
+        estimate = jax.device_get(estimate)
+        misfit = self.plane.misfit(model := estimate.model * unit)
+        noise, cycles = self.scale_of(misfit) * self.stated, (state.passes + count) / longest
+        after, drift = _rms(misfit.images), _rms(misfit.images - unit * estimate.residual)
+        converged = (after < AT_NOISE * noise).all() and (
+            cycles >= TRAINED_CYCLES - 1 or _settled(estimate, problem)
+        )
+        stalled = cycles >= TRAINED_CYCLES and after.prod() > STALLED**count * state.lowest
+        if converged:
+            natural = PsfConvolution(np.asarray(problem.psf.spectrum)[NATURAL])
+            model = refitted(model, misfit.images[NATURAL], natural, noise[NATURAL])
+        return State(
+            model,
+            np.empty(0) if converged or stalled or not np.isfinite(misfit.chi2) else estimate.memory,
+            np.append(state.chi2, misfit.chi2),
+            state.passes + count,
+            longest if (drift * longest / count < DRIFT * after).all() else 1,
+            min(state.lowest, after.prod()),
+        ), misfit
+
+    def _fingerprint(self, start: np.ndarray, data: Misfit) -> str:
+        plane, cycles = self.plane, self.cycles
+        settings = plane.grid, plane.frame, plane.stokes, data.chi2, data.moment, cycles.passes, cycles.nsigma
+        return fingerprint(settings, (start, self.problem.mask, self.stated, cycles.network.variables))
 
 
 _problem = jax.jit(Problem.of)
@@ -105,8 +175,8 @@ _problem = jax.jit(Problem.of)
 
 def _settled(estimate: Estimate, problem: Problem) -> bool:
     """Whether the last pass changed neither bright nor faint emission."""
-    after, faint = np.asarray(estimate.model), 10 * np.asarray(problem.fill)[FLAT] * problem.noise[FLAT]
-    before = after - np.asarray(estimate.memory)[0]
+    after, faint = estimate.model, 10 * np.asarray(problem.fill)[FLAT] * problem.noise[FLAT]
+    before = after - estimate.memory[0]
     pairs = (before, after), (np.arcsinh(before / faint), np.arcsinh(after / faint))
     return all(_rms(a - b) < most * _rms(b) for (a, b), most in zip(pairs, SETTLED, strict=True))
 

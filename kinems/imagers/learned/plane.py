@@ -29,6 +29,7 @@ class Response(NamedTuple):
 class Misfit(NamedTuple):
     images: np.ndarray  # (2, y, x), Jy/beam
     chi2: float  # reduced, on the weights' own scale
+    moment: complex  # a sum that changes with the data's phases, which χ² alone would not
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,12 @@ class Plane:
             weights, left = _weights(grid, block, stokes, taper)[0], block.vis[stokes]
             left = left - predicted[0] if predicted else left
             chi2 = (weights[0] * (left.real**2 + left.imag**2)).sum(axis=1).sum(dtype=float)
-            return [weight * left for weight in weights], (chi2, np.count_nonzero(weights[0] > 0))
+            values = [weight * left for weight in weights]
+            return values, (chi2, np.count_nonzero(weights[0] > 0), block.uvw[:, 0] @ values[0].sum(axis=1))
 
         models = model[None] if model.any() else np.empty(0)
-        images, chi2, count = self._gridded(grid, models, weigh, accuracy=RESIDUAL_ACCURACY)
-        return Misfit(images, float(chi2 / (2 * count)))
+        images, chi2, count, moment = self._gridded(grid, models, weigh, accuracy=RESIDUAL_ACCURACY)
+        return Misfit(images, float(chi2 / (2 * count)), complex(moment))
 
     @property
     def _density(self) -> np.ndarray:

@@ -1,14 +1,21 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kinems.core.choices import Choices
+from kinems.imagers.kine.averaging import Averager
 from kinems.imagers.kine.calibration import self_calibrate
 from kinems.imagers.kine.closures import QUADRANGLE, TRIANGLE, independent_closures
 from kinems.imagers.kine.data_products import PRODUCTS, measure, misfit
 from kinems.imagers.kine.samples import Samples
+from kinems.io.reader import open_recording
+from kinems.options import ImageOptions
+from kinems.pipeline.inputs import observe
+from tests.sets import edit, make_set
 
 
 def snapshots(rng, stations, slots=1, sigma=0.01):
@@ -61,3 +68,12 @@ def test_self_calibration_undoes_the_gains():
     observed = corrupted(rng, truth)
     solution = self_calibrate(observed, truth.vis[:, 0], gain_error=0.3)
     np.testing.assert_allclose(observed.calibrated(solution.on_samples).vis, truth.vis, atol=1e-3)
+
+
+def test_baselines_stamped_apart_still_close():
+    with edit(make_set(windows=([1.4e9],))) as table:
+        table.putcol("TIME", table.getcol("TIME") + np.random.default_rng(0).uniform(0, 0.4, 126))
+    observation = observe([open_recording(Path("obs.ms"))], ImageOptions(), Choices())
+    averager = Averager(observation.visibilities, observation.census, observation.frames, 0.01)
+    closures = measure("cphase", averager.average(1e-3, 0.0).samples, 0.0).value
+    np.testing.assert_allclose(closures, np.ones(6 * 15), atol=1e-5)

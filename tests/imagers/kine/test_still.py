@@ -145,3 +145,8 @@ def test_too_few_stations_for_closures_are_refused():
         table.putcol("FLAG_ROW", table.getcol("ANTENNA2") > 2)
     with pytest.raises(kinems.InputError, match="logcamp needs 4 stations"):
         kinems.image("jet.ms", data_products="cphase,logcamp", **GRID)
+
+
+def test_a_gain_error_that_no_term_would_use_is_refused():
+    with pytest.raises(kinems.InputError, match="would ignore --gain-error"):
+        kinems.image(jet(), **GRID, gains="none", gain_error=0.1)

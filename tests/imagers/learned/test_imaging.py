@@ -187,3 +187,41 @@ def test_a_repeating_psf_does_not_split_a_real_source(real):
     result = kinems.image(real.ms("wsrt_3c343"))
     model = plane(result.model)
     assert model[128, 128] == model.max() == pytest.approx(2.9, rel=0.1)
+    assert result.summary["flux"] < 4
+
+
+def test_a_repeating_psf_without_a_dominant_source_is_refused(real):
+    with pytest.raises(kinems.InputError, match="PSF repeats"):
+        kinems.image(real.ms("lofar_bda"))
+    assert {path.name for path in Path().iterdir()} == set()
+
+
+def test_a_snapshot_is_imaged_only_if_calibrated():
+    observe(sky(point=0.2, ring=2.0), scans=1, integrations=6)
+    assert image().summary["flux"] == pytest.approx(2.2, rel=0.05)
+    observe(sky(), scans=1, integrations=6, phase_error=180, overwrite=True)
+    for method in ("gunet", "unet", "kine"):
+        with pytest.raises(kinems.InputError, match="not calibrated"):
+            image(output="raw", method=method)
+    assert not list(Path().glob("raw*"))
+
+
+def test_a_snapshot_by_four_stations_is_refused():
+    observe(sky(), scans=1)
+    with pytest.raises(kinems.InputError, match="4 stations"):
+        image(antenna="0~3&")
+
+
+def test_uncalibrated_data_fail_where_no_neighbours_measure_the_noise():
+    observe(sky(), integrations=1, phase_error=180)
+    with pytest.raises(kinems.FitError, match="does not explain"):
+        image()
+
+
+def test_faint_points_have_fluxes_as_good_as_the_noise_allows():
+    truth, places = np.zeros((SIZE, SIZE)), tuple(np.mgrid[12:90:18, 12:90:18].reshape(2, -1))
+    truth[places] = np.geomspace(0.01, 1, 25)
+    observe(truth)
+    result = image(weighting="natural")
+    fluxes = [plane(result.model)[y - 3 : y + 4, x - 3 : x + 4].sum() for y, x in zip(*places, strict=True)]
+    assert np.sqrt(np.mean((fluxes - truth[places]) ** 2)) < 2 * result.summary["thermal_rms"]

@@ -1,17 +1,15 @@
 """The training loop: strategies, the learning rate, validation and checkpoints."""
 
-import hashlib
 import logging
 import time
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 
 import jax
 import numpy as np
 
 from kinems.core.errors import FitError
 from kinems.core.imager import Job
-from kinems.core.trees import numbered_leaves, restored_tree
+from kinems.core.trees import fingerprint, numbered_leaves, restored_tree
 from kinems.imagers.learned.networks import Network
 from kinems.imagers.learned.training.examples import DISTRIBUTION, SINGLE, TRUE, Simulator
 from kinems.imagers.learned.training.steps import Regime, State, cohort, evaluate, first_state, train_step
@@ -47,6 +45,7 @@ class Trainer:
     budget: Budget
     seed: int
     job: Job
+    validations: int = VALIDATIONS  # logged on the way
 
     def train(self, network: Network, tuning: bool = False) -> tuple[Network, int]:
         """The trained network, and the steps taken. With `tuning`, the learning rate is lower."""
@@ -54,7 +53,7 @@ class Trainer:
         state, step, seconds = self._resumed(name, state)
         started, saved = time.monotonic() - seconds, time.monotonic()
         recent: list[jax.Array] = []
-        older, validated = None, int(VALIDATIONS * self.budget.spent(step, seconds))
+        older, validated = None, int(self.validations * self.budget.spent(step, seconds))
         try:
             while (spent := self.budget.spent(step, time.monotonic() - started)) < 1:
                 which, rate = self._schedule(spent, step, tuning)
@@ -66,7 +65,7 @@ class Trainer:
                 if not any(reversed(recent[:-2])) and len(recent) > PATIENCE:
                     raise FitError("Training diverged. Try another --seed or a larger --batch.")
                 self.job.progress("Training", spent, None)
-                if int(VALIDATIONS * spent) > validated and self.job.checkpoints is not None:
+                if int(self.validations * spent) > validated:
                     validated += 1
                     snr, log_snr = self.validate(replace(network, variables=state.variables), DISTRIBUTION)
                     log.info(f"Step {step:,}: SNR {snr:.1f} dB, log-SNR {log_snr:.1f} dB on unseen coverages")
@@ -102,12 +101,10 @@ class Trainer:
 
     def _fingerprint(self, network: Network) -> str:
         """Names the checkpoint, so that only the very same training resumes from it."""
-        leaves, structure = jax.tree.flatten((self.simulator, network.variables))
-        settings = version("kinems"), self.regime, self.strategy, self.budget, self.seed, str(structure)
-        digest = hashlib.sha256(repr(settings).encode())
-        for leaf in leaves:
-            digest.update(np.asarray(leaf).tobytes())
-        return digest.hexdigest()[:16]
+        tree = self.simulator, network.variables
+        return fingerprint(
+            (self.regime, self.strategy, self.budget, self.seed, jax.tree.structure(tree)), tree
+        )
 
     def _resumed(self, name: str, state: State) -> tuple[State, int, float]:
         saved = self.job.checkpoints and self.job.checkpoints.load(name)

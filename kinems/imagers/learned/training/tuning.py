@@ -23,7 +23,7 @@ def fine_tuned(
     coverage = measured_coverage(observation.visibilities.blocks(), replace(grid, size=SIZE))
     trainer = Trainer(
         Regime(network.name, False, COHORTS), Simulator(SIZE, coverage=coverage), "true",
-        Budget(seconds=seconds), seed, Job(progress=progress),
+        Budget(seconds=seconds), seed, Job(progress=progress), validations=0,
     )  # fmt: skip
     tuned, steps = trainer.train(network, tuning=True)
     before, after = (sum(trainer.validate(one, TRUE)) / 2 for one in (network, tuned))

@@ -1,0 +1,37 @@
+"""Opening FITS images."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+
+from kinems.core.errors import InputError
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]:
+    """The first image's header and values, with blanks as 0, and the whole file.
+
+    Whatever astropy cannot read of it becomes an InputError.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
+            images = [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) > 1 and all(hdu.shape)]
+            if not images:
+                raise ValueError("it holds none")
+            yield images[0].header, np.nan_to_num(np.array(images[0].data, float), False, 0, 0, 0), hdus
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        cause = f"{path} is not a readable FITS image ({str(error).strip().split('. ')[0]})"
+        raise InputError(cause, "Check the path; CASA's exportfits converts a CASA image") from error
+
+
+def read_planes(path: Path) -> np.ndarray:
+    """Every plane as plain pixels, (plane, y, x), for when coordinates and units do not matter."""
+    with opened(path) as (_, values, _):
+        return values.reshape(-1, *values.shape[-2:]).astype(np.float32)
