@@ -29,7 +29,7 @@ from kinems.pipeline.planes import Planes
 from kinems.pipeline.predict import fill_sets, targets
 from kinems.pipeline.products import Result
 from kinems.pipeline.runtime import running
-from kinems.pipeline.snapshots import is_snapshot, require_calibration, unexplained
+from kinems.pipeline.snapshots import is_snapshot, require_source, unexplained
 from kinems.pipeline.solving import Solved, Solver, Stopwatch
 from kinems.pipeline.summary import first_failure, summarise
 
@@ -112,8 +112,8 @@ def _solve(
         count = len(division.edges if division else observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(options, grid.size, count, imager.working_memory(observation, grid))
         observation = replace(observation, visibilities=observation.visibilities.without(needed))
-        if options.method != "dirty" and options.gains in ("auto", "none"):
-            require_calibration(observation, grid)
+        if solver.method in ("unet", "kine") and options.gains in ("auto", "none"):
+            require_source(observation, grid, solver.method)
     with keeping_freed_memory(observation.visibilities.resources.memory > 4 * needed + 2e9):
         if division:
             planes = solver.solve_planes(observation.visibilities, division, grid, watch)

@@ -60,6 +60,11 @@ class Solver:
             options, Restorer.of(options), None if options.start is None else Start.read(options.start), job
         )
 
+    @property
+    def method(self) -> str:
+        """Once an imager has been chosen, never auto."""
+        return self.job.choices.values.get("method", self.options.method)
+
     def imager(self, observation: Observation) -> Imager:
         job = replace(self.job, start=partial(self.start.images, observation) if self.start else None)
         return choose_imager(observation, self.options, job)
@@ -78,9 +83,7 @@ class Solver:
     ) -> list[Solved | None]:
         """None stands for a plane without data. A cluster's workers each take a group of planes."""
         choices, cluster = self.job.choices, whole.resources.cluster
-        solver = replace(
-            self, options=replace(self.options, method=choices.values.get("method", self.options.method))
-        )
+        solver = replace(self, options=replace(self.options, method=self.method))
         groups = [(planes.band(whole, group), group) for group in planes.groups(whole)]
         if cluster is None:
             results = [solver._solve_group(planes, grid, watch, group) for group in groups]

@@ -11,7 +11,7 @@ from jax import Array
 
 from kinems.core.grid import ImageGrid
 from kinems.imagers.kine.architecture import Frames
-from kinems.imagers.kine.data_products import Terms, measure, misfit
+from kinems.imagers.kine.data_products import FLOOR, Terms, measure, misfit
 from kinems.imagers.kine.gains import (
     GainProblem,
     gain_misfit,
@@ -26,6 +26,7 @@ from kinems.imagers.kine.samples import Samples
 from kinems.operators.differentiable import Operator, fastest_operator
 
 MOST_SMOOTHING = 5.0
+SHORT_SHARE = 0.05  # of the samples
 
 
 class Evidence(NamedTuple):
@@ -35,6 +36,7 @@ class Evidence(NamedTuple):
     terms: dict[str, Terms]
     gains: GainProblem | None  # if gains are fitted with the image
     polarised: list[Terms]  # the complex visibilities of each Stokes parameter after I
+    short: Any  # (sample,), the squared SNR of the shortest baselines, and 0 for the others
     thermal: Any  # the reduced χ² that thermal noise alone would give, with the noise budget in the errors
 
     def excess(self, chi2: Array) -> Array:
@@ -65,6 +67,7 @@ class DataModel:
             {name: measure(name, samples, self.gain_error) for name in self.products},
             gain_problem(samples, self.gain_error, self.steady_share) if self.fit_gains else None,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
+            samples.snr**2 * (samples.length <= np.quantile(samples.length, SHORT_SHARE)),
             np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
         )
 
@@ -75,6 +78,7 @@ class Misfit(NamedTuple):
     chi2: dict[str, Array]
     freedom: dict[str, Array]
     gains: Array  # (frame,), the χ² of their prior
+    unseen: Array  # (frame,), ln of the flux over the shortest baselines' amplitude, times their SNR
 
     def by_frame(self) -> Array:
         return sum(self.chi2.values()) / jnp.maximum(sum(self.freedom.values()), 1)
@@ -106,14 +110,18 @@ def _compare_frame(
         parts = [misfit("vis", terms, vis) for terms, vis in zip(evidence.polarised, polarised, strict=True)]
         found["polarised vis"] = jax.tree.map(lambda *sums: sum(sums), *parts)
     chi2, freedom = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
-    return Misfit(chi2, freedom, strain), log_gains
+    power = evidence.short.sum() + FLOOR
+    seen = evidence.short @ (model.real**2 + model.imag**2) / power + FLOOR
+    return Misfit(
+        chi2, freedom, strain, jnp.sqrt(power) * jnp.log(images[0].sum() / jnp.sqrt(seen))
+    ), log_gains
 
 
 def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
     # A misfit above the thermal noise is systematic. It does not average down, so it must not shape the sky.
     excess = jax.lax.stop_gradient(evidence.excess(fit.by_frame())).clip(1, MOST_SMOOTHING)
-    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess)
+    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, fit.unseen)
     total = sum(map(fit.reduced, fit.chi2))
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()

@@ -31,6 +31,7 @@ COMPACT_START = (
 )
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
+HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors in a pedestal
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
@@ -48,6 +49,7 @@ class Plan:
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
     smoothness: float
+    haze: float  # the cost of flux that no baseline sees
     steadiness: float  # the pull of each frame towards their mean
     core: bool  # one peak dominates
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
@@ -140,6 +142,7 @@ class Planner:
             start=first / first.sum(axis=(1, 2), keepdims=True),
             entropy=self._given("entropy", entropy),
             smoothness=self._given("smoothness", float(fast)),
+            haze=HAZE * (fast and free_flux and not blob),
             steadiness=STEADINESS * (blob and fast),
             core=core,
             pin=pin,

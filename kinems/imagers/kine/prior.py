@@ -10,7 +10,6 @@ from kinems.imagers.kine.architecture import Frames
 
 DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
 PIN_COST = 0.3
-MOST_FLUX = 2.5  # over what the shortest baselines show; more is a haze that no data constrain
 DIMMED = 3.0  # nats below the start at which emission counts as lost
 ROUGHNESS_COST = 15.0  # χ² for each square fringe of rough emission
 DARK = 3.6e-4  # of the flux in a square fringe; fainter emission is never rough
@@ -24,26 +23,26 @@ class Prior(NamedTuple):
     entropy: Any  # χ² a nat of divergence from the start
     steadiness: Any  # χ² a nat of divergence from the frames' mean, or None
     smoothness: Any  # a factor on the cost of roughness, or None
+    haze: Any  # the sigmas at which flux beyond what the shortest baselines show must be detected
     pixel_area: Any  # in square fringes
     free_flux: Any  # 1 if the flux is fitted and 0 if it is held
     pinned: Any  # 1 if gains leave the position free, so that the peak is held on `pin`
     pin: Any  # (frame, 2), a pixel (y, x)
 
-    def penalty(self, frames: Frames, freedom: Array, roughening: Array) -> Array:
+    def penalty(self, frames: Frames, freedom: Array, roughening: Array, unseen: Array) -> Array:
         """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`."""
         shape = jnp.exp(frames.log_shape)
 
         def divergence(log_reference: Array) -> Array:
             return (shape * (frames.log_shape - log_reference)).sum(axis=(1, 2))
 
-        chi2 = self.entropy @ divergence(self.log_start)
+        chi2 = self.entropy @ divergence(self.log_start) + self.haze @ unseen
         if self.smoothness is not None:
             chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
         if self.steadiness is not None and len(shape) > 1:
             chi2 += self.steadiness @ divergence(jnp.log(shape.mean(axis=0) + 1e-12))
         drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
-        unseen = (jax.nn.relu(jnp.log(frames.flux / MOST_FLUX)) ** 2).mean()
-        return chi2 / freedom + PIN_COST * drift + unseen - DYNAMIC_COST * frames.static.sum() / len(shape)
+        return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
 
 
 def dimming(log_shape: Array, log_start: Array) -> Array:

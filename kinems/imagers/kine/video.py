@@ -181,6 +181,7 @@ class VideoFit:
             entropy=plan.entropy * share,
             steadiness=plan.steadiness * share if plan.steadiness else None,
             smoothness=plan.smoothness * share if plan.smoothness else None,
+            haze=plan.haze * each,
             pixel_area=float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
             free_flux=plan.free_flux * each,
             pinned=(plan.pin is not None) * each,

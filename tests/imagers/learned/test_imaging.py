@@ -199,9 +199,10 @@ def test_a_repeating_psf_without_a_dominant_source_is_refused(real):
 def test_a_snapshot_is_imaged_only_if_calibrated():
     observe(sky(point=0.2, ring=2.0), scans=1, integrations=6)
     assert image().summary["flux"] == pytest.approx(2.2, rel=0.05)
+    assert image(method="unet").summary["flux"] == pytest.approx(2.2, rel=0.5)
     observe(sky(), scans=1, integrations=6, phase_error=180, overwrite=True)
     for method in ("gunet", "unet", "kine"):
-        with pytest.raises(kinems.InputError, match="not calibrated"):
+        with pytest.raises(kinems.InputError, match="Calibrate it"):
             image(output="raw", method=method)
     assert not list(Path().glob("raw*"))
 
