@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from kinems import options
+from kinems.core.option_fields import Options
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Command:
 
     name: str
     help: str
-    options: type[options.Options]
+    options: type[Options]
     arguments: tuple[str, ...] = ()
 
     def function(self) -> Callable[..., Any]:

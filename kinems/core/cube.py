@@ -79,9 +79,7 @@ class Axes:
     source: Source
     spans: tuple[tuple[float, float], ...] = ()  # each frame's first and last time, if known
     planes: tuple[tuple[float, float], ...] = ()  # of a frequency cube: each one's lowest and highest channel
-    shifts: tuple[
-        tuple[float, float], ...
-    ] = ()  # radians east and north at which the data have each plane's centre
+    shifts: tuple[tuple[float, float], ...] = ()  # each plane's centre in the data, radians east and north
 
     @property
     def frequencies(self) -> np.ndarray:

@@ -58,7 +58,6 @@ class Timeline:
 
     def __init__(self, stamps: np.ndarray) -> None:
         """`stamps` is `Census.stamps`."""
-        self._stamps = stamps
         usable = stamps[stamps[:, 3] > 0]
         self.times, first = np.unique(usable[:, 0], return_index=True)
         self._steps = np.diff(self.times)

@@ -15,7 +15,8 @@ DAY = 86400.0
 YEAR = 365.25 * DAY
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
-_QUANTITY = re.compile(r"\s*([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?)\s*(\S*)\s*")
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_QUANTITY = re.compile(rf"\s*([+-]?{NUMBER})\s*(\S*)\s*")
 
 
 @dataclass(frozen=True)

@@ -51,14 +51,10 @@ def write_measurement_set(
     def fill(subtable: str, *rows: dict[str, Any]) -> None:
         with tables.table(str(path / subtable), readonly=False, ack=False) as table:
             for row in rows:
-                _append(
-                    table,
-                    1,
-                    **{
-                        name: [value] if isinstance(value, str) else np.array([value])
-                        for name, value in row.items()
-                    },
-                )
+                cells = {
+                    name: [one] if isinstance(one, str) else np.array([one]) for name, one in row.items()
+                }
+                _append(table, 1, **cells)
 
     start, centre = min(epochs.values())[0], [[source.centre.ra, source.centre.dec]]
     fill("ANTENNA", *(_antenna(name, position) for name, position in zip(names, positions, strict=True)))

@@ -22,10 +22,10 @@ from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import Recording, Window
 from kinems.io.selection import Selection, choose_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
+from kinems.io.stations import merge_stations
 
 log = logging.getLogger(__name__)
 
-SAME_STATION = 5.0  # metres; allows for decades of plate motion
 OBSERVATIONS_PER_FILE = 100_000
 CATALOGUE_DRIFT = ARCSEC  # VLBI phase centres this close stand for the same point of the source
 
@@ -144,29 +144,6 @@ def _check_centres(recordings: Sequence[Recording], offsets: list[float], freque
         moved.append(offset)
     if moved:
         log.warning(f"Phase centres differ by up to {ANGLE.format(max(moved), 3)}; each input keeps its own")
-
-
-def merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarray, list[np.ndarray]]:
-    """The stations' names and positions, and for each recording the station of every antenna row."""
-    names: list[str] = []
-    positions: list[np.ndarray] = []
-    known: dict[str, list[int]] = {}
-    maps = []
-    for recording in recordings:
-        places = []
-        for name, position in zip(recording.station_names, recording.station_positions, strict=True):
-            namesakes = known.setdefault(name.strip(), [])
-            near = [
-                place for place in namesakes if np.linalg.norm(position - positions[place]) < SAME_STATION
-            ]
-            if not near:
-                near = [len(names)]
-                names.append(name.strip() + (f"#{len(namesakes) + 1}" if namesakes else ""))
-                positions.append(position)
-                namesakes.append(near[0])
-            places.append(near[0])
-        maps.append(np.array(places, np.int32))
-    return names, np.array(positions), maps
 
 
 def _row_status(flag_row: np.ndarray, first: np.ndarray, second: np.ndarray, uvw: np.ndarray) -> np.ndarray:

@@ -9,19 +9,20 @@ import numpy as np
 from kinems.core.cube import Axes, SkyCube
 from kinems.core.errors import FitError, InputError
 from kinems.core.imager import Arrays, Observation, Progress, no_progress
+from kinems.core.option_fields import flag_name
 from kinems.core.resources import Resources
 from kinems.core.units import ANGLE, MAS
 from kinems.io.archives import CheckpointFolder, write_field
 from kinems.io.caltable import write_caltable
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.output import product_path, require_free, staged
-from kinems.io.reader import merge_stations
 from kinems.io.recording import Recording
 from kinems.io.report import write_report
 from kinems.io.selection import choose_fields
+from kinems.io.stations import merge_stations
 from kinems.io.tables import write_summary, write_table
 from kinems.operators.imaging import thinned
-from kinems.options import ImageOptions, flag_name
+from kinems.options import ImageOptions
 from kinems.pipeline import products
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
 from kinems.pipeline.memory import image_memory, keeping_freed_memory

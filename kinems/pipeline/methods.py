@@ -2,13 +2,15 @@
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Imager, Job, Observation
+from kinems.core.option_fields import flag_name
 from kinems.imagers.dirty import Dirty
 from kinems.io.weights import read_weights, shipped_weights
-from kinems.options import ImageOptions, flag_name
+from kinems.options import ImageOptions
 from kinems.pipeline.runtime import configure_jax
 from kinems.pipeline.snapshots import require_coverage
 
 FEW_STATIONS = 4
+SPARSE_VLBI = 9
 MANY_STATIONS = 32
 OPTION_GROUPS = {"kine": ("kine",), "gunet": ("gunet", "unet")}  # and the methods that read them
 
@@ -41,6 +43,12 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
         raise InputError(
             "--fine-tune would train once for every plane", "Use kinems train --like, then --weights"
         )
+    stations = len(observation.census.stations)
+    if observation.census.is_vlbi and stations < SPARSE_VLBI and not (weights or options.fine_tune):
+        cause = (
+            f"The shipped {method} would turn the gain errors of {stations} VLBI stations into false emission"
+        )
+        raise InputError(cause, "Use --method kine, which solves for them")
     if weights is None:
         return Learned(options, job, Network.restored(*read_weights(shipped_weights(method))))
     network = Network.restored(*weights).checked()

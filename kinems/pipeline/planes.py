@@ -24,9 +24,7 @@ class Planes:
 
     middle: float  # Hz
     bandwidth: float
-    edges: tuple[
-        tuple[float, float], ...
-    ]  # each part's lowest and highest channel; its middle, if it has none
+    edges: tuple[tuple[float, float], ...]  # each part's lowest and highest channel, or else its middle
 
     @classmethod
     def of(cls, observation: Observation, wanted: int) -> "Planes":
@@ -41,9 +39,7 @@ class Planes:
         most = max(1, round((high - low) / width.max())) if width.any() else len(np.unique(frequency))
         count = wanted or most
         if count > min(most, MOST_PLANES):
-            cause = (
-                f"--channels asks for {count:,} planes, and the band has room for {min(most, MOST_PLANES):,}"
-            )
+            cause = f"--channels asks for {count:,} planes, and there is room for {min(most, MOST_PLANES):,}"
             raise InputError(cause, "Ask for fewer planes")
         step = (high - low) / count or 1.0
         part = np.minimum((frequency - low) // step, count - 1)

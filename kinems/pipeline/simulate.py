@@ -17,6 +17,7 @@ from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Progress, no_progress
 from kinems.core.noise import noise_scale
+from kinems.core.option_fields import flag_name
 from kinems.core.timeline import Timeline
 from kinems.core.units import DEGREE
 from kinems.core.visibilities import Source
@@ -25,7 +26,7 @@ from kinems.io.fits_models import read_model
 from kinems.io.measurement_set_writer import write_measurement_set
 from kinems.io.output import product_path, require_free, staged
 from kinems.io.reader import open_recording, read
-from kinems.options import SKIES, ResourceOptions, SimulateOptions, flag_name
+from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.pipeline.memory import memory_for_data
 from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, Schedule, tracks
 from kinems.simulation.instrument import StationGains, observe

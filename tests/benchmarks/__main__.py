@@ -4,11 +4,10 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import learned, observations, scale, strategies, validation
+from tests.benchmarks import features, learned, observations, scale, strategies, validation
 
 BENCHMARKS = {
-    "start-up": observations.start_up,
-    "dirty": observations.dirty,
+    "features": features.features,
     "real": observations.real,
     "peer": observations.peer,
     "sgra": observations.sgr_a,

@@ -1,9 +1,5 @@
 """The learned methods, beside multiscale WSClean."""
 
-import os
-import subprocess
-import time
-
 import numpy as np
 from astropy.io import fits
 
@@ -24,15 +20,8 @@ def clean(path, size, cell, options):
     command = (
         f"wsclean -quiet -name peer -size {size} {size} -scale {cell}asec -reorder -no-update-model-required"
     )
-    started = time.perf_counter()
-    subprocess.run(
-        [*command.split(), *options.split(), str(path)],
-        check=True,
-        capture_output=True,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        timeout=600,
-    )
-    return time.perf_counter() - started, lambda name: np.squeeze(fits.getdata(f"peer-{name}.fits"))
+    cost = runs.timed(*command.split(), *options.split(), path)
+    return cost.seconds, lambda name: np.squeeze(fits.getdata(f"peer-{name}.fits"))
 
 
 def known_skies():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,38 +13,6 @@ from tests.benchmarks import runs
 from tests.real_data import CLEAN_IMAGE, M87, M87_DAYS, RealData
 
 MOJAVE_EPOCHS = "uvfits/mojave_0506/*"
-
-
-def start_up():
-    for command in ("--help", "demo --overwrite -q"):
-        cold, _, warm = (runs.kinems_command(*command.split(), cold=first) for first in (True, False, False))
-        yield {
-            "Command": f"`kinems {command.split()[0]}`",
-            "Cold": f"{cold.seconds:.2g} s",
-            "Warm": f"{warm.seconds:.2g} s",
-        }
-
-
-def dirty():
-    field = kinems.simulate(
-        array="meerkat", fwhm="100arcsec", channels=64, scans=30, integrations=5, duration="4h"
-    )
-    cases = {
-        "MeerKAT, 19 million samples, 2048²": (field.path, 2048, 2),
-        "ALMA, HD 142527, 512²": (RealData(".").ms("alma_hd142527_b9"), 512, 0.02),
-    }
-    for name, (path, size, cell) in cases.items():
-        started = time.perf_counter()
-        peer = references.wsclean(path, "peer", size, cell, "-weight", "briggs", "0.5")
-        peer_seconds = time.perf_counter() - started
-        cost = runs.image(path, method="dirty", size=size, cell=f"{cell}arcsec", hand_weights="smaller")
-        gap = max(abs(runs.frames(one)[0] - peer(one)).max() / peer(one).max() for one in ("dirty", "psf"))
-        yield {
-            "Set": name,
-            "kinems": f"{cost.seconds:.1f} s",
-            "WSClean": f"{peer_seconds:.1f} s",
-            "Difference": f"{gap:.0e}",
-        }
 
 
 def real():

@@ -12,7 +12,7 @@ import numpy as np
 from astropy.io import fits
 from matplotlib.figure import Figure
 
-from kinems.options import flag_name
+from kinems.core.option_fields import flag_name
 
 PICTURES = Path(__file__).parents[2] / "docs" / "images"
 
@@ -31,11 +31,13 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
-def timed(*command, cold=False):
+def timed(*command, cold=False, environment=os.environ):
     """With `cold`, the process finds no compiled code from earlier ones."""
-    environment = os.environ | (
+    environment = environment | (
         {"XDG_CACHE_HOME": str(Path(f"cache-{time.time()}").absolute())} if cold else {}
     )
+    if command[0] == "wsclean":  # it refuses to start otherwise
+        environment |= {"OPENBLAS_NUM_THREADS": "1"}
     launch = [sys.executable, "-c", LAUNCHER, *map(str, command)]
     return Cost(*map(float, subprocess.check_output(launch, env=environment).split()))
 

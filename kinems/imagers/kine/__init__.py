@@ -13,10 +13,12 @@ from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import parse_feature, recentred
 from kinems.imagers.kine.assessment import assess
 from kinems.imagers.kine.calibration import Solution, predict, self_calibrate, station_gains
-from kinems.imagers.kine.planning import Plan, Planner, parse_products
+from kinems.imagers.kine.data_choices import parse_products
+from kinems.imagers.kine.planning import Plan, Planner
 from kinems.imagers.kine.preparation import Preparer, in_units_of
 from kinems.imagers.kine.recipes import BLOCK, recipe_for
 from kinems.imagers.kine.samples import Samples
+from kinems.imagers.kine.scouting import Scout
 from kinems.imagers.kine.survey import gains_help
 from kinems.imagers.kine.video import VideoFit
 from kinems.imagers.kine.window import Window
@@ -50,7 +52,7 @@ class Kine:
             raise InputError(
                 f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty"
             )
-        return self._planner(observation).choose_grid()
+        return self._scout(observation).choose_grid()
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         fits = min(thread_count(self.options.threads), len(observation.frames) * self.options.ensemble)
@@ -59,7 +61,7 @@ class Kine:
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
         self._check(observation, grid)
-        planner = self._planner(observation)
+        planner = Planner(self._scout(observation), self.options, self.job)
         plan = planner.plan(grid)
         reconstruction = self._fit(observation, plan)
         if plan.provisional and self._needs_gains(plan, reconstruction):
@@ -116,7 +118,7 @@ class Kine:
         )
         figures |= {
             "samples": len(calibrated),
-            "noise_scale": self._planner(observation).preparer.noise_scale,
+            "noise_scale": self._scout(observation).preparer.noise_scale,
             "steps": len(history),
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
@@ -153,9 +155,9 @@ class Kine:
             cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
             raise InputError(cause, "Use a smaller --cell, or leave it out")
 
-    def _planner(self, observation: Observation) -> Planner:
+    def _scout(self, observation: Observation) -> Scout:
         self._preparer = self._preparer or Preparer(observation, self.options, self.job)
-        return Planner(self._preparer, self.options, self.job)
+        return Scout(self._preparer, self.options, self.job)
 
     def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
         return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)

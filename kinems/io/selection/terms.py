@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+from kinems.core.units import NUMBER
+
 _QUANTITY = rf"\s*({NUMBER})\s*([a-zA-Z]*)\s*"
 
 

@@ -226,3 +226,8 @@ def test_faint_points_have_fluxes_as_good_as_the_noise_allows():
     result = image(weighting="natural")
     fluxes = [plane(result.model)[y - 3 : y + 4, x - 3 : x + 4].sum() for y, x in zip(*places, strict=True)]
     assert np.sqrt(np.mean((fluxes - truth[places]) ** 2)) < 2 * result.summary["thermal_rms"]
+
+
+def test_a_sparse_vlbi_array_is_left_to_kine():
+    with pytest.raises(kinems.InputError, match="--method kine"):
+        kinems.image(kinems.simulate(array="eht", sky="ring"), method="gunet")

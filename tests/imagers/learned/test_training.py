@@ -120,3 +120,11 @@ def test_the_gunet_trains_on_a_users_skies_and_coverage_and_then_images():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(kinems.InputError, match=message):
         kinems.train(**options)
+
+
+def test_fine_tuning_keeps_a_true_image(caplog):
+    path = kinems.simulate(array="vla", sky="point", scans=6, integrations=2).path
+    with caplog.at_level("INFO", "kinems"):
+        result = kinems.image(path, size=64, method="unet", fine_tune="0.1s")
+    assert "steps of fine-tuning" in caplog.text
+    assert result.summary["peak"] == pytest.approx(1, rel=0.1)

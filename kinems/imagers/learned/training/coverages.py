@@ -104,9 +104,8 @@ def _tracks(dice: Dice, times: int) -> Coverage:
     turned, sine = baselines * jnp.exp(1j * hours), dice.uniform(0.1, 1) ** 0.5
     polar = dice.uniform(0, 0.8) * baselines.real
     position = turned.imag + 1j * (sine * turned.real + jnp.sqrt(1 - sine**2) * polar)
-    position *= 1 + dice.chance(0.4) * dice.log_uniform(0.01, 0.3) * dice.uniform(
-        -1, 1, turned.shape
-    )  # a band
+    bandwidth = dice.chance(0.4) * dice.log_uniform(0.01, 0.3)
+    position *= 1 + bandwidth * dice.uniform(-1, 1, turned.shape)
 
     sensitivity = jnp.exp(dice.uniform(0, 0.5) * dice.normal(STATIONS))
     sensitivity *= jnp.arange(STATIONS) < 5 + (STATIONS - 4) * dice.uniform() ** 0.6

@@ -16,9 +16,8 @@ def generated_sky(key: Array, size: int, largest: Array) -> tuple[Array, Array]:
     broad, fine = _fields(dice, size, 4, 3.8, 5.5), _fields(dice, size, 3, 2.0, 4.2)
     diffuse = _diffuse(dice, broad, fine, 2 * (largest / 2) ** dice.uniform() ** 0.6)
     parts = jnp.stack([diffuse, _jet(dice, size), _clumps(dice, diffuse)])
-    weights = dice.chance(jnp.array([0.8, 0.25, 0.4]), (3,)) * dice.log_uniform(0.1, 10, (3,)) ** jnp.arange(
-        3
-    ).clip(max=1)
+    present = dice.chance(jnp.array([0.8, 0.25, 0.4]), (3,))
+    weights = present * dice.log_uniform(0.1, 10, (3,)).at[0].set(1)
     sky = _unit(_blurred((weights[:, None, None] * parts).sum(axis=0), dice.log_uniform(0.3, 2.5)))
     # Published images carry noise, and are often cut at a contour.
     grain = _blurred(dice.normal(size, size), dice.uniform(0, 1.2))
