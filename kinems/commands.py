@@ -1,7 +1,9 @@
 """The table of commands, from which both the Python functions and the command line are built."""
 
+import gc
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any
@@ -30,8 +32,9 @@ class Command:
             by_name = {name: keywords.pop(name) for name in self.arguments if name in keywords}
             arguments = inspect.Signature(positional).bind(*arguments, **by_name).args
             chosen = self.options.from_keywords(keywords)
-            job = getattr(import_module(f"kinems.pipeline.{self.name}"), self.name)
-            return job(*arguments, chosen, *[progress] * (progress is not None))
+            with _collecting_seldom():
+                job = getattr(import_module(f"kinems.pipeline.{self.name}"), self.name)
+                return job(*arguments, chosen, *[progress] * (progress is not None))
 
         run.__name__ = run.__qualname__ = self.name
         run.__doc__ = "\n".join(
@@ -40,6 +43,17 @@ class Command:
         named.append(inspect.Parameter("progress", keyword, default=None))
         run.__signature__ = inspect.Signature([*positional, *named])  # type: ignore[attr-defined]
         return run
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The libraries' objects are many, and collecting among them costs a second of every run."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 COMMANDS = {

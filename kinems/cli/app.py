@@ -65,9 +65,8 @@ def _parameter(spec: Field) -> inspect.Parameter:
 
 def _callback(command: Command) -> Callable[..., None]:
     def run(quiet: bool, **keywords: Any) -> None:
-        # The libraries' objects are many, and collecting among them costs a second of every run.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(gc.freeze)  # or the last collection takes a quarter of a second
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop, as Ctrl-C
         from kinems.cli import display
 

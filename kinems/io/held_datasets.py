@@ -28,7 +28,7 @@ def open_datasets(datasets: Sequence[xr.Dataset]) -> list[MeasurementSet]:
         whole = (
             dataset.assign(grouped)
             .chunk({"row": "auto"} if not dataset.chunks else {})
-            .chunk({"chan": -1, "corr": -1})
+            .chunk(dict.fromkeys(dataset.sizes.keys() - {"row"}, -1))
             .unify_chunks()
         )
         by_path.setdefault(_origin(dataset), []).append(whole)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import getitem
+from typing import Any
 from pathlib import Path
 
 import dask.array as da
@@ -19,7 +20,7 @@ from kinems.core.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
 from kinems.core.visibilities import Source, Visibilities, window_dataset
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
-from kinems.io.recording import Recording, Window
+from kinems.io.recording import Recording, Window, only_chunk
 from kinems.io.selection import Selection, choose_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
 from kinems.io.stations import merge_stations
@@ -155,14 +156,14 @@ def _stokes_arrays(window: Window, form: Callable[..., tuple], planes: int) -> d
     order = np.argsort(window.frequency)
     ascending = slice(None) if (np.diff(order) > 0).all() else order
 
-    def convert(data: np.ndarray, weight: np.ndarray, flag: np.ndarray, *rows: np.ndarray) -> tuple:
+    def convert(*columns: Any) -> tuple:
+        data, weight, flag, *rows = map(only_chunk, columns)
         formed = form(data, weight, flag, _row_status(*rows))
         return tuple(array[..., ascending] for array in formed)
 
     formed = da.blockwise(
         convert, "r", window.data, "rcp", window.weight, "rwp", window.flag, "rcp", window.flag_row, "r",
-        window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", concatenate=True,
-        meta=np.empty(0, object),
+        window.antenna1, "r", window.antenna2, "r", window.uvw, "ra", meta=np.empty(0, object),
     )  # fmt: skip
     sizes = {"s": planes, "c": len(order)}
     parts = (("vis", "src", np.complex64), ("weight", "src", np.float32), ("status", "rc", np.uint8))

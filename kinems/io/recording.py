@@ -91,6 +91,14 @@ class Window:
         return replace(self, **taken, reads=tuple(compress(self.reads, counts)))
 
 
+def only_chunk(chunks: list | np.ndarray) -> np.ndarray:
+    """The array in the nested lists that `da.blockwise` passes. Its `concatenate` would copy it."""
+    if isinstance(chunks, list):
+        (inner,) = chunks
+        return only_chunk(inner)
+    return chunks
+
+
 def take_rows(array: da.Array, chosen: da.Array, counts: np.ndarray) -> da.Array:
     """The `chosen` rows, of which each chunk has `counts`. A chunk that has none is never read."""
     name = f"rows-{uuid.uuid4().hex}"  # equal columns would share tasks, which dask may then fuse away

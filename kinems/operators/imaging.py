@@ -11,6 +11,7 @@ from kinems.core.units import SPEED_OF_LIGHT
 from kinems.operators.streaming import GriddingPass
 from kinems.operators.weighting import Weighting, densities, require_samples
 
+LARGE_SAMPLES, LARGE_ACCURACY = 2_000_000, 1e-4  # of each image's own rms; it saves a third of the gridding
 EXCERPT = 3000  # samples kept for plots
 EXCERPT_TYPE = np.dtype([("u", float), ("v", float), ("data", complex), ("model", complex)])
 
@@ -34,7 +35,7 @@ def dirty_images(
     visibilities, frames = observation.visibilities, observation.frames
     counted = {} if weighting.scheme == "natural" else densities(observation, grid)
     tapers = {frame: weighting.taper(density) for frame, density in counted.items()}
-    share = EXCERPT / min(observation.census.samples[0], sum(one.status.size for one in visibilities.windows))
+    samples = min(observation.census.samples[0], sum(window.status.size for window in visibilities.windows))
 
     def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
         factors = weighting.factors(grid, block, tapers.get(frame))
@@ -43,11 +44,14 @@ def dirty_images(
         values += [weights[n] * (block.vis[n] - explained) for n, explained in enumerate(predicted)]
         total, variance = (one.sum(axis=2).sum(axis=1, dtype=float) for one in (weights, weights * factors))
         beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
-        return values, (total, variance, beyond, _excerpt(block, predicted, share))
+        return values, (total, variance, beyond, _excerpt(block, predicted, EXCERPT / samples))
 
     stokes, kinds = len(visibilities.stokes), 2 if model is None else 3
     models = np.empty((len(frames), 0)) if model is None else model.astype(np.float32, copy=False)
-    sums = GriddingPass(grid, frames, dict(enumerate(models)), kinds * stokes, weigh).over(visibilities)
+    accuracy = LARGE_ACCURACY if samples > LARGE_SAMPLES else None
+    sums = GriddingPass(grid, frames, dict(enumerate(models)), kinds * stokes, weigh, accuracy).over(
+        visibilities
+    )
     images = np.empty((kinds, len(frames), stokes, *grid.shape), np.float32)
     noise, beyond, excerpts = np.empty((len(frames), stokes)), 0, [np.empty(0, EXCERPT_TYPE)]
     for frame in range(len(frames)):

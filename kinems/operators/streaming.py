@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from operator import add
 from typing import NamedTuple
 
@@ -60,8 +60,8 @@ class GriddingPass:
     models: Mapping[int, np.ndarray]  # for each frame to image, (model, y, x) in Jy/pixel; perhaps no model
     count: int
     weigh: Callable[[int, Block, list[np.ndarray]], tuple[list[np.ndarray], tuple]]
-    coplanar: bool = False  # take every w as zero
     accuracy: float | None = None  # of the images, if they need less than the gridder's own
+    coplanar: bool = False  # take every w as zero
 
     def over(self, visibilities: Visibilities) -> Sums:
         """For each frame that has rows, its images (count, y, x) and then its further values."""
@@ -79,12 +79,8 @@ class GriddingPass:
             for frame, gridder in batch.gridders.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
                     images[frame] = np.zeros((self.count, *self.grid.shape), np.float32).swapaxes(1, 2)
-                small = batch.sizes[frame] + 4 * self.grid.size**2 < SMALL_WORK
-                adjoint = partial(
-                    (replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy
-                )
                 for image, more in zip(
-                    images[frame], (stream.map if small else map)(adjoint, values[frame]), strict=True
+                    images[frame], self._adjoints(stream, gridder, values[frame]), strict=True
                 ):
                     image += more
 
@@ -103,6 +99,19 @@ class GriddingPass:
             if gridded:
                 gridded.result()
         return {frame: (images[frame], *rest) for frame, rest in totals.items()}
+
+    def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
+        """The image of each row of `values`. Stokes parameters that share weights share a PSF."""
+        small = values.shape[1] + 4 * self.grid.size**2 < SMALL_WORK
+        adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
+        is_new = [
+            not number or not np.array_equal(one, values[number - 1]) for number, one in enumerate(values)
+        ]
+        images = (stream.map if small else map)(adjoint, compress(values, is_new))
+        for new in is_new:
+            if new:
+                image = next(images)
+            yield image
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
         node_bytes = NODE_BYTES + 8 * (self.count + max(map(len, self.models.values())))

@@ -21,7 +21,7 @@ PICTURES = Path(__file__).parents[2] / "docs" / "images"
 LAUNCHER = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
-assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 3)
+assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=open("errors.log", "a")) in (0, 3)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
 """
 
