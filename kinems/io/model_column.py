@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +11,7 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.threaded
 import numpy as np
 import xarray as xr
 from casacore import tables
@@ -26,7 +28,7 @@ from kinems.io.sky_frames import to_utc
 COLUMN = "MODEL_DATA"
 UNFINISHED = "KINEMS_UNFINISHED_"  # the prefix of columns that only an interrupted run leaves behind
 VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
-VALUE_BYTES = 48  # the old value, the new one, and the model on its way there
+VALUE_BYTES = 100  # the old value, the new one, and the model on its way there, for two chunks
 TILE_VALUES = 2**15
 
 # From uvw (row, 3) in metres as stored, ascending Hz and UTC times to (stokes, row, chan) in Jy.
@@ -75,11 +77,13 @@ def write_model(
         for window in windows
     }
     filler = _Filler(ms, chosen, channels, predictor, hand)
+    whole = all(window.channels is None for window in windows) and hand is None
+    keeps_old = has_column and not (whole and chosen.all())
     with _failure_explained(ms.path), _replacement(ms) as name:
         for shape, numbers in ms.by_shape().items():
-            for filled in (True, False) if has_column else (False,):
+            for filled in (True, False) if keeps_old else (False,):
                 where = (
-                    f"DATA_DESC_ID IN {numbers}" + f" AND ISDEFINED({COLUMN}) == {'FT'[filled]}" * has_column
+                    f"DATA_DESC_ID IN {numbers}" + f" AND ISDEFINED({COLUMN}) == {'FT'[filled]}" * keeps_old
                 )
                 _fill(ms.path, name, where, shape, filled, filler, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
     return len(rows)
@@ -146,8 +150,9 @@ def _fill(
             meta=np.empty((0, 0, 0), np.complex64), name=f"model-{uuid.uuid4().hex}",
         )  # fmt: skip
         dataset = xr.Dataset({name: (("row", "chan", "corr"), values)}, {"ROWID": ("row", rows.ROWID.data)})
-        # In this thread, so that no task outlives an interruption. The gridder uses every core.
-        dask.compute(xds_to_table(dataset, str(path), [name]), scheduler=dask.get)
+        # One thread writes while the other degrids, with every core. Neither outlives an interruption.
+        with ThreadPoolExecutor(2) as pool:
+            dask.compute(xds_to_table(dataset, str(path), [name]), scheduler=dask.threaded.get, pool=pool)
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import getitem
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np

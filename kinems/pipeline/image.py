@@ -115,7 +115,7 @@ def _solve(
         observation = replace(observation, visibilities=observation.visibilities.without(needed))
         if solver.method in ("unet", "kine") and options.gains in ("auto", "none"):
             require_source(observation, grid, solver.method)
-    with keeping_freed_memory(observation.visibilities.resources.memory > 4 * needed + 2e9):
+    with keeping_freed_memory(observation.visibilities.resources.memory, needed):
         if division:
             planes = solver.solve_planes(observation.visibilities, division, grid, watch)
         else:

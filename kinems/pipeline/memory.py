@@ -12,6 +12,7 @@ from kinems.options import ResourceOptions
 
 LIBRARY_BYTES = 0.25e9
 LEAST_FOR_DATA = 2 * CHUNK_BYTES
+AMPLE_BYTES = 4e9
 GRIDDER_BYTES = 50  # for each pixel of a plane
 DIRTY_BYTES, RESTORED_BYTES = 28, 60  # for each value of a cube: its products, and copies while they are made
 MOST_VALUES = 2**30  # in a cube
@@ -60,9 +61,12 @@ def share_one_heap() -> None:
 
 
 @contextmanager
-def keeping_freed_memory(wanted: bool) -> Iterator[None]:
-    """Faulting large arrays in anew can take a third of the time. Keeping them can double the memory."""
-    if not (wanted and _GLIBC):
+def keeping_freed_memory(spare: float, taken: float) -> Iterator[None]:
+    """Faulting large arrays in anew can take a third of the time. Keeping them can double the memory.
+
+    So they are kept only if the `spare` bytes are many beside those `taken`.
+    """
+    if not _GLIBC or spare < 4 * taken + AMPLE_BYTES:
         yield
         return
     _LIBC.mallopt(M_MMAP_MAX, 0)

@@ -1,12 +1,12 @@
-"""Choosing the imaging method. Those that need JAX, which is slow to import, are imported once chosen."""
+"""Choosing the imaging method."""
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Imager, Job, Observation
 from kinems.core.option_fields import flag_name
 from kinems.imagers.dirty import Dirty
+from kinems.imagers.learned import Learned
 from kinems.io.weights import read_weights, shipped_weights
 from kinems.options import ImageOptions
-from kinems.pipeline.runtime import configure_jax
 from kinems.pipeline.snapshots import require_coverage
 
 FEW_STATIONS = 4
@@ -28,15 +28,10 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
     if method == "dirty":
         return Dirty(options, job)
     require_coverage(observation.census)
-    configure_jax(options.threads)
-    if cluster := observation.visibilities.resources.cluster:
-        cluster.client.run(configure_jax)
     if method == "kine":
-        from kinems.imagers.kine import Kine
+        from kinems.imagers.kine import Kine  # its parts of SciPy are slow to import
 
         return Kine(options, job)
-    from kinems.imagers.learned import Learned, Network
-
     if options.start is not None and job.start is None:
         raise InputError(f"--method {method} cannot start from a Gaussian", "Give --start a FITS image")
     if options.fine_tune and options.channels != 1:
@@ -49,12 +44,9 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
             f"The shipped {method} would turn the gain errors of {stations} VLBI stations into false emission"
         )
         raise InputError(cause, "Use --method kine, which solves for them")
-    if weights is None:
-        return Learned(options, job, Network.restored(*read_weights(shipped_weights(method))))
-    network = Network.restored(*weights).checked()
-    if trained_for != method:
-        raise InputError(f"{options.weights} holds {network.name}, not {method}", "Leave --method out")
-    return Learned(options, job, network)
+    if weights and trained_for != method:
+        raise InputError(f"{options.weights} holds {weights[0]}, not {method}", "Leave --method out")
+    return Learned(options, job, *(weights or read_weights(shipped_weights(method))))
 
 
 def _automatic(observation: Observation, options: ImageOptions, trained_for: str | None) -> tuple[str, str]:

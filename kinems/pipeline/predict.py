@@ -22,7 +22,7 @@ from kinems.io.sky_frames import phase_centre, rotate_uvw
 from kinems.operators.phase_shift import PhaseShift
 from kinems.options import PredictOptions, SelectionOptions
 from kinems.pipeline.inputs import Inputs, open_inputs
-from kinems.pipeline.memory import GRIDDER_BYTES, memory_for_data
+from kinems.pipeline.memory import GRIDDER_BYTES, keeping_freed_memory, memory_for_data
 from kinems.pipeline.placement import observed_centre, tangent_point
 from kinems.pipeline.runtime import running
 from kinems.simulation.skies import ImageSky
@@ -63,7 +63,7 @@ def fill_sets(path: Path, recordings: Sequence[Recording], options: PredictOptio
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
     taken = 3 * model.values[:, : len(model.stokes)].nbytes + GRIDDER_BYTES * model.grid.size**2
     memory = memory_for_data(options, taken, f"Predicting from {path}")
-    with running(options):
+    with running(options), keeping_freed_memory(memory, taken):
         work = [
             (
                 ms,

@@ -18,6 +18,7 @@ from kinems.options import ImageOptions
 from kinems.pipeline.methods import choose_imager
 from kinems.pipeline.planes import Planes
 from kinems.pipeline.restoring import Gridded, Restorer
+from kinems.pipeline.runtime import configure_jax
 from kinems.pipeline.start_images import Start
 
 
@@ -71,6 +72,10 @@ class Solver:
 
     def solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
         with watch.stage("reconstructing"):
+            if self.method != "dirty":
+                configure_jax(self.options.threads)
+                if cluster := observation.visibilities.resources.cluster:
+                    cluster.client.run(configure_jax)
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from kinems.core.census import Census
@@ -25,12 +26,14 @@ from kinems.io.output import product_path, require_free, staged
 from kinems.io.reader import open_recording, read
 from kinems.io.weights import read_weights, shipped_weights, write_weights
 from kinems.operators.resolution import choose_cell
-from kinems.options import ImageOptions, TrainOptions
+from kinems.options import ImageOptions, ResourceOptions, TrainOptions
+from kinems.pipeline.memory import memory_for_data
 from kinems.pipeline.runtime import configure_jax
 from kinems.simulation.arrays import ARRAYS, Schedule, tracks
 
 log = logging.getLogger(__name__)
 
+EXAMPLE_PIXEL_BYTES = 10_000
 DEFAULT_STEPS = 2000
 ARRAY_SCHEDULE = Schedule(epochs=1, cadence=0.0, duration=8 * 3600.0, scans=120, integrations=1)
 MOST_SKY_PIXELS = 2**28
@@ -80,6 +83,9 @@ def _check(options: TrainOptions) -> None:
     for name, step in (("size", SIZE_STEP), ("batch", COHORTS)):
         if (value := getattr(options, name)) % step:
             raise InputError(f"--{name} {value} is not a multiple of {step}", f"Try {value + -value % step}")
+    if jax.default_backend() == "cpu":
+        needed = EXAMPLE_PIXEL_BYTES * options.batch * options.size**2
+        memory_for_data(ResourceOptions(), needed, "Training", "a smaller --batch or --size")
     if options.like and options.array:
         raise InputError("--like and --array both set the coverage", "Give one of them")
     if options.field and not options.like:

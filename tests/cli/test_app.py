@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import kinems
 from kinems.cli.app import app
 from tests.sets import edit, make_set
 
@@ -73,6 +74,14 @@ def test_a_failed_write_leaves_the_earlier_products(monkeypatch, tmp_path):
 
 def test_info_prints_names_as_text():
     assert "[bold]SRC" in run("info", make_set(fields=("CAL", "[bold]SRC"))).stdout
+
+
+@pytest.mark.parametrize("array", ["vla", "vlba"])
+def test_info_imports_no_jax(array):
+    path = kinems.simulate(array=array, scans=6, integrations=1).path
+    command = [sys.executable, "-X", "importtime", "-m", "kinems", "info", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "image would choose" in done.stdout and "jax" not in done.stderr
 
 
 def test_help_imports_nothing_heavy():

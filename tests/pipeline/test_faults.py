@@ -119,7 +119,9 @@ def test_limits_are_refused(options, message):
         dirty(make_set(), **options)
 
 
-def test_a_simulation_past_its_limit_is_refused():
+def test_a_simulation_or_a_training_past_its_limit_is_refused():
+    with pytest.raises(kinems.InputError, match="Training needs about 43TB"):
+        kinems.train(size=1024, batch=4096)
     with pytest.raises(kinems.InputError, match="past the limit"):
         kinems.simulate(array="meerkat", epochs=10_000, channels=512)
 

@@ -1,15 +1,12 @@
 """Self-calibration against a fitted video."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
 
 from kinems.core.gains import Gains
 from kinems.core.grid import ImageGrid
 from kinems.imagers.kine.gains import gain_problem, log_misfit, solve_gains, unit_gains
-from kinems.imagers.kine.padding import stacked
 from kinems.imagers.kine.preparation import Prepared
 from kinems.imagers.kine.samples import Samples, runs
 from kinems.operators.wgridder import WGridder
@@ -35,25 +32,14 @@ class Solution:
 
 def self_calibrate(samples: Samples, predicted: np.ndarray, gain_error: float) -> Solution:
     """Gains for each slot, from Stokes I samples and a model's prediction, both in units of the flux."""
-    frames = samples.by_frame()
-    models = [predicted[run] for run in runs(samples.frame)]
-    problems, padded = stacked(
-        [(gain_problem(one, gain_error), m) for one, m in zip(frames, models, strict=True)]
-    )
-    log_gains = np.asarray(_solve(problems, padded, unit_gains(problems)))
-    ends = np.concatenate([
-        np.exp(gains[places[:2, : len(frame)], places[2, : len(frame)]].T.astype(complex))
-        for gains, places, frame in zip(log_gains, problems.ends, frames, strict=True)
-    ])  # fmt: skip
-    return Solution(
-        ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - float(problems.freedom.sum()))
-    )
-
-
-@jax.jit
-@jax.vmap
-def _solve(problem: Any, model: jax.Array, log_gains: jax.Array) -> jax.Array:
-    return solve_gains(problem, log_misfit(problem, model), log_gains, GAIN_STEPS)
+    parts, freedom = [], 0.0
+    for run in runs(samples.frame):
+        problem = gain_problem(samples[run], gain_error)
+        log_gains = solve_gains(problem, log_misfit(problem, predicted[run]), unit_gains(problem), GAIN_STEPS)
+        parts.append(np.exp(log_gains[problem.ends[:2], problem.ends[2]].T))
+        freedom += float(problem.freedom)
+    ends = np.concatenate(parts)
+    return Solution(ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - freedom))
 
 
 def station_gains(prepared: Prepared, solution: Solution, names: tuple[str, ...]) -> Gains:

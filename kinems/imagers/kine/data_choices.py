@@ -6,13 +6,13 @@ import numpy as np
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Job
-from kinems.imagers.kine.data_products import PRODUCTS, measure
+from kinems.imagers.kine.data_products import PRODUCTS, measure, parse_products
 from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.preparation import Prepared
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.scouting import Scout
 from kinems.imagers.kine.survey import Sketch
-from kinems.options import DATA_PRODUCTS, ImageOptions
+from kinems.options import ImageOptions
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,6 @@ class DataChooser:
             excess = np.var(ratio) / 2 - np.mean((strong.sigma[:, -1] / strong.amplitude) ** 2)
             budgets["V"] = float(np.sqrt(budgets["V"] ** 2 + max(excess, 0)))
         return tuple(budgets.values())
-
-
-def parse_products(text: str) -> tuple[str, ...]:
-    names = text.lower().replace(",", " ").split()
-    if not names or not set(names) <= set(DATA_PRODUCTS):
-        raise InputError(f"--data-products {text!r} is not known", f"Choose any of {','.join(DATA_PRODUCTS)}")
-    return tuple(name for name in DATA_PRODUCTS if name in names)
 
 
 def _steady_share(sketches: list[Sketch]) -> float:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinems.core.errors import InputError
 from kinems.imagers.kine.closures import QUADRANGLE, TRIANGLE, ClosureKind, independent_closures
 from kinems.imagers.kine.samples import Samples
+from kinems.options import DATA_PRODUCTS
 
 WEAKEST_SNR = 2.0  # below it, phases and logarithms are far from Gaussian
 FLOOR = 1e-12  # on |V|², for fluxes near 1: a smooth start image underflows on long baselines
@@ -52,6 +54,13 @@ PRODUCTS = {
     "camp": DataProduct(_amplitude, QUADRANGLE, relative=False),
     "logcamp": DataProduct(_log_amplitude, QUADRANGLE),
 }
+
+
+def parse_products(text: str) -> tuple[str, ...]:
+    names = text.lower().replace(",", " ").split()
+    if not names or not set(names) <= set(DATA_PRODUCTS):
+        raise InputError(f"--data-products {text!r} is not known", f"Choose any of {','.join(DATA_PRODUCTS)}")
+    return tuple(name for name in DATA_PRODUCTS if name in names)
 
 
 class Terms(NamedTuple):

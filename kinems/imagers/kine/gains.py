@@ -6,13 +6,12 @@ alone. They are inverted once, and a solve then costs less than one step of the 
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from kinems.imagers.kine.data_products import FLOOR
 from kinems.imagers.kine.samples import Samples
+
+Array = Any  # NumPy's or, inside a fit, JAX's
 
 
 class GainProblem(NamedTuple):
@@ -68,29 +67,31 @@ def on_baselines(problem: GainProblem, log_gains: Array) -> Array:
 
 def log_misfit(problem: GainProblem, model: Array) -> Array:
     """ln(V / M) for each sample."""
-    return problem.log_vis - jax.lax.complex(
-        0.5 * jnp.log(model.real**2 + model.imag**2 + FLOOR), jnp.angle(model + FLOOR)
+    xp = model.__array_namespace__()
+    return (
+        problem.log_vis - 0.5 * xp.log(model.real**2 + model.imag**2 + FLOOR) - 1j * xp.angle(model + FLOOR)
     )
 
 
 def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:
     """Improve ln g, given ln(V / M). No step worsens the amplitudes or the phases."""
-
-    def step(_: int, log_gains: Array) -> Array:
+    data_pull, xp = (
+        (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1),
+        misfit.__array_namespace__(),
+    )
+    for _ in range(steps):
         left = misfit - on_baselines(problem, log_gains)
-        amplitude_pull = (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1)
-        amplitude_pull += problem.prior * _steady_part(problem, log_gains)
-        phase_pull = (problem.weight * jnp.sin(left.imag)[problem.sample]).sum(axis=1)
+        amplitude_pull = data_pull + problem.prior * _steady_part(problem, log_gains)
+        phase_pull = (problem.weight * xp.sin(left.imag)[problem.sample]).sum(axis=1)
         amplitude = (problem.amplitude_inverse * amplitude_pull).sum(axis=1)
-        return jax.lax.complex(amplitude, log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
-
-    return jax.lax.fori_loop(0, steps, step, log_gains, unroll=steps <= 3)
+        log_gains = amplitude + 1j * (log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
+    return log_gains
 
 
 def gain_misfit(problem: GainProblem, misfit: Array, log_gains: Array) -> tuple[Array, Array]:
     """The summed χ² of the visibilities, and its degrees of freedom."""
     left = misfit - on_baselines(problem, log_gains)
-    chi2 = problem.precision @ (left.real**2 + 4 * jnp.sin(left.imag / 2) ** 2)
+    chi2 = problem.precision @ (left.real**2 + 4 * left.__array_namespace__().sin(left.imag / 2) ** 2)
     return chi2, problem.freedom
 
 

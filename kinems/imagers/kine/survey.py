@@ -1,31 +1,22 @@
 """A quick, coarse image of each epoch, which tells where the emission is and whether the gains are sound.
 
 It is a sparse non-negative fit under a falling threshold, with self-calibration between rounds:
-what an astronomer does with CLEAN.
+what an astronomer does with CLEAN. It needs no JAX, so that `kinems info` is quick.
 """
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property, partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from scipy import fft
 from scipy.ndimage import binary_dilation
 
 from kinems.core.grid import ImageGrid
-from kinems.imagers.kine.gains import (
-    GainProblem,
-    gain_problem,
-    log_misfit,
-    on_baselines,
-    solve_gains,
-    unit_gains,
-)
-from kinems.imagers.kine.padding import stacked
+from kinems.core.resources import thread_count
+from kinems.imagers.kine.gains import gain_problem, log_misfit, on_baselines, solve_gains, unit_gains
 from kinems.imagers.kine.samples import Samples
-from kinems.operators.differentiable import Operator, fastest_operator
+from kinems.operators.wgridder import WGridder
 
 ROUNDS = 16
 ITERATIONS = 40  # in each round
@@ -33,6 +24,7 @@ TRIAL_ROUNDS = 8
 COHERENT = 0.6  # of held-out scans with an image made from the others
 CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of calibrated data
 ROUGH_CHI2 = 5.0  # the most that a sketch of calibrated data leaves
+FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 SURVEY_BUDGET = 0.02
 SURVEY_GAIN_ERROR = 0.05
 
@@ -46,32 +38,10 @@ class Sketch:
     gain_drift: float  # the same about each station's mean
 
 
-class _Problem(NamedTuple):
-    operator: Operator
-    vis: Any
-    sigma: Any
-    weight: Any
-    gains: GainProblem
-
-
 def survey(groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | None) -> list[Sketch]:
     """A sketch of each group of samples. With `trust`, the data are taken as calibrated."""
-    groups = [group.with_noise_budget(SURVEY_BUDGET) for group in groups]
-    uvw = stacked([group.uvw for group in groups], single=False)
-    parts = stacked(
-        [
-            (one.vis[:, 0], one.sigma[:, 0], _weights(one, grid), gain_problem(one, SURVEY_GAIN_ERROR))
-            for one in groups
-        ]
-    )
-    problems = _Problem(fastest_operator(grid, uvw, threads), *parts)
-
-    def sketch(index: int) -> Sketch:
-        problem = jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), problems)
-        return _sketch(problem, _held_out(groups[index], uvw.shape[1]), grid.size, trust)
-
-    with ThreadPoolExecutor(problems.operator.workers(threads)) as pool:
-        return list(pool.map(sketch, range(len(groups))))
+    with ThreadPoolExecutor(thread_count(threads)) as pool:
+        return list(pool.map(partial(_sketch, grid, trust), groups))
 
 
 def _weights(samples: Samples, grid: ImageGrid) -> np.ndarray:
@@ -84,7 +54,7 @@ def _weights(samples: Samples, grid: ImageGrid) -> np.ndarray:
     return weight / weight.sum()
 
 
-def _held_out(samples: Samples, length: int) -> np.ndarray:
+def _held_out(samples: Samples) -> np.ndarray:
     """Every fourth stretch between pauses, so that no held-out sample shares a scan with a fitted one."""
     times, place = np.unique(samples.time, return_inverse=True)
     steps = np.diff(times)
@@ -92,52 +62,58 @@ def _held_out(samples: Samples, length: int) -> np.ndarray:
     stretch = np.r_[0, np.cumsum(steps > pause)]
     if stretch[-1] < 3:
         stretch = np.arange(len(times)) * 12 // len(times)
-    return np.pad(stretch[place] % 4 == 1, (0, length - len(samples)))
+    return stretch[place] % 4 == 1
 
 
-def _sketch(problem: _Problem, held_out: np.ndarray, size: int, trust: bool) -> Sketch:
-    vis, weight = np.asarray(problem.vis), np.asarray(problem.weight)
-    amplitude = float(weight @ abs(vis))
-    blank = np.zeros((size, size), np.float32)
-    no_gains = unit_gains(problem.gains)
-    step = np.float32(_step_size(problem, blank))
+def _sketch(grid: ImageGrid, trust: bool, thermal: Samples) -> Sketch:
+    samples = thermal.with_noise_budget(SURVEY_BUDGET)
+    vis, weight, held_out = samples.vis[:, 0], _weights(samples, grid), _held_out(samples)
+    problem, amplitude = gain_problem(samples, SURVEY_GAIN_ERROR), float(weight @ abs(vis))
+    whole, blank, no_gains = (
+        _Fitter(grid, samples.uvw, weight),
+        np.zeros(grid.shape, np.float32),
+        unit_gains(problem),
+    )
+    step = 0.85 / whole.largest_eigenvalue()
 
-    def fit(problem: _Problem, image: Any, rounds: range, gains: bool) -> tuple[np.ndarray, np.ndarray]:
-        log_gains = no_gains
+    def solved(model: np.ndarray, log_gains: np.ndarray) -> np.ndarray:
+        return solve_gains(problem, log_misfit(problem, model), log_gains, 10)
+
+    def fit(fitter: _Fitter, image: np.ndarray, rounds: range, gains: bool) -> tuple[np.ndarray, np.ndarray]:
+        log_gains, model = no_gains, whole.gridder.forward(image)
         for turn in rounds:
             if gains:
-                log_gains = np.asarray(_self_calibrate(problem, image, log_gains))
+                log_gains = solved(model, log_gains)
                 log_gains = log_gains if turn >= TRIAL_ROUNDS else 1j * log_gains.imag
-            threshold = np.full_like(blank, 0.5 * 0.75**turn * amplitude)
+            ceiling = np.full_like(blank, 0.5 * 0.75**turn * amplitude)
             if turn >= ROUNDS - 2:  # the threshold biases fluxes, so it is lifted where there is emission
-                threshold[binary_dilation(np.asarray(image) > 0)] = 0
-            image, model = _round(problem, image, log_gains, threshold, step)
-        return np.asarray(image), np.asarray(model)
+                ceiling[binary_dilation(image > 0)] = 0
+            image = fitter.improved(
+                image, vis * np.exp(-on_baselines(problem, log_gains)) - model, ceiling, step
+            )
+            model = whole.gridder.forward(image)
+        return image, model
 
-    def solved(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_gains = np.asarray(_self_calibrate(problem, image, no_gains))
-        return log_gains, np.exp(on_baselines(jax.device_get(problem.gains), log_gains))  # type: ignore[arg-type]
-
-    image, model = fit(
-        problem._replace(weight=weight * (trust | ~held_out)), blank, range(TRIAL_ROUNDS), False
-    )
+    trial = whole if trust else _Fitter(grid, samples.uvw, weight * ~held_out)
+    image, model = fit(trial, blank, range(TRIAL_ROUNDS), False)
     test = weight * (held_out if held_out.any() else 1)
     coherent = trust or (test @ (vis * model.conj()).real > COHERENT * (test @ abs(vis * model)))
     if coherent:
-        image, model = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), False)
-        log_gains, gain = solved(image)
+        image, model = fit(whole, image, range(TRIAL_ROUNDS, ROUNDS), False)
+        log_gains = solved(model, no_gains)
+        calibrated = np.exp(on_baselines(problem, log_gains)) * model
         before, after, noise = (
-            weight @ abs(x) ** 2 for x in (vis - model, vis - gain * model, problem.sigma)
+            weight @ abs(x) ** 2 for x in (vis - model, vis - calibrated, samples.sigma[:, 0])
         )
-        spent = np.count_nonzero(log_gains) / np.count_nonzero(weight)
+        spent = np.count_nonzero(log_gains) / len(samples)
         if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
             return Sketch(image, True, True, *_scatters(log_gains))
-        image = fit(problem, image, range(TRIAL_ROUNDS, ROUNDS), True)[0]
+        image, model = fit(whole, image, range(TRIAL_ROUNDS, ROUNDS), True)
     else:
         point = blank.copy()
-        point[size // 2, size // 2] = amplitude
-        image = fit(problem, point, range(ROUNDS), True)[0]
-    return Sketch(image, bool(coherent), False, *_scatters(solved(image)[0]))
+        point[grid.size // 2, grid.size // 2] = amplitude
+        image, model = fit(whole, point, range(ROUNDS), True)
+    return Sketch(image, bool(coherent), False, *_scatters(solved(model, no_gains)))
 
 
 def gains_help(before: float, after: float, spent: float) -> bool:
@@ -152,38 +128,45 @@ def _scatters(log_gains: np.ndarray) -> tuple[float, float]:
     return float(np.sqrt(total / max(1, count))), float(np.sqrt(drift / max(1, count - len(solved))))
 
 
-@jax.jit
-def _step_size(problem: _Problem, blank: Array) -> Array:
-    """Just under the inverse of the normal operator's largest eigenvalue."""
+@dataclass(frozen=True)
+class _Fitter:
+    grid: ImageGrid
+    uvw: np.ndarray  # (sample, 3), wavelengths
+    weight: np.ndarray
 
-    def power(_: int, image: Array) -> Array:
-        return problem.operator.normal(image, problem.weight) / jnp.linalg.norm(image)
+    @cached_property
+    def gridder(self) -> WGridder:
+        return WGridder.of_wavelengths(self.grid, self.uvw, 1)
 
-    return 0.85 / jnp.linalg.norm(
-        jax.lax.fori_loop(0, 15, power, (blank + 0.1).at[len(blank) // 2, len(blank) // 2].set(1))
-    )
+    def largest_eigenvalue(self) -> float:
+        image = np.full(self.grid.shape, 0.1, np.float32)
+        image[len(image) // 2, len(image) // 2] = 1
+        for _ in range(15):
+            image = self._normal(image) / np.linalg.norm(image)
+        return float(np.linalg.norm(image))
 
+    def improved(self, start: np.ndarray, left: np.ndarray, ceiling: np.ndarray, step: float) -> np.ndarray:
+        """FISTA, thresholded at 3.5 times the residual's rms or `ceiling`. `start` leaves `left`."""
+        residual = self.gridder.adjoint((self.weight * left).astype(np.complex64))
+        pull, image, ahead = residual - np.minimum(3.5 * residual.std(), ceiling), start, start
+        for count in range(ITERATIONS):
+            better = np.maximum(ahead + step * (pull - self._normal(ahead - start)), 0)
+            image, ahead = better, better + count / (count + 3) * (better - image)
+        return image
 
-@jax.jit
-def _self_calibrate(problem: _Problem, image: Array, log_gains: Array) -> Array:
-    return solve_gains(
-        problem.gains, log_misfit(problem.gains, problem.operator.forward(image)), log_gains, 10
-    )
+    def _normal(self, image: np.ndarray) -> np.ndarray:
+        if self._spectrum is None:
+            return self.gridder.adjoint((self.weight * self.gridder.forward(image)).astype(np.complex64))
+        size = len(image)
+        spectrum = fft.fft(fft.rfft(image, 2 * size), 2 * size, axis=0) * self._spectrum
+        return fft.irfft(fft.ifft(spectrum, axis=0, overwrite_x=True)[:size])[:, :size]
 
-
-@jax.jit
-def _round(
-    problem: _Problem, image: Array, log_gains: Array, ceiling: Array, step: Array
-) -> tuple[Array, Array]:
-    """An image and its visibilities, by FISTA thresholded at 3.5 times the residual's rms or `ceiling`."""
-    operator, data = problem.operator, problem.vis * jnp.exp(-on_baselines(problem.gains, log_gains))
-
-    def iterate(count: int, carried: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        image, ahead, threshold = carried
-        residual = operator.adjoint(problem.weight * (data - operator.forward(ahead)))
-        threshold = jnp.where(count == 0, jnp.minimum(3.5 * residual.std(), ceiling), threshold)
-        better = jnp.maximum(ahead + step * (residual - threshold), 0)
-        return better, better + count / (count + 3) * (better - image), threshold
-
-    image = jax.lax.fori_loop(0, ITERATIONS, iterate, (image, image, ceiling))[0]
-    return image, operator.forward(image)
+    @cached_property
+    def _spectrum(self) -> np.ndarray | None:
+        """Of the PSF on twice the grid, where that is exact."""
+        if self.grid.w_phase(abs(self.uvw[:, 2]).max()) > FLAT_FIELD:
+            return None
+        doubled = WGridder.of_wavelengths(
+            ImageGrid(2 * self.grid.size, self.grid.cell), self.uvw * [1, 1, 0], 1
+        )
+        return fft.rfft2(fft.ifftshift(doubled.adjoint(self.weight.astype(np.complex64)))).real

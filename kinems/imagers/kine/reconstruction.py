@@ -1,0 +1,127 @@
+"""From a plan to a reconstruction: fitting, self-calibration, polarisation, and fitting again."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Job, Observation, Reconstruction
+from kinems.core.units import MAS
+from kinems.imagers.kine.alignment import recentred
+from kinems.imagers.kine.assessment import assess
+from kinems.imagers.kine.calibration import Solution, predict, self_calibrate, station_gains
+from kinems.imagers.kine.planning import Plan, Planner
+from kinems.imagers.kine.preparation import in_units_of
+from kinems.imagers.kine.recipes import BLOCK, recipe_for
+from kinems.imagers.kine.samples import Samples
+from kinems.imagers.kine.scouting import Scout
+from kinems.imagers.kine.survey import gains_help
+from kinems.imagers.kine.video import VideoFit
+from kinems.imagers.kine.window import Window
+from kinems.operators.imaging import residual_images
+from kinems.options import ImageOptions
+
+log = logging.getLogger(__name__)
+
+UNEXPLAINED_CHI2 = 2.0
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    scout: Scout
+    options: ImageOptions
+    job: Job
+
+    def run(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        planner = Planner(self.scout, self.options, self.job)
+        plan = planner.plan(grid)
+        reconstruction = self._fit(observation, plan)
+        if plan.provisional and self._needs_gains(plan, reconstruction):
+            plan = planner.plan(grid, "a first fit without them left errors that they explain")
+            reconstruction = self._fit(observation, plan)
+        if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
+            log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
+            reconstruction = self._fit(observation, replace(plan, window=Window(grid.size)))
+        return reconstruction
+
+    def _residuals(self, done: Reconstruction) -> np.ndarray:
+        assert done.model is not None
+        return residual_images(done.observation, done.grid, done.model[:, 0])
+
+    def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
+        assert reconstruction.model is not None
+        if max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
+            return False
+        samples = plan.unit_samples().with_noise_budget(self.options.noise_budget)
+        predicted = self._predict(plan, reconstruction.model)[:, 0]
+        solution = self_calibrate(samples, predicted, 0.1)
+        residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, solution.on_samples))
+        before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
+        return gains_help(before, after, solution.solved / len(samples))
+
+    def _fit(self, observation: Observation, plan: Plan) -> Reconstruction:
+        options, stokes, grid = self.options, observation.visibilities.stokes, plan.grid
+        prepared, times = plan.prepared, plan.prepared.frames.middle
+        recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
+        self.job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
+        architecture = recipe.architecture(
+            plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
+        )
+        video = VideoFit(
+            plan, architecture, recipe, options, self.job, observation.visibilities.resources.cluster
+        )
+
+        polarised = len(stokes) > 1
+        at_once = polarised and plan.gains == "none"
+        field, history = video.train(
+            "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
+        )
+        cubes = field.render(times, grid, grid)
+        predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
+        calibrated = prepared.samples.calibrated(solution.on_samples)
+        if polarised and not at_once:
+            complex_data = replace(plan.data_model, products=("vis",), fit_gains=False, polarised=True)
+            field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
+            cubes, history = field.render(times, grid, grid), np.append(history, more)
+            predicted = self._predict(plan, cubes["model"])
+
+        figures, failure = assess(
+            plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes
+        )
+        figures |= {
+            "samples": len(calibrated),
+            "noise_scale": self.scout.preparer.noise_scale,
+            "steps": len(history),
+            "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
+            "alignment_mas": (plan.offsets / MAS).tolist(),
+        }
+        gains = None
+        if plan.gains != "none":
+            if plan.offsets.any():  # the table is for the data as they are on disk
+                _, solution = self._calibrate(
+                    plan, recentred(prepared.samples, -plan.offsets), cubes["model"]
+                )
+            gains = station_gains(prepared, solution, observation.visibilities.stations)
+        visibilities = calibrated.as_visibilities(observation.visibilities)
+        return Reconstruction(
+            grid,
+            observation.with_data(visibilities, prepared.frames),
+            cubes.pop("model"),
+            cubes,
+            figures,
+            gains,
+            field.stored(),
+            failure,
+        )
+
+    def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
+        return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)
+
+    def _calibrate(self, plan: Plan, samples: Samples, model: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """The model's visibilities in units of the flux, and the gains of `samples` against them."""
+        predicted = self._predict(plan, model)
+        if plan.gains == "none":
+            return predicted, Solution(np.ones(len(samples)), np.ones((len(samples), 2)), 0)
+        unit = in_units_of(samples, plan.flux).with_noise_budget(self.options.noise_budget)
+        return predicted, self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error)

@@ -1,0 +1,98 @@
+"""Taking every frame and Stokes parameter of an observation through a network."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from kinems.core.grid import ImageGrid
+from kinems.core.imager import Job, Observation, Reconstruction
+from kinems.core.noise import noise_ceiling
+from kinems.core.timeline import iso_date
+from kinems.imagers.learned.cycles import Cycles, Outcome
+from kinems.imagers.learned.networks import Network
+from kinems.imagers.learned.plane import Plane
+from kinems.imagers.learned.problem import SIZE_STEP
+from kinems.operators.weighting import require_samples
+from kinems.options import ImageOptions
+
+
+@dataclass(frozen=True)
+class Deconvolver:
+    options: ImageOptions
+    job: Job
+    network: Network
+
+    def run(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        observation = replace(observation, visibilities=observation.visibilities.held())
+        options, job = self.options, self.job
+        frames, stokes = observation.frames, observation.visibilities.stokes
+        padded = replace(grid, size=grid.size + -grid.size % SIZE_STEP)
+        before = padded.size // 2 - grid.size // 2
+        margin, inside = (before, padded.size - grid.size - before), slice(before, before + grid.size)
+        mask = np.pad(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), margin)
+        starts = None if job.start is None else job.start(grid, frames.middle)
+        planes = [
+            Plane(observation, padded, frame, index)
+            for frame, index in product(range(len(frames)), range(len(stokes)))
+        ]
+        require_samples(any(not plane.is_empty for plane in planes))
+        network, outcomes, count = self._tuned(observation, grid), {}, len(planes)
+        model = np.zeros((len(frames), len(stokes), *grid.shape), np.float32)
+
+        def report(fraction: float, chi2: float) -> None:
+            job.progress("Deconvolving", (count - len(planes) - 1 + fraction) / count, chi2)
+
+        cycles = Cycles(
+            network,
+            noise_ceiling(observation.visibilities),
+            options.passes,
+            options.nsigma,
+            report,
+            job.checkpoints,
+        )
+        while planes:
+            plane = planes.pop(0)  # frees its weights once it is done
+            if not plane.is_empty:
+                start = None if starts is None or plane.stokes else np.pad(starts[plane.frame], margin)
+                outcome = outcomes[plane.frame, plane.stokes] = cycles.run(plane, mask, start)
+                model[plane.frame, plane.stokes] = outcome.model[inside, inside]
+        figures, failure = _figures(outcomes, stokes), _failure(outcomes, observation)
+        return Reconstruction(grid, observation, model, fit=figures, failure=failure)
+
+    def _tuned(self, observation: Observation, grid: ImageGrid) -> Network:
+        if (seconds := self.options.quantity("fine_tune")) is None:
+            return self.network
+        from kinems.imagers.learned.training.tuning import fine_tuned  # Optax is slow to import
+
+        return fine_tuned(self.network, observation, grid, seconds, self.options.seed, self.job.progress)
+
+
+def _figures(outcomes: dict[tuple[int, int], Outcome], stokes: tuple[str, ...]) -> dict[str, object]:
+    final: dict[str, list[float]] = {}
+    for (_, index), outcome in outcomes.items():
+        final.setdefault(f"vis_{stokes[index]}" if index else "vis", []).append(outcome.chi2[-1])
+    chi2, first = (
+        {name: float(np.mean(values)) for name, values in final.items()},
+        next(iter(outcomes.values())),
+    )
+    return {
+        "chi2": chi2,
+        "chi2_thermal": chi2,
+        "chi2_by_frame": final["vis"],
+        "chi2_history": first.chi2,
+        "noise_scale": first.noise_scale,
+        "passes": max(outcome.passes for outcome in outcomes.values()),
+        "major_cycles": max(len(outcome.chi2) - 1 for outcome in outcomes.values()),
+    }
+
+
+def _failure(outcomes: dict[tuple[int, int], Outcome], observation: Observation) -> str | None:
+    for (frame, index), outcome in outcomes.items():
+        if outcome.failure:
+            when = f" at {iso_date(observation.frames.middle[frame])}" * (len(observation.frames) > 1)
+            return (
+                f"The network does not explain Stokes {observation.visibilities.stokes[index]}{when}:"
+                f" {outcome.failure}. Try a larger --size or --mask, or check the calibration."
+            )
+    return None
