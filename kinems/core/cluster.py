@@ -44,15 +44,11 @@ class Cluster:
             raise InputError(
                 cause, "Give the address that dask scheduler prints, as tcp://HOST:8786"
             ) from None
-        with (
-            client,
-            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}),
-        ):
+        with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             _check_workers(client, address, [path.resolve() for path in paths])
             yield cls(client)
-            client.run(
-                gc.collect
-            )  # or workers would keep the sets open, and MODEL_DATA could not be replaced
+            # Workers would otherwise keep the sets open, and MODEL_DATA could not be replaced.
+            client.run(gc.collect, on_error="ignore")
 
     @property
     def slots(self) -> int:

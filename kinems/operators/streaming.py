@@ -25,7 +25,7 @@ from kinems.operators.wgridder import WGridder
 
 FEWEST_NODES = 6_000_000  # in a batch, if memory allows
 NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
-SMALL_WORK = 5e6  # nodes and grid cells; below it each image gets one thread, and repeats bit for bit
+SMALL_NODES, SMALL_SIZE = 1_000_000, 1024  # up to both, an image gets one thread and so repeats bit for bit
 NODE_BYTES = 50  # at worst, besides its values: a row's coordinates and the gridder's index
 
 Sums = dict[int, tuple]  # for each frame, values that add up
@@ -79,10 +79,8 @@ class GriddingPass:
             for frame, gridder in batch.gridders.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
                     images[frame] = np.zeros((self.count, *self.grid.shape), np.float32).swapaxes(1, 2)
-                for image, more in zip(
-                    images[frame], self._adjoints(stream, gridder, values[frame]), strict=True
-                ):
-                    image += more
+                for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
+                    images[frame][number] += image
 
         with ThreadPoolExecutor(1) as gridder:
             degridded = gridded = None
@@ -102,7 +100,7 @@ class GriddingPass:
 
     def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
         """The image of each row of `values`. Stokes parameters that share weights share a PSF."""
-        small = values.shape[1] + 4 * self.grid.size**2 < SMALL_WORK
+        small = values.shape[1] <= SMALL_NODES and self.grid.size <= SMALL_SIZE
         adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
         is_new = [
             not number or not np.array_equal(one, values[number - 1]) for number, one in enumerate(values)

@@ -75,7 +75,7 @@ class Solver:
             if self.method != "dirty":
                 configure_jax(self.options.threads)
                 if cluster := observation.visibilities.resources.cluster:
-                    cluster.client.run(configure_jax)
+                    cluster.client.run(configure_jax, on_error="ignore")
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)

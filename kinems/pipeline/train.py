@@ -49,8 +49,8 @@ def train(options: TrainOptions, progress: Progress = no_progress) -> Training:
     """Train or fine-tune a network, and write its weights."""
     started, path = time.monotonic(), options.output
     require_free([path], options.overwrite)
-    _check(options)
     configure_jax()
+    _check(options)
     paper = options.recipe == "paper"
     images = None if options.skies is None else _skies(options.skies, options.size)
     simulator = Simulator(options.size, options.array == "gauss", paper, _coverage(options), images)
