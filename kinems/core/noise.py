@@ -1,5 +1,7 @@
 """The true noise of the visibilities, measured against what their weights claim."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kinems.core.block import Block
@@ -13,26 +15,24 @@ MOST_CHUNKS = 8  # spread over the data
 MEDIAN_ABS_NORMAL = 0.67449
 
 
-def noise_scale(visibilities: Visibilities) -> float | None:
-    """The noise over 1/√weight, from neighbours in time or frequency; None if there are too few.
+class Noise(NamedTuple):
+    """Over 1/√weight; None where too few samples tell."""
+
+    scale: float | None
+    ceiling: float | None  # which samples far apart in time also give
+
+
+def measured_noise(visibilities: Visibilities) -> Noise:
+    """From neighbours in time or frequency.
 
     The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
-    apart in time give only an upper limit, which counts if the weights break it.
+    apart in time give only an upper limit, which is the scale too if the weights break it.
     """
-    far, *near = _estimates(visibilities)
-    return min(filter(None, near), default=far if 0 < far < 0.8 else None)
-
-
-def noise_ceiling(visibilities: Visibilities) -> float | None:
-    """An upper limit on `noise_scale`, which samples far apart in time also give."""
-    far, *near = _estimates(visibilities)
-    return min(filter(None, near), default=far or None)
-
-
-def _estimates(visibilities: Visibilities) -> list[float]:
     chunks = visibilities.chunks
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
-    return [_scale(np.concatenate(direction)) for direction in zip(*spread.blocks(_differences), strict=True)]
+    far, *near = (_scale(np.concatenate(one)) for one in zip(*spread.blocks(_differences), strict=True))
+    ceiling = min(filter(None, near), default=far or None)
+    return Noise(ceiling if any(near) or far < 0.8 else None, ceiling)
 
 
 def _scale(differences: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from kinems.core.cube import PER_PIXEL, Axes, SkyCube
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Progress, no_progress
-from kinems.core.noise import noise_scale
+from kinems.core.noise import measured_noise
 from kinems.core.option_fields import flag_name
 from kinems.core.timeline import Timeline
 from kinems.core.units import DEGREE
@@ -139,7 +139,9 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
     like = read([open_recording(path)], Choices(), field=options.field).held()
     Census.of(like).require_data(like.stokes)
     source = replace(like.source, name=Path(options.sky).stem)
-    return _Coverage(like.blocks, source, like.stations, like.positions, "RL", noise_scale(like) or 1.0)
+    return _Coverage(
+        like.blocks, source, like.stations, like.positions, "RL", measured_noise(like).scale or 1.0
+    )
 
 
 def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSky | ImageSky, float]:

@@ -14,7 +14,7 @@ from daskms import xds_from_ms
 import kinems
 from kinems import InputError
 from kinems.core.choices import Choices
-from kinems.core.noise import noise_scale
+from kinems.core.noise import measured_noise
 from kinems.io.reader import open_recording, read
 from tests.sets import (
     CIRCULAR,
@@ -316,7 +316,7 @@ def test_the_noise_is_measured_whatever_the_weights_claim(scale):
     make_set(windows=(1.4e9 + 1e4 * np.arange(32),))
     put_noise(0.1)
     change("WEIGHT", lambda weight: np.multiply(weight, scale, out=weight))
-    assert noise_scale(read([open_recording(Path("obs.ms"))], Choices())) == pytest.approx(
+    assert measured_noise(read([open_recording(Path("obs.ms"))], Choices())).scale == pytest.approx(
         scale**0.5, rel=0.05
     )
 

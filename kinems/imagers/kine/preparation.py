@@ -8,7 +8,7 @@ import numpy as np
 
 from kinems.core.errors import InputError
 from kinems.core.imager import Job, Observation
-from kinems.core.noise import noise_scale
+from kinems.core.noise import measured_noise
 from kinems.core.timeline import Spans, Timeline, iso_date
 from kinems.core.units import BASELINE, DURATION
 from kinems.imagers.kine.averaging import Averaged, Averager, smearing_limits
@@ -46,7 +46,7 @@ class Preparer:
 
     @cached_property
     def noise_scale(self) -> float:
-        scale = noise_scale(self.observation.visibilities)
+        scale = measured_noise(self.observation.visibilities).scale
         if scale is None:
             log.info("The noise cannot be measured from neighbouring samples, so the weights are trusted")
         else:

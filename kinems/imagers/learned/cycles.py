@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from kinems.core.imager import Checkpoints
+from kinems.core.noise import Noise
 from kinems.core.trees import fingerprint, numbered_leaves, restored_tree
 from kinems.imagers.learned.gratings import cleaned, repeats
 from kinems.imagers.learned.islands import refitted
@@ -57,7 +58,7 @@ class State(NamedTuple):
 @dataclass(frozen=True)
 class Cycles:
     network: Network
-    noise_scale: float | None  # from neighbouring samples, to which the sky can only have added
+    noise: Noise
     passes: int | None  # the user's limit
     nsigma: float | None
     report: Callable[[float, float], None]  # fraction done, χ²
@@ -68,9 +69,11 @@ class Cycles:
         (psfs, stated, w_phase), signed = plane.response(), plane.stokes > 0
         data = plane.misfit(blank := np.zeros(mask.shape, np.float32))
         peak = float(abs(data.images[FLAT]).max()) or 1.0
-        scale_of = partial(self._noise_scale, least=peak / DEEPEST / stated[FLAT])
+        least = peak / DEEPEST / stated[FLAT]
+        # The ceiling judges a model. A fit does better to lower its noise gradually, with the residual.
+        scale_of, strict_scale_of = (partial(_noise_scale, limit, least) for limit in self.noise)
         if repeats(psfs[FLAT], mask):
-            scale = scale_of(data) if self.noise_scale else min(1.0, scale_of(data))
+            scale = min(strict_scale_of(data), self.noise.ceiling or 1.0)
             model, misfit = cleaned(plane, data, psfs, mask, scale, scale * stated[NATURAL])
             history, passes, unfinished = [data.chi2, misfit.chi2], 0, False
         else:
@@ -82,14 +85,9 @@ class Cycles:
             state, misfit = fit.run(blank if start is None else (start * mask).astype(np.float32), data)
             model, history, passes = state.model, state.chi2.tolist(), int(state.passes)
             unfinished = passes == self.passes or fit.below_threshold(misfit)
-        scale = scale_of(misfit)
+        scale = strict_scale_of(misfit)
         fault = failure(data, misfit, model, mask, scale, scale * stated, unfinished, signed)
         return Outcome(model, scale, [chi2 / scale**2 for chi2 in history], passes, fault)
-
-    def _noise_scale(self, misfit: Misfit, least: float) -> float:
-        """Neighbouring samples and the residual each give an upper limit."""
-        measured = min(np.sqrt(misfit.chi2), self.noise_scale or np.inf)
-        return float(max(1.0 if OVERFIT < measured < 1 else measured, least))
 
 
 @dataclass(frozen=True)
@@ -171,6 +169,12 @@ class _Fit:
 
 
 _problem = jax.jit(Problem.of)
+
+
+def _noise_scale(limit: float | None, least: float, misfit: Misfit) -> float:
+    """The noise over what the weights state: the residual's, but between `least` and the `limit`."""
+    measured = min(np.sqrt(misfit.chi2), limit or np.inf)
+    return float(max(1.0 if OVERFIT < measured < 1 else measured, least))
 
 
 def _settled(estimate: Estimate, problem: Problem) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Job, Observation, Reconstruction
-from kinems.core.noise import noise_ceiling
+from kinems.core.noise import measured_noise
 from kinems.core.timeline import iso_date
 from kinems.imagers.learned.cycles import Cycles, Outcome
 from kinems.imagers.learned.networks import Network
@@ -45,7 +45,7 @@ class Deconvolver:
 
         cycles = Cycles(
             network,
-            noise_ceiling(observation.visibilities),
+            measured_noise(observation.visibilities),
             options.passes,
             options.nsigma,
             report,
