@@ -1,7 +1,7 @@
 """Public observations, in the folder that KINEMS_TEST_DATA names. docs/development.md lists them."""
 
 import os
-import tarfile
+import subprocess
 from pathlib import Path
 
 VARIABLE = "KINEMS_TEST_DATA"
@@ -17,8 +17,9 @@ class RealData:
     def ms(self, name):
         path = self.scratch / f"{name}.ms"
         if not path.exists():
-            with tarfile.open(self.folder / "ms" / f"{name}.ms.tar.xz") as archive:
-                archive.extractall(self.scratch, filter="data")
+            subprocess.run(
+                ["tar", "-xf", self.folder / "ms" / f"{name}.ms.tar.xz", "-C", self.scratch], check=True
+            )
         return path
 
     def files(self, pattern):

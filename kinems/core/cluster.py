@@ -74,12 +74,11 @@ class Cluster:
                 report(sum(future.done() for future in futures) / len(futures))
                 staffed = time.monotonic() if self.client.nthreads() else staffed
                 if time.monotonic() - staffed > DESERTED_SECONDS:
-                    raise OSError("The cluster has lost all its workers. Start them and run again.")
+                    raise OSError("it has no workers left")
             results, logs = zip(*self.client.gather(futures), strict=True)
-        except (distributed.KilledWorker, distributed.CancelledError) as error:
-            raise OSError(
-                f"The cluster failed: {error} Give its workers more memory, or lower --memory."
-            ) from error
+        except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
+            mend = "Check the logs of its scheduler and workers; if those ran out of memory, lower --memory"
+            raise OSError(f"The cluster failed ({error}). {mend}.") from error
         for level, message in (record for records in logs for record in records):
             log.log(level, message)
         return list(results)
