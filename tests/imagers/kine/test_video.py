@@ -141,7 +141,7 @@ def test_static_and_dynamic_fields_part_a_ring_from_its_hotspot():
 def test_emission_that_the_window_misses_is_fitted_after_all(monkeypatch):
     simulation = kinems.simulate(epochs=2, **KNOTS)
     monkeypatch.setattr(Window, "around", lambda *_: Window(48, (24, 24)))
-    model = kinems.image(simulation, steps=600, gains="none", **GRID).cubes["model"]
+    model = kinems.image(simulation, steps=1000, gains="none", **GRID).cubes["model"]
     truth = simulation.sky.render(ImageGrid(96, 100 * UAS), model.axes.times[0])[0]
     assert model.values[0, 0, :, 72:].sum() == pytest.approx(truth[:, 72:].sum(), rel=0.15)
 
