@@ -19,7 +19,8 @@ COMMAND = "image obs.ms -o out --size 64 --cell 60arcsec --overwrite -q"
 
 def run(command, before="", **limits):
     """The command line in a process of its own, after some Python and under these limits."""
-    script = "import os, resource, signal\n"
+    # A shell makes its background jobs ignore SIGINT.
+    script = "import os, resource, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     script += "".join(
         f"resource.setrlimit({getattr(resource, name)}, ({n}, {n}))\n" for name, n in limits.items()
     )
