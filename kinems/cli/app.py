@@ -65,7 +65,6 @@ def _parameter(spec: Field) -> inspect.Parameter:
 
 def _callback(command: Command) -> Callable[..., None]:
     def run(quiet: bool, **keywords: Any) -> None:
-        gc.set_threshold(200_000)
         atexit.register(gc.freeze)  # or the last collection takes a quarter of a second
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop, as Ctrl-C
         from kinems.cli import display

@@ -12,6 +12,7 @@ from kinems.core.units import SPEED_OF_LIGHT
 from kinems.core.visibilities import Visibilities
 
 VLBI_BASELINE = 500e3  # metres
+SNAPSHOT_SECONDS = 900.0  # in which the Earth turns under 4°
 LAST_TIME = 1e11  # seconds since MJD 0; the year 5027
 
 
@@ -83,6 +84,10 @@ class Census:
     @property
     def is_vlbi(self) -> bool:
         return self.longest_baseline > VLBI_BASELINE
+
+    @property
+    def is_snapshot(self) -> bool:
+        return bool(np.ptp(self.stamps[self.stamps[:, 3] > 0, 0]) < SNAPSHOT_SECONDS)
 
     @property
     def band(self) -> tuple[float, float]:

@@ -29,7 +29,6 @@ class Piece:
 
     held: dict[str, np.ndarray]
     keys: dict[str, list[Any]]  # for each array that is not held, its parts in the chunk's graph
-    shape: tuple[int, int, int]  # stokes, row, chan
 
 
 @dataclass(frozen=True)
@@ -73,22 +72,21 @@ def chunks_of(windows: Sequence[xr.Dataset]) -> list[Chunk]:
             graph.update(layer)
         for place, (read, rows) in enumerate(zip(window.reads, window.chunks["row"], strict=True)):
             reads[read].append((number, place, rows))
-    shapes = [(window.sizes["stokes"], window.sizes["chan"]) for window in windows]
+    row_samples = [window.sizes["stokes"] * window.sizes["chan"] for window in windows]
 
     def samples(read: list[tuple[int, int, int]]) -> int:
-        return sum(rows * shapes[number][0] * shapes[number][1] for number, _, rows in read)
+        return sum(rows * row_samples[number] for number, _, rows in read)
 
     for group in batched(reads.values(), samples, CHUNK_SAMPLES):
         by_window = defaultdict(list)
-        for number, place, rows in (part for read in group for part in read):
-            by_window[number].append((place, rows))
+        for number, place, _ in (part for read in group for part in read):
+            by_window[number].append(place)
         pieces = [
             Piece(
                 held[number],
-                {name: [every[place] for place, _ in parts] for name, every in keys[number].items()},
-                (shapes[number][0], sum(rows for _, rows in parts), shapes[number][1]),
+                {name: [every[place] for place in places] for name, every in keys[number].items()},
             )
-            for number, parts in by_window.items()
+            for number, places in by_window.items()
         ]
         wanted = [key for piece in pieces for own in piece.keys.values() for key in own]
         chunks.append(Chunk(pieces, cull(graph, wanted)[0]))
@@ -144,3 +142,7 @@ def pairwise_reduce(combine: Callable[[T, T], T], values: Iterable[T]) -> T:
     while partial[1:]:
         partial[-2:] = [combine(*partial[-2:])]
     return partial[0]
+
+
+def merged_by_key(combine: Callable[[T, T], T], a: dict[S, T], b: dict[S, T]) -> dict[S, T]:
+    return a | b | {key: combine(a[key], b[key]) for key in a.keys() & b.keys()}

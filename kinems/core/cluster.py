@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -16,6 +17,7 @@ import cloudpickle
 import dask
 import distributed
 
+from kinems.core.chunks import pairwise_reduce
 from kinems.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -61,11 +63,8 @@ class Cluster:
 
     def reduce(self, work: Callable[[S], T], items: Sequence[S], combine: Callable[[T, T], T]) -> T:
         """`work` on each item, and `combine` the results on the workers, in a tree that keeps their order."""
-        tasks, merge = _tasks(work, items), dask.delayed(cloudpickle.dumps(combine))
-        while len(tasks) > 1:
-            pairs = zip(tasks[::2], tasks[1::2], strict=False)
-            tasks = [dask.delayed(_merge)(merge, *pair) for pair in pairs] + tasks[len(tasks) // 2 * 2 :]
-        return self._gather(tasks, lambda fraction: None)[0]
+        merge = partial(dask.delayed(_merge), dask.delayed(cloudpickle.dumps(combine)))
+        return self._gather([pairwise_reduce(merge, _tasks(work, items))], lambda fraction: None)[0]
 
     def _gather(self, tasks: list[Any], report: Callable[[float], None]) -> list[Any]:
         futures, staffed = self.client.compute(tasks), time.monotonic()

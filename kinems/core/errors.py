@@ -1,6 +1,6 @@
 """The two ways in which a job fails."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class InputError(ValueError):
@@ -9,6 +9,16 @@ class InputError(ValueError):
     def __init__(self, cause: str, mend: str) -> None:
         super().__init__(cause, mend)
         self.cause, self.mend = cause, mend
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.mend}."
+
+
+class Failure(NamedTuple):
+    """How a fit fails to explain the data, and what to try."""
+
+    cause: str
+    mend: str
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.mend}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinems.core.census import Census
 from kinems.core.choices import Choices
+from kinems.core.errors import Failure
 from kinems.core.gains import Gains
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
@@ -50,12 +51,13 @@ class Job:
     progress: Progress = no_progress
     checkpoints: Checkpoints | None = None
     start: Callable[[ImageGrid, np.ndarray], np.ndarray] | None = None  # grid, times → (frame, y, x)
+    start_has_flux: bool = False  # it is in Jy/pixel, and no mere shape
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         """On a cluster's worker there is nobody to show progress to."""
-        return Job, (self.choices, no_progress, self.checkpoints, self.start, self.light_curve, self.mask)
+        return vars(self) | {"progress": no_progress}
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,18 @@ class Reconstruction:
     fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
     gains: Gains | None = None
     fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
-    failure: str | None = None  # how the fit fails to explain the data
+    failure: Failure | None = None
 
 
 class Imager(Protocol):
-    """Made from the options and a Job. Every refusal comes before `reconstruct` starts to fit."""
+    """Made from the options and a Job. Only `reconstruct` is given one frequency plane at a time."""
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         """The bytes that `reconstruct` needs, besides the data and the finished images."""
 
     def choose_grid(self, observation: Observation) -> ImageGrid: ...
+
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        """Refuse, quickly, what the method cannot image."""
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction: ...

@@ -23,9 +23,8 @@ def machine_memory() -> float:
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     texts = [path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists()]
     limits += [int(text) for text in texts if text.isdigit()]
-    return min(
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(one for one in limits if one > 0), 2**62
-    )
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(one for one in (installed, *limits) if one > 0)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from kinems.core.timeline import Spans
 from kinems.core.units import ARCSEC, DAY, DEGREE, MAS
 from kinems.io.fits_files import opened
 
-_PREFIXES = {"mjy": 1e-3, "ujy": 1e-6}
 _STOKES = {code: name for name, code in FITS_CODES.items()}
 
 
@@ -26,20 +25,13 @@ class FitsModel:
     values: np.ndarray  # (plane, IQUV, y, x), Jy/pixel; a lone polarisation counts as I
     grid: ImageGrid
     times: np.ndarray | None  # UTC seconds since MJD 0, for a video
+    is_in_janskys: bool  # else the values are as stored, since the unit gives no flux
     restored: bool  # the file was in Jy/beam, so its sky is blurred
     header: fits.Header
     stokes: tuple[str, ...]  # those in the file
     frames: Spans | None  # the times that each plane of a video stands for
     bands: Spans | None  # the frequencies in Hz that each plane of a cube stands for
     offsets: np.ndarray  # (plane, 2): east and north in radians from the reference point to the grid's centre
-
-    @property
-    def is_in_janskys(self) -> bool:
-        """Whether the file's unit is one that gives Jy/pixel, or is left out."""
-        unit = str(self.header.get("BUNIT", "")).replace(" ", "")
-        return self.restored or bool(
-            re.fullmatch(r"((?-i:[mu]?)jy(/?(pixel|pix|px)(-1)?)?)?", unit, re.IGNORECASE)
-        )
 
 
 def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
@@ -54,9 +46,7 @@ def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
             np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else np.zeros((1, 2))
         )
         steps = [_pixel_step(header, axis) for axis in (1, 2)]
-        unit = str(header.get("BUNIT", "")).lower().replace(" ", "")
-        area = _beam_area(header, hdus) if "beam" in unit else 0.0
-        values *= _PREFIXES.get(unit[:3], 1.0)
+        unit, area = _brightness_unit(header), _beam_area(header, hdus)
     skewed = any(abs(header.get(key, 0)) > 1e-6 * abs(scale) for key, scale in _off_diagonal(header))
     if skewed or not steps[0] or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0):
         raise InputError(
@@ -68,13 +58,24 @@ def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
         values, bands = values[::-1], Spans(bands.start[::-1], bands.end[::-1])
     values, (up, right) = _centred(path, values, header, steps)
     cell = abs(steps[0])
-    if restored := area > 0:
-        values = values * cell**2 / area
+    restored = area > 0 and unit.is_equivalent("Jy/beam")
+    pixels = {"Jy": 1.0, "Jy/pix": 1.0, "Jy/sr": cell**2} | ({"Jy/beam": cell**2 / area} if restored else {})
+    janskys = next((unit.to(name) * size for name, size in pixels.items() if unit.is_equivalent(name)), None)
+    values = values * (janskys or 1.0)
     full = np.zeros((len(values), 4, *values.shape[-2:]))
     full[:, ["IQUV".index(name) for name in stokes] if stokes[1:] else [0]] = values
     offsets = np.broadcast_to(shifts + cell * np.array([-right, up]), (len(values), 2))
     return FitsModel(
-        full, ImageGrid(full.shape[-1], cell), times, restored, header, stokes, frames, bands, offsets
+        full,
+        ImageGrid(full.shape[-1], cell),
+        times,
+        bool(janskys),
+        restored,
+        header,
+        stokes,
+        frames,
+        bands,
+        offsets,
     )
 
 
@@ -106,6 +107,15 @@ def _centred(
     return np.pad(
         values, [(0, 0), (0, 0), *zip(half - reference, half + reference - shape, strict=True)]
     ), rounding
+
+
+def _brightness_unit(header: fits.Header) -> units.UnitBase:
+    """Many programs write units in capitals. MJY could then be either of two, and stays unknown."""
+    text = str(header.get("BUNIT", "")).strip() or "Jy"
+    if not text.startswith("MJY"):
+        text = "M" * text.startswith("M") + text.removeprefix("M").lower()
+        text = re.sub("px|pixels?", "pix", text).replace("jy", "Jy")
+    return units.Unit(text, parse_strict="silent")
 
 
 def _beam_area(header: fits.Header, hdus: fits.HDUList) -> float:

@@ -60,14 +60,17 @@ class MeasurementSet(Recording):
             query = "SELECT FIELD_ID, DATA_DESC_ID, GCOUNT() AS N, GMAX(MAX(ANTENNA1, ANTENNA2)) AS A"
             query += ", GMAX(ROWID()) AS LAST FROM $1 GROUPBY FIELD_ID, DATA_DESC_ID"
             with tables.taql(query, tables=[main]) as groups:
-                self._last_rows = np.sort(groups.getcol("LAST"))[-8:].tolist()
-                field_ids, descriptions, rows, antennas = map(groups.getcol, (*_GROUPS, "N", "A"))
+                field_ids, descriptions, rows, antennas, last = map(
+                    groups.getcol, (*_GROUPS, "N", "A", "LAST")
+                )
         if datasets:
             self._filled = set.intersection(*({str(name) for name in held.data_vars} for held in datasets))
             field_ids = np.array([held.attrs["FIELD_ID"] for held in datasets])
             rows = np.array([held.sizes["row"] for held in datasets])
         self._read_stations(antennas.max())
         self._read_descriptions(np.unique(descriptions))
+        # Tiles of each shape have a file of their own.
+        self._last_rows = [int(last[np.isin(descriptions, one)].max()) for one in self.by_shape().values()]
         self.fields = self._read_fields(
             {int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)}
         )

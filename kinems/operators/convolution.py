@@ -1,9 +1,13 @@
 """The normal operator of coplanar data: a convolution with a PSF of twice the image's size."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
+import scipy.fft
+
+Array = Any  # NumPy's or JAX's
+
+FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 
 
 class PsfConvolution(NamedTuple):
@@ -14,7 +18,8 @@ class PsfConvolution(NamedTuple):
     @classmethod
     def of(cls, psf: Array) -> "PsfConvolution":
         """`psf` is (..., 2 size, 2 size), with its peak on pixel `size`."""
-        return cls(jnp.fft.rfft2(jnp.fft.ifftshift(psf, axes=(-2, -1))).real)
+        fft = _fft(psf)
+        return cls(fft.rfft2(fft.ifftshift(psf, axes=(-2, -1))).real)
 
     def normal(self, image: Array) -> Array:
         """Jy/pixel (y, x) to Jy/beam (..., y, x)."""
@@ -27,16 +32,21 @@ class PsfConvolution(NamedTuple):
 
 def padded_spectrum(image: Array) -> Array:
     """The real transform of (..., y, x) images padded to twice their size."""
-    return jnp.fft.rfft2(image, (2 * image.shape[-1],) * 2)
+    return _fft(image).rfft2(image, (2 * image.shape[-1],) * 2)
 
 
 def cropped_image(spectrum: Array) -> Array:
     """The inverse of `padded_spectrum`."""
     size = spectrum.shape[-2] // 2
-    return jnp.fft.irfft2(spectrum, (2 * size,) * 2)[..., :size, :size]
+    return _fft(spectrum).irfft2(spectrum, (2 * size,) * 2)[..., :size, :size]
 
 
 def low_frequencies(spectrum: Array, factor: int) -> Array:
     """The part of a padded spectrum where |u| and |v| are under 1/`factor` of their limit."""
     half = spectrum.shape[-2] // (2 * factor)
-    return jnp.concatenate([spectrum[..., :half, : half + 1], spectrum[..., -half:, : half + 1]], axis=-2)
+    parts = [spectrum[..., :half, : half + 1], spectrum[..., -half:, : half + 1]]
+    return spectrum.__array_namespace__().concatenate(parts, axis=-2)
+
+
+def _fft(array: Array) -> Any:
+    return scipy.fft if isinstance(array, np.ndarray) else array.__array_namespace__().fft

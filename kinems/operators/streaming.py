@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinems.core.block import Block
-from kinems.core.chunks import Chunk, Stream, batched
+from kinems.core.chunks import Chunk, Stream, batched, merged_by_key
 from kinems.core.grid import ImageGrid
 from kinems.core.timeline import Spans
 from kinems.core.visibilities import Visibilities
@@ -162,4 +162,4 @@ class GriddingPass:
 
 
 def add_sums(a: Sums, b: Sums) -> Sums:
-    return a | b | {frame: tuple(map(add, a[frame], b[frame])) for frame in a.keys() & b.keys()}
+    return merged_by_key(lambda one, other: tuple(map(add, one, other)), a, b)

@@ -5,13 +5,14 @@ A *density* is the sum of natural weights in each cell of the upper half of the 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from kinems.core.block import Block, slabs
 from kinems.core.census import Census
-from kinems.core.chunks import Stream, pairwise_reduce
+from kinems.core.chunks import Stream, merged_by_key, pairwise_reduce
 from kinems.core.cube import Beam
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
@@ -65,7 +66,8 @@ def densities(observation: Observation, grid: ImageGrid) -> Densities:
     frames, key = observation.frames, (grid.size, grid.cell)
     if key not in observation.densities:
         observation.densities[key] = observation.visibilities.reduce_streams(
-            lambda stream: _count(stream, grid, frames, lambda block: None, lambda a, b: None)[0], _add
+            lambda stream: _count(stream, grid, frames, lambda block: None, lambda a, b: None)[0],
+            partial(merged_by_key, np.add),
         )
     return observation.densities[key]
 
@@ -74,7 +76,7 @@ def census_and_density(visibilities: Visibilities, grid: ImageGrid) -> tuple[Cen
     """Both from one reading, with all times as one frame."""
     found, census = visibilities.reduce_streams(
         lambda stream: _count(stream, grid, ALL_TIME, Census.of_block, Census.merged),
-        lambda a, b: (_add(a[0], b[0]), a[1].merged(b[1])),
+        lambda a, b: (merged_by_key(np.add, a[0], b[0]), a[1].merged(b[1])),
     )
     return census, found
 
@@ -118,10 +120,6 @@ def _count(
 
     second = pairwise_reduce(combine, measures())
     return {frame: density[:, :-1] for frame, density in found.items()}, second
-
-
-def _add(a: Densities, b: Densities) -> Densities:
-    return a | b | {frame: a[frame] + b[frame] for frame in a.keys() & b.keys()}
 
 
 def _cell_count(grid: ImageGrid) -> int:

@@ -6,22 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from kinems.core.cube import Axes, SkyCube
+from kinems.core.cube import Axes
 from kinems.core.errors import FitError, InputError
-from kinems.core.imager import Arrays, Observation, Progress, no_progress
+from kinems.core.imager import Observation, Progress, no_progress
 from kinems.core.option_fields import flag_name
 from kinems.core.resources import Resources
 from kinems.core.units import ANGLE, MAS
-from kinems.io.archives import CheckpointFolder, write_field
-from kinems.io.caltable import write_caltable
-from kinems.io.measurement_set import MeasurementSet
+from kinems.io.archives import CheckpointFolder
 from kinems.io.output import product_path, require_free, staged
 from kinems.io.recording import Recording
 from kinems.io.report import write_report
-from kinems.io.selection import choose_fields
-from kinems.io.stations import merge_stations
-from kinems.io.tables import write_summary, write_table
+from kinems.io.tables import write_summary
 from kinems.operators.imaging import thinned
+from kinems.operators.snapshots import unexplained
 from kinems.options import ImageOptions
 from kinems.pipeline import products
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
@@ -30,9 +27,9 @@ from kinems.pipeline.planes import Planes
 from kinems.pipeline.predict import fill_sets, targets
 from kinems.pipeline.products import Result
 from kinems.pipeline.runtime import running
-from kinems.pipeline.snapshots import is_snapshot, require_source, unexplained
 from kinems.pipeline.solving import Solved, Solver, Stopwatch
 from kinems.pipeline.summary import first_failure, summarise
+from kinems.pipeline.writing import gain_table, write_caltables, write_results
 
 
 def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) -> Result:
@@ -57,9 +54,9 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     with watch.stage("gridding"):
         cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
     solved, choices = list(filter(None, planes)), solver.job.choices
-    failure, gains = first_failure(planes, axes), _gain_table(solved)
+    failure, gains = first_failure(planes, axes), gain_table(solved)
     summary = {
-        "status": failure or "done",
+        "status": str(failure or "done"),
         "inputs": [str(recording.path) for recording in recordings],
         "options": asdict(options) | choices.values | {"output": str(prefix)},
         "reasons": choices.reasons,
@@ -68,8 +65,8 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     }
     with staged(prefix, replaces=possible) as staging:
         with watch.stage("writing"):
-            _write(staging, cubes, solved, gains)
-            _write_caltables(staging, solved, recordings, options)
+            write_results(staging, cubes, solved, gains)
+            write_caltables(staging, solved, recordings, options)
         if not options.no_report:
             with watch.stage("reporting"):
                 excerpt = thinned(np.concatenate([plane.gridded.images.excerpt for plane in solved]))
@@ -78,7 +75,7 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     checkpoints.clear()
     result = Result(cubes, [path for path in possible if path.exists()], summary, gains)
     if failure:
-        raise FitError(failure + " MODEL_DATA is left as it was." * options.save_model, result)
+        raise FitError(str(failure) + " MODEL_DATA is left as it was." * options.save_model, result)
     if options.save_model:
         progress("Saving the model", 0, None)
         _save_model(product_path(prefix, "model.fits"), recordings, options)
@@ -93,7 +90,7 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
     if options.save_model:
         targets(recordings, options)
     if options.size:
-        image_memory(options, options.size, max(1, options.channels), None)
+        image_memory(options, options.size, max(1, options.channels))
 
 
 def _solve(
@@ -113,15 +110,14 @@ def _solve(
         count = len(division.edges if division else observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(options, grid.size, count, imager.working_memory(observation, grid))
         observation = replace(observation, visibilities=observation.visibilities.without(needed))
-        if solver.method in ("unet", "kine") and options.gains in ("auto", "none"):
-            require_source(observation, grid, solver.method)
+        imager.check(observation, grid)
     with keeping_freed_memory(observation.visibilities.resources.memory, needed):
         if division:
             planes = solver.solve_planes(observation.visibilities, division, grid, watch)
         else:
             planes = [solver.solve(imager, observation, grid, watch)]
     axes = _axes(observation, division, planes)
-    if is_snapshot(observation.census) and (failure := first_failure(planes, axes)):
+    if observation.census.is_snapshot and (failure := first_failure(planes, axes)):
         raise unexplained(failure)
     return observation, planes, axes
 
@@ -142,34 +138,6 @@ def _axes(observation: Observation, division: Planes | None, planes: list[Solved
         planes=division.edges if division else (),
         shifts=tuple(map(tuple, (shifts * MAS).tolist())) if shifts.any() else (),
     )  # fmt: skip
-
-
-def _gain_table(planes: list[Solved]) -> Arrays | None:
-    tables = [plane.reconstruction.gains.table() for plane in planes if plane.reconstruction.gains]
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]} if tables else None
-
-
-def _write(prefix: Path, cubes: dict[str, SkyCube], planes: list[Solved], gains: Arrays | None) -> None:
-    products.write_sky(prefix, cubes)
-    if (fitted := planes[0].reconstruction.fitted_field) and not cubes["model"].axes.planes:
-        write_field(product_path(prefix, products.FIELD), cubes["model"].axes, *fitted)
-    if gains is not None:
-        write_table(product_path(prefix, products.GAINS), gains)
-
-
-def _write_caltables(
-    prefix: Path, planes: list[Solved], recordings: Sequence[Recording], options: ImageOptions
-) -> None:
-    """A table for one Measurement Set; for several inputs, a folder of tables numbered in their order."""
-    solutions = [plane.reconstruction.gains for plane in planes if plane.reconstruction.gains]
-    path = product_path(prefix, products.CALTABLE)
-    stations = merge_stations(recordings)[2] if solutions else []
-    for number, (recording, antennas) in enumerate(zip(recordings, stations, strict=False)):
-        if isinstance(recording, MeasurementSet):
-            own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
-            own.parent.mkdir(exist_ok=True)
-            fields = [field.id for field in choose_fields(recording, options.field)]
-            write_caltable(own, solutions, recording, antennas, fields)
 
 
 def _save_model(model: Path, recordings: Sequence[Recording], options: ImageOptions) -> None:

@@ -27,7 +27,8 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
         try:
             observation = observe(recordings, imaging, job.choices, resources)
             report["data"] = _usable(observation)
-            choose_imager(observation, imaging, job).choose_grid(observation)
+            imager = choose_imager(observation, imaging, job)
+            imager.check(observation, imager.choose_grid(observation))
         except InputError as error:
             return report | {"refusal": str(error)}
     chosen = {

@@ -87,7 +87,8 @@ def _is_reversed(visibilities: Visibilities) -> bool:
 def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:
     """A still image's grid, if the options fix it, so that the first reading can count its weights."""
     cell, still = options.quantity("cell"), options.frames in ("auto", "all") and options.channels == 1
-    return ImageGrid(options.size, cell) if options.size and cell and still else None
+    needless = options.method == "kine" or (options.method, options.weighting) == ("dirty", "natural")
+    return ImageGrid(options.size, cell) if options.size and cell and still and not needless else None
 
 
 def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:

@@ -8,7 +8,7 @@ from kinems.core.chunks import CHUNK_BYTES
 from kinems.core.errors import InputError
 from kinems.core.resources import machine_memory
 from kinems.core.units import MEMORY
-from kinems.options import ResourceOptions
+from kinems.options import ImageOptions, ResourceOptions
 
 LIBRARY_BYTES = 0.25e9
 LEAST_FOR_DATA = 2 * CHUNK_BYTES
@@ -36,15 +36,14 @@ def memory_for_data(
     return limit - LIBRARY_BYTES - taken
 
 
-def image_memory(options: ResourceOptions, size: int, planes: int, working: float | None) -> float:
-    """The bytes that `planes` images of `size`² need. An imager that makes a model needs `working` more."""
+def image_memory(options: ImageOptions, size: int, planes: int, working: float = 0.0) -> float:
+    """The bytes that `planes` images of `size`² need, with the `working` bytes of their imager."""
     values = planes * size**2
     if values > MOST_VALUES:
         cause = f"The cube would have {values:,} pixels, past the limit of {MOST_VALUES:,}"
         raise InputError(cause, "Use a smaller --size, longer --frames, or fewer --channels or --stokes")
-    needed = GRIDDER_BYTES * size**2 + (
-        RESTORED_BYTES * values + working if working else DIRTY_BYTES * values
-    )
+    value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES
+    needed = GRIDDER_BYTES * size**2 + value_bytes * values + working
     memory_for_data(
         options,
         needed,

@@ -6,8 +6,8 @@ from kinems.core.option_fields import flag_name
 from kinems.imagers.dirty import Dirty
 from kinems.imagers.learned import Learned
 from kinems.io.weights import read_weights, shipped_weights
+from kinems.operators.snapshots import require_coverage
 from kinems.options import ImageOptions
-from kinems.pipeline.snapshots import require_coverage
 
 FEW_STATIONS = 4
 SPARSE_VLBI = 9
@@ -32,8 +32,9 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
         from kinems.imagers.kine import Kine  # its parts of SciPy are slow to import
 
         return Kine(options, job)
-    if options.start is not None and job.start is None:
-        raise InputError(f"--method {method} cannot start from a Gaussian", "Give --start a FITS image")
+    if options.start is not None and not job.start_has_flux:
+        cause = f"--method {method} cannot start from a Gaussian, or from an image whose BUNIT gives no flux"
+        raise InputError(cause, "Give --start a FITS model in Jy/pixel")
     if options.fine_tune and options.channels != 1:
         raise InputError(
             "--fine-tune would train once for every plane", "Use kinems train --like, then --weights"

@@ -12,7 +12,7 @@ from kinems.core.errors import InputError
 from kinems.core.imager import Observation
 from kinems.core.timeline import Timeline
 from kinems.core.units import FREQUENCY
-from kinems.core.visibilities import HELD_SHARE, Visibilities
+from kinems.core.visibilities import HELD_SHARE, TASKS_PER_SLOT, Visibilities
 from kinems.options import MOST_PLANES
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Planes:
             np.add.at(sizes, plane, window.nbytes / window.sizes["chan"])
         most, cluster = 0.9 * HELD_SHARE * whole.resources.memory, whole.resources.cluster
         if cluster:
-            most = min(most, sizes.sum() / cluster.slots / 2)
+            most = min(most, sizes.sum() / cluster.slots / TASKS_PER_SLOT)
         return list(batched(range(len(sizes)), lambda plane: sizes[plane], most))
 
     def band(self, whole: Visibilities, group: list[int]) -> Visibilities:

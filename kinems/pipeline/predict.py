@@ -87,7 +87,8 @@ def _read(path: Path) -> FitsModel:
     model = read_model(path, cubes=True)
     unit, projection = str(model.header.get("BUNIT", "")).strip(), str(model.header.get("CTYPE1", "SIN"))
     if model.restored or not model.is_in_janskys:
-        raise InputError(f"{path} is in {unit}, not Jy/pixel", "Give the model, not the restored image")
+        mend = "Give the model, not the restored image, with a BUNIT such as Jy/pixel or mJy/pixel"
+        raise InputError(f"{path} is in {unit}, not Jy/pixel", mend)
     if not {"I", *PARALLEL_HANDS} & set(model.stokes):
         raise InputError(
             f"{path} holds {', '.join(model.stokes)} but no Stokes I", "Put all of them in one file"

@@ -15,8 +15,8 @@ CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dyna
 FIELD, SUMMARY, REPORT = "field.safetensors", "summary.json", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
 ANIMATION, FRAMES = "video.gif", "frames"
-SKY_SUFFIXES = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)
-SUFFIXES = (*SKY_SUFFIXES, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
+RENDERED = ("model.fits", "spread.fits", "static.fits", "dynamic.fits", ANIMATION, FRAMES)
+SUFFIXES = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
 
 
 def _cube_property(name: str) -> Any:

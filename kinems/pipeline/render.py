@@ -72,16 +72,20 @@ def render(prefix: str | os.PathLike, options: RenderOptions, progress: Progress
     """Sample a fitted kine field at any times and pixel size, with its flux conserved."""
     saved = SavedField.read(prefix)
     output = options.output or product_path(saved.prefix, "render")
-    possible = [product_path(output, suffix) for suffix in products.SKY_SUFFIXES]
+    possible = [product_path(output, suffix) for suffix in products.RENDERED]
     require_free(possible, options.overwrite)
+    if product_path(output, products.SUMMARY).exists():
+        raise InputError(
+            f"{output} is the prefix of a fit, whose model would be replaced", "Choose another -o"
+        )
     fitted = saved.axes.grid
     cell = options.quantity("cell") or fitted.cell
     size = options.size or (math.ceil(fitted.width / cell) + 2 if options.cell else fitted.size)
     progress("Rendering", 0, None)
     cubes = saved.render(_times(saved, options), replace(fitted, size=size, cell=cell))
-    with staged(output) as staging:
+    with staged(output, replaces=possible) as staging:
         products.write_sky(staging, cubes)
-        written = [output.parent / path.name for path in sorted(staging.parent.iterdir())]
+    written = [path for path in possible if path.exists()]
     return Result(cubes, written, {"mjd": (cubes["model"].axes.times / DAY).tolist()})
 
 

@@ -67,7 +67,11 @@ class Solver:
         return self.job.choices.values.get("method", self.options.method)
 
     def imager(self, observation: Observation) -> Imager:
-        job = replace(self.job, start=partial(self.start.images, observation) if self.start else None)
+        job = self.job
+        if self.start:
+            job = replace(
+                job, start=partial(self.start.images, observation), start_has_flux=self.start.has_flux
+            )
         return choose_imager(observation, self.options, job)
 
     def solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:

@@ -45,6 +45,10 @@ class Start:
             path, SavedField.read(path) if path.suffix == ".safetensors" else read_model(path, cubes=True)
         )
 
+    @property
+    def has_flux(self) -> bool:
+        return isinstance(self.source, SavedField) or self.source.is_in_janskys
+
     def images(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> np.ndarray:
         """Stokes I in Jy/pixel, (frame, y, x), at its place in the sky of `observation`."""
         source, vlbi = self.source, observation.census.is_vlbi

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from kinems.core.cube import Axes
+from kinems.core.errors import Failure
 from kinems.core.imager import Observation
 from kinems.core.units import FREQUENCY
 from kinems.pipeline.solving import Solved
@@ -27,10 +28,11 @@ def summarise(
     }
 
 
-def first_failure(planes: list[Solved | None], axes: Axes) -> str | None:
+def first_failure(planes: list[Solved | None], axes: Axes) -> Failure | None:
     for plane, frequency in zip(planes, axes.frequencies, strict=True):
         if plane and (failure := plane.reconstruction.failure):
-            return f"At {FREQUENCY.format(frequency, 6)}: {failure}" if axes.planes else failure
+            where = f"At {FREQUENCY.format(frequency, 6)}: " * bool(axes.planes)
+            return failure._replace(cause=where + failure.cause)
     return None
 
 

@@ -73,11 +73,34 @@ def test_a_model_may_have_any_degenerate_axes_and_either_handedness(shape, sign,
     assert (model.grid.east[x], model.grid.north[y]) == pytest.approx((ARCSEC, 2 * ARCSEC))
 
 
-@pytest.mark.parametrize(
-    ("kind", "unit", "flux"), [(fits.ImageHDU, "mJy/pixel", 0.064), (fits.PrimaryHDU, "JY/PIXEL", 64)]
-)
-def test_a_model_may_lie_in_an_extension_and_be_in_mjy(kind, unit, flux):
-    image = kind(np.ones((8, 8)), fits.Header({"CDELT1": -1e-3, "CDELT2": 1e-3, "BUNIT": unit}))
+def read_ones(unit, kind=fits.PrimaryHDU):
+    """64 pixels of 2", under a beam of ten pixels."""
+    beam = np.sqrt(40 / 1.13309) / 3600
+    image = kind(
+        np.ones((8, 8)), fits.Header({"CDELT1": -1 / 1800, "CDELT2": 1 / 1800, "BUNIT": unit, "BMAJ": beam})
+    )
     fits.HDUList([fits.PrimaryHDU()] * (kind is fits.ImageHDU) + [image]).writeto("model.fits.gz")
-    model = read_model(Path("model.fits.gz"))
-    assert model.is_in_janskys and model.values.sum() == pytest.approx(flux)
+    return read_model(Path("model.fits.gz"))
+
+
+def test_a_model_may_lie_in_an_extension():
+    assert read_ones("", fits.ImageHDU).values.sum() == 64
+
+
+@pytest.mark.parametrize(
+    ("unit", "janskys"),
+    [
+        ("JY/PIXEL", 1), ("Jy", 1), ("jy / px", 1), ("Jy pixel-1", 1), ("mJy/pixel", 1e-3), ("UJY/PIX", 1e-6),
+        ("JY/BEAM", 0.1), ("mJy beam-1", 1e-4), ("MJy/beam", 1e5), ("Jy/arcsec2", 4),
+        ("MJy/sr", 4e6 * ARCSEC**2),
+    ],
+)  # fmt: skip
+def test_a_model_is_converted_to_janskys_a_pixel(unit, janskys):
+    model = read_ones(unit)
+    assert model.is_in_janskys and model.values.sum() == pytest.approx(64 * janskys, rel=1e-4)
+    assert model.restored == ("beam" in unit.lower())
+
+
+@pytest.mark.parametrize("unit", ["MJY/BEAM", "K", "Jy/beam.km/s", "counts", "(("])
+def test_an_ambiguous_or_foreign_unit_gives_no_flux(unit):
+    assert not read_ones(unit).is_in_janskys

@@ -13,6 +13,7 @@ from daskms import xds_from_ms
 
 import kinems
 from kinems import FitError, InputError
+from kinems.core.errors import Failure
 from kinems.core.imager import Reconstruction
 from kinems.imagers.dirty import Dirty
 from kinems.operators.imaging import dirty_images
@@ -188,7 +189,7 @@ def test_an_aligned_model_is_moved_back_to_the_data(save, monkeypatch):
 def test_a_failed_fit_leaves_the_model(save, monkeypatch):
     kinems.predict(point_model(stokes=[5]), make_set())
     before = contents("obs.ms")
-    monkeypatch.setattr(Oracle, "failure", "It is wrong.")
+    monkeypatch.setattr(Oracle, "failure", Failure("It is wrong", "Try again"))
     with pytest.raises(FitError, match="MODEL_DATA is left"):
         save()
     assert contents("obs.ms") == before

@@ -16,6 +16,9 @@ class Dirty:
     def choose_grid(self, observation: Observation) -> ImageGrid:
         return widest_grid(observation, self.options, self.job.choices)
 
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        """Any data have a dirty image."""
+
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         return 0.0
 

@@ -6,8 +6,8 @@ from kinems.core.imager import Job, Observation, Reconstruction
 from kinems.core.resources import thread_count
 from kinems.imagers.kine.alignment import parse_feature
 from kinems.imagers.kine.data_products import parse_products
-from kinems.imagers.kine.preparation import Preparer
 from kinems.imagers.kine.scouting import Scout
+from kinems.operators.snapshots import require_source
 from kinems.options import ImageOptions
 
 LARGEST_SIZE = 1024
@@ -19,7 +19,7 @@ RUNTIME_BYTES, PIXEL_BYTES, PAPER_PIXEL_BYTES = 0.5e9, 1000, 20_000  # pixels ar
 class Kine:
     def __init__(self, options: ImageOptions, job: Job) -> None:
         self.options, self.job = options, job
-        self._preparer: Preparer | None = None
+        self._scouted: Scout | None = None
         parse_feature(options.align)
         if options.data_products is not None:
             parse_products(options.data_products)
@@ -42,12 +42,11 @@ class Kine:
         return RUNTIME_BYTES + fits * per_pixel * grid.size**2
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        self._check(observation, grid)
         from kinems.imagers.kine.reconstruction import Reconstructor  # JAX is slow to import
 
-        return Reconstructor(self._scout(observation), self.options, self.job).run(observation, grid)
+        return Reconstructor(self._scout(observation)).run(grid)
 
-    def _check(self, observation: Observation, grid: ImageGrid) -> None:
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
         options, frames = self.options, len(observation.frames)
         if frames * len(observation.visibilities.stokes) * grid.size**2 > MOST_PIXELS:
             cause = f"{frames} frames of {grid.size}² pixels are past kine's limit of {MOST_PIXELS:,} values"
@@ -59,7 +58,9 @@ class Kine:
         if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
             cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
             raise InputError(cause, "Use a smaller --cell, or leave it out")
+        if options.gains in ("auto", "none"):
+            require_source(observation, grid, "kine")
 
     def _scout(self, observation: Observation) -> Scout:
-        self._preparer = self._preparer or Preparer(observation, self.options, self.job)
-        return Scout(self._preparer, self.options, self.job)
+        self._scouted = self._scouted or Scout(observation, self.options, self.job)
+        return self._scouted

@@ -7,6 +7,7 @@ from scipy.ndimage import maximum_filter
 
 from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
+from kinems.core.peaks import vertex
 from kinems.core.units import ANGLE
 from kinems.imagers.kine.samples import Samples
 
@@ -57,5 +58,4 @@ def _nearest_peak(image: np.ndarray, guess: np.ndarray) -> np.ndarray:
     if not len(peaks):
         return guess
     y, x = peaks[np.linalg.norm(peaks - guess, axis=1).argmin()]
-    low, middle, high = np.log([image[y - 1 : y + 2, x], image[y, x - 1 : x + 2]]).T
-    return np.array([y, x]) + 0.5 * (low - high) / np.minimum(low - 2 * middle + high, -1e-9)
+    return np.array([y, x]) + vertex(np.log(image[y - 1 : y + 2, x - 1 : x + 2]))[0]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kinems.core.errors import Failure
 from kinems.core.timeline import iso_date
 from kinems.imagers.kine.data_products import PRODUCTS, measure, misfit
 from kinems.imagers.kine.planning import Plan
@@ -15,7 +16,7 @@ FEWEST_TO_JUDGE = 200  # degrees of freedom; a snapshot's χ² is judged with th
 
 def assess(
     plan: Plan, calibrated: Samples, predicted: np.ndarray, solved: int, stokes: tuple[str, ...]
-) -> tuple[dict[str, Any], str | None]:
+) -> tuple[dict[str, Any], Failure | None]:
     """Figures for the summary, and the way in which the fit fails if it does.
 
     `calibrated` samples and `predicted` (sample, stokes) are in units of the plan's flux; `solved`
@@ -55,7 +56,7 @@ def assess(
     return figures | by_frame, _failure(plan, budgeted)
 
 
-def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> str | None:
+def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> Failure | None:
     for name, (chi2, freedom) in sums.items():
         typical = chi2.sum() / max(freedom.sum(), 1)
         borrowed = np.maximum(FEWEST_TO_JUDGE - freedom, 0)
@@ -64,8 +65,8 @@ def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> str | None:
             worst = int(judged.argmax())
             where = f" in the frame at {iso_date(plan.prepared.frames.middle[worst])}" * (len(judged) > 1)
             advice = "--gains fit" if plan.gains == "none" else "more --steps"
-            return (
-                f"The fit does not explain the data: χ² of {name} is {judged[worst]:.3g}{where}."
-                f" Try a larger --size, {advice}, or check the data and any --flux given."
+            return Failure(
+                f"The fit does not explain the data: χ² of {name} is {judged[worst]:.3g}{where}",
+                f"Try a larger --size, {advice}, or check the data and any --flux given",
             )
     return None

@@ -5,21 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinems.core.errors import InputError
-from kinems.core.imager import Job
 from kinems.imagers.kine.data_products import PRODUCTS, measure, parse_products
 from kinems.imagers.kine.objective import DataModel
 from kinems.imagers.kine.preparation import Prepared
 from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.scouting import Scout
 from kinems.imagers.kine.survey import Sketch
-from kinems.options import ImageOptions
 
 
 @dataclass(frozen=True)
 class DataChooser:
     scout: Scout
-    options: ImageOptions
-    job: Job
 
     def choose(
         self, prepared: Prepared, sketches: list[Sketch], blob: bool, doubt: str | None
@@ -27,7 +23,7 @@ class DataChooser:
         """The data model, and how gains are treated."""
         products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
         _require_terms(products, gains, prepared)
-        if self.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
+        if self.scout.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
             cause = f"With --gains none, {','.join(products)} would ignore --gain-error"
             raise InputError(cause, "Leave one of them out, or add amp to --data-products")
         gain_error, budget = self._gain_error(sketches, blob, gains), self._noise_budget(prepared.samples)
@@ -36,7 +32,7 @@ class DataChooser:
     def _products_and_gains(
         self, samples: Samples, sketches: list[Sketch], doubt: str | None
     ) -> tuple[tuple[str, ...], str]:
-        options, choices = self.options, self.job.choices
+        options, choices = self.scout.options, self.scout.job.choices
         products = parse_products(options.data_products) if options.data_products else None
         gains = options.gains
         if gains == "auto":
@@ -69,21 +65,21 @@ class DataChooser:
         return products, gains
 
     def _gain_error(self, sketches: list[Sketch], blob: bool, gains: str) -> float:
-        if self.options.gain_error is not None:
-            return self.options.gain_error
+        if self.scout.options.gain_error is not None:
+            return self.scout.options.gain_error
         if gains == "none":
-            return self.job.choices.record("gain_error", 0.0)
+            return self.scout.job.choices.record("gain_error", 0.0)
         if blob:
-            return self.job.choices.record("gain_error", 0.15, "too few stations to measure it")
+            return self.scout.job.choices.record("gain_error", 0.15, "too few stations to measure it")
         scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
-        return self.job.choices.record(
+        return self.scout.job.choices.record(
             "gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration"
         )
 
     def _noise_budget(self, samples: Samples) -> tuple[float, ...]:
         """Stokes V also carries the scatter of V/I, which unequal gains of the two hands dominate."""
-        stokes = self.scout.preparer.observation.visibilities.stokes
-        budgets = dict.fromkeys(stokes, self.options.noise_budget)
+        stokes = self.scout.observation.visibilities.stokes
+        budgets = dict.fromkeys(stokes, self.scout.options.noise_budget)
         strong = samples[(samples.snr > 10) & np.isfinite(samples.sigma[:, -1])]
         if "V" in stokes and len(strong):
             ratio = strong.vis[:, -1] / strong.vis[:, 0]

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.ndimage import shift
 
 from kinems.core.grid import ImageGrid
-from kinems.core.imager import Job
 from kinems.core.units import ANGLE
 from kinems.imagers.kine import start
 from kinems.imagers.kine.alignment import parse_feature, recentred, track
@@ -17,7 +16,6 @@ from kinems.imagers.kine.samples import Samples
 from kinems.imagers.kine.scouting import UNSEEN_FLUX, Scout
 from kinems.imagers.kine.window import Window, emission_bounds
 from kinems.operators.differentiable import LARGEST_W_PHASE
-from kinems.options import ImageOptions
 
 COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide prior invites ghosts
 SHAPE_ENTROPY = 400.0
@@ -33,7 +31,7 @@ class Plan:
     window: Window  # the part of the grid that is fitted
     data_model: DataModel
     gains: str  # none, fit or selfcal
-    provisional: bool  # no gains, but only because quick images found none needed
+    provisional: bool  # no gains, unless the fit shows that they are needed
     flux: np.ndarray  # (frame,), Jy
     free_flux: bool
     start: np.ndarray  # (frame, y, x), each summing to 1
@@ -52,25 +50,22 @@ class Plan:
 @dataclass(frozen=True)
 class Planner:
     scout: Scout
-    options: ImageOptions
-    job: Job
 
     def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
         """`doubt` is a reason to solve for gains even if the quick images find none needed."""
-        prepared, census = self.scout.preparer.prepare(grid.width), self.scout.preparer.observation.census
+        prepared, census = self.scout.prepare(grid.width), self.scout.observation.census
         if doubt is None:
-            self.scout.preparer.explain(prepared)
+            self.scout.explain(prepared)
         epochs = self.scout.unit_epochs(prepared)
         blob = self.scout.is_blob(epochs)
         if unsure := blob and self.scout.trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
-        if self.options.gain_error and self.options.gains == "auto":
+        if self.scout.options.gain_error and self.scout.options.gains == "auto":
             doubt = "--gain-error is given"
-        needless = unsure and self.options.align in ("auto", "none")
-        coarse, sketches = (grid, []) if needless else self.scout.survey(epochs, grid.width)
-        data_model, gains = DataChooser(self.scout, self.options, self.job).choose(
-            prepared, sketches, blob, doubt
-        )
+        needless = unsure and self.scout.options.align in ("auto", "none")
+        trust = doubt is None and self.scout.trusted(epochs) is not None
+        coarse, sketches = (grid, []) if needless else self.scout.survey(epochs, grid.width, trust)
+        data_model, gains = DataChooser(self.scout).choose(prepared, sketches, blob, doubt)
         flux, free_flux = self._flux(prepared, data_model.products, blob)
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
@@ -85,20 +80,20 @@ class Planner:
             surveyed
             and len(epochs) > 1
             and grid.w_phase(census.w_max) < LARGEST_W_PHASE
-            and not self.job.mask
+            and not self.scout.job.mask
         ):
             images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
             window = Window.around(emission_bounds(images, coarse), grid, fringe)
         if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
-        offsets, fast = offsets[prepared.epoch], self.options.recipe == "fast"
+        offsets, fast = offsets[prepared.epoch], self.scout.options.recipe == "fast"
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
             window=window,
             data_model=data_model,
             gains=gains,
-            provisional=gains == "none" and self.scout.trusted(epochs) is None,
+            provisional=gains == "none" and self.scout.could_calibrate(epochs),
             flux=flux,
             free_flux=free_flux,
             start=first / first.sum(axis=(1, 2), keepdims=True),
@@ -112,15 +107,15 @@ class Planner:
         )
 
     def _given(self, option: str, default: float) -> float:
-        value = getattr(self.options, option)
-        return self.job.choices.record(option, default if value is None else value)
+        value = getattr(self.scout.options, option)
+        return self.scout.job.choices.record(option, default if value is None else value)
 
     def _flux(self, prepared: Prepared, products: tuple[str, ...], blob: bool) -> tuple[np.ndarray, bool]:
         """Each frame's flux in Jy, and whether the fit may change it."""
-        times, record = prepared.frames.middle, self.job.choices.record
-        if self.job.light_curve is not None:
-            return self.job.light_curve(times), False
-        if given := self.options.quantity("flux"):
+        times, record = prepared.frames.middle, self.scout.job.choices.record
+        if self.scout.job.light_curve is not None:
+            return self.scout.job.light_curve(times), False
+        if given := self.scout.options.quantity("flux"):
             return np.full(len(times), given), False
         if prepared.rapid and len(np.unique(prepared.short.frame)) > len(times) / 2:
             frames = prepared.short.by_frame()
@@ -134,7 +129,7 @@ class Planner:
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
         flux = flux * (UNSEEN_FLUX if blob else 1)
-        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.options.static
+        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.scout.options.static
         record(
             "flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free
         )
@@ -142,10 +137,10 @@ class Planner:
 
     def _offsets(self, epochs: int, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
         """Each epoch's offset from the feature on which the video is aligned."""
-        align = self.options.align.strip().lower()
+        align = self.scout.options.align.strip().lower()
         if align == "auto":
             why = "each epoch has its own origin" if core else "no one peak dominates"
-            align = self.job.choices.record(
+            align = self.scout.job.choices.record(
                 "align", "core" if core and epochs > 1 else "none", why if epochs > 1 else None
             )
         return np.zeros((epochs, 2)) if align == "none" else track(video, grid, parse_feature(align))
@@ -163,11 +158,11 @@ class Planner:
 
         `anchored` data fix the position.
         """
-        options, count = self.options, len(prepared.frames)
+        options, count = self.scout.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
-        if self.job.start is not None:
+        if self.scout.job.start is not None:
             return (
-                np.array([start.floored(one) for one in self.job.start(grid, prepared.frames.middle)]),
+                np.array([start.floored(one) for one in self.scout.job.start(grid, prepared.frames.middle)]),
                 image_pull,
                 False,
             )
@@ -176,18 +171,18 @@ class Planner:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
         elif options.recipe == "paper":
             width = 1.3 * self.scout.blob_width(epochs) if blob else grid.width / 4
-            self.job.choices.record(
+            self.scout.job.choices.record(
                 "start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across"
             )
             image = start.blurred_disc(grid, width, centre)
         elif blob:
             width = COMPACT_START * self.scout.blob_width(epochs)
-            self.job.choices.record(
+            self.scout.job.choices.record(
                 "start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply"
             )
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
-            self.job.choices.record("start", "survey", "a quick sparse image, blurred")
+            self.scout.job.choices.record("start", "survey", "a quick sparse image, blurred")
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinems.core.grid import ImageGrid
-from kinems.core.imager import Job, Observation, Reconstruction
+from kinems.core.imager import Reconstruction
 from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import recentred
 from kinems.imagers.kine.assessment import assess
@@ -20,7 +20,6 @@ from kinems.imagers.kine.survey import gains_help
 from kinems.imagers.kine.video import VideoFit
 from kinems.imagers.kine.window import Window
 from kinems.operators.imaging import residual_images
-from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +29,17 @@ UNEXPLAINED_CHI2 = 2.0
 @dataclass(frozen=True)
 class Reconstructor:
     scout: Scout
-    options: ImageOptions
-    job: Job
 
-    def run(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        planner = Planner(self.scout, self.options, self.job)
+    def run(self, grid: ImageGrid) -> Reconstruction:
+        planner = Planner(self.scout)
         plan = planner.plan(grid)
-        reconstruction = self._fit(observation, plan)
+        reconstruction = self._fit(plan)
         if plan.provisional and self._needs_gains(plan, reconstruction):
             plan = planner.plan(grid, "a first fit without them left errors that they explain")
-            reconstruction = self._fit(observation, plan)
+            reconstruction = self._fit(plan)
         if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
             log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
-            reconstruction = self._fit(observation, replace(plan, window=Window(grid.size)))
+            reconstruction = self._fit(replace(plan, window=Window(grid.size)))
         return reconstruction
 
     def _residuals(self, done: Reconstruction) -> np.ndarray:
@@ -51,26 +48,26 @@ class Reconstructor:
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
         assert reconstruction.model is not None
-        if max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
+        suspect = self.scout.observation.census.is_vlbi or reconstruction.failure
+        if not suspect or max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
             return False
-        samples = plan.unit_samples().with_noise_budget(self.options.noise_budget)
+        samples = plan.unit_samples().with_noise_budget(self.scout.options.noise_budget)
         predicted = self._predict(plan, reconstruction.model)[:, 0]
         solution = self_calibrate(samples, predicted, 0.1)
         residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, solution.on_samples))
         before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
         return gains_help(before, after, solution.solved / len(samples))
 
-    def _fit(self, observation: Observation, plan: Plan) -> Reconstruction:
-        options, stokes, grid = self.options, observation.visibilities.stokes, plan.grid
+    def _fit(self, plan: Plan) -> Reconstruction:
+        observation, options, job = self.scout.observation, self.scout.options, self.scout.job
+        stokes, grid = observation.visibilities.stokes, plan.grid
         prepared, times = plan.prepared, plan.prepared.frames.middle
         recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
-        self.job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
+        job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
         architecture = recipe.architecture(
             plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
         )
-        video = VideoFit(
-            plan, architecture, recipe, options, self.job, observation.visibilities.resources.cluster
-        )
+        video = VideoFit(plan, architecture, recipe, options, job, observation.visibilities.resources.cluster)
 
         polarised = len(stokes) > 1
         at_once = polarised and plan.gains == "none"
@@ -91,7 +88,7 @@ class Reconstructor:
         )
         figures |= {
             "samples": len(calibrated),
-            "noise_scale": self.scout.preparer.noise_scale,
+            "noise_scale": self.scout.noise_scale,
             "steps": len(history),
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
@@ -123,5 +120,5 @@ class Reconstructor:
         predicted = self._predict(plan, model)
         if plan.gains == "none":
             return predicted, Solution(np.ones(len(samples)), np.ones((len(samples), 2)), 0)
-        unit = in_units_of(samples, plan.flux).with_noise_budget(self.options.noise_budget)
+        unit = in_units_of(samples, plan.flux).with_noise_budget(self.scout.options.noise_budget)
         return predicted, self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error)

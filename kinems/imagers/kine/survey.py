@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import fft
 from scipy.ndimage import binary_dilation
 
 from kinems.core.grid import ImageGrid
 from kinems.core.resources import thread_count
 from kinems.imagers.kine.gains import gain_problem, log_misfit, on_baselines, solve_gains, unit_gains
 from kinems.imagers.kine.samples import Samples
+from kinems.operators.convolution import FLAT_FIELD, PsfConvolution
 from kinems.operators.wgridder import WGridder
 
 ROUNDS = 16
@@ -24,7 +24,6 @@ TRIAL_ROUNDS = 8
 COHERENT = 0.6  # of held-out scans with an image made from the others
 CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of calibrated data
 ROUGH_CHI2 = 5.0  # the most that a sketch of calibrated data leaves
-FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 SURVEY_BUDGET = 0.02
 SURVEY_GAIN_ERROR = 0.05
 
@@ -155,18 +154,16 @@ class _Fitter:
         return image
 
     def _normal(self, image: np.ndarray) -> np.ndarray:
-        if self._spectrum is None:
+        if self._psf is None:
             return self.gridder.adjoint((self.weight * self.gridder.forward(image)).astype(np.complex64))
-        size = len(image)
-        spectrum = fft.fft(fft.rfft(image, 2 * size), 2 * size, axis=0) * self._spectrum
-        return fft.irfft(fft.ifft(spectrum, axis=0, overwrite_x=True)[:size])[:, :size]
+        return self._psf.normal(image)
 
     @cached_property
-    def _spectrum(self) -> np.ndarray | None:
-        """Of the PSF on twice the grid, where that is exact."""
+    def _psf(self) -> PsfConvolution | None:
+        """Where it is exact."""
         if self.grid.w_phase(abs(self.uvw[:, 2]).max()) > FLAT_FIELD:
             return None
         doubled = WGridder.of_wavelengths(
             ImageGrid(2 * self.grid.size, self.grid.cell), self.uvw * [1, 1, 0], 1
         )
-        return fft.rfft2(fft.ifftshift(doubled.adjoint(self.weight.astype(np.complex64)))).real
+        return PsfConvolution.of(doubled.adjoint(self.weight.astype(np.complex64)))

@@ -6,6 +6,7 @@ from kinems.core.errors import InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Arrays, Job, Observation, Reconstruction
 from kinems.operators.resolution import widest_grid
+from kinems.operators.snapshots import require_source
 from kinems.options import ImageOptions
 
 LARGEST_SIZE = 8192
@@ -29,6 +30,10 @@ class Learned:
             cause = f"--cell puts {per_fringe:.0f} pixels across the finest fringe, past {name}'s limit"
             raise InputError(f"{cause} of {MOST_PIXELS_PER_FRINGE}", "Use a larger --cell, or leave it out")
         return grid
+
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        if self.name == "unet":
+            require_source(observation, grid, "unet")
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         return RUNTIME_BYTES + PIXEL_BYTES * grid.size**2

@@ -13,20 +13,20 @@ import numpy as np
 from kinems.core.imager import Checkpoints
 from kinems.core.noise import Noise
 from kinems.core.trees import fingerprint, numbered_leaves, restored_tree
-from kinems.imagers.learned.gratings import cleaned, repeats
+from kinems.imagers.learned.gratings import Clean, repeats
 from kinems.imagers.learned.islands import refitted
 from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, Network
-from kinems.imagers.learned.plane import Misfit, Plane
+from kinems.imagers.learned.plane import Fitted, Misfit, Plane
+from kinems.imagers.learned.probe import require_clean_point
 from kinems.imagers.learned.problem import FLAT, NATURAL, Estimate, Problem
 from kinems.imagers.learned.verdict import failure
-from kinems.operators.convolution import PsfConvolution
+from kinems.operators.convolution import FLAT_FIELD, PsfConvolution
 
 log = logging.getLogger(__name__)
 
 PEAK = 1e3  # the dirty image's, in the units that the network is given
 DEEPEST = 3e5  # the most dynamic range that single precision and the gridder's accuracy allow
 OVERFIT = 0.7  # a fit can take the residual this far below honest weights
-FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 DRIFT = 0.3  # of the residual; while the PSF mispredicts more, each pass has its own major cycle
 AT_NOISE = 1.1  # times the thermal rms
 STALLED = 0.93  # of the product of the two residuals' rms, after a pass
@@ -72,22 +72,22 @@ class Cycles:
         least = peak / DEEPEST / stated[FLAT]
         # The ceiling judges a model. A fit does better to lower its noise gradually, with the residual.
         scale_of, strict_scale_of = (partial(_noise_scale, limit, least) for limit in self.noise)
+        start = blank if start is None else (start * mask).astype(np.float32)
         if repeats(psfs[FLAT], mask):
             scale = min(strict_scale_of(data), self.noise.ceiling or 1.0)
-            model, misfit = cleaned(plane, data, psfs, mask, scale, scale * stated[NATURAL])
-            history, passes, unfinished = [data.chi2, misfit.chi2], 0, False
+            clean = Clean(plane, psfs[FLAT], mask, scale, scale * stated[NATURAL], self.passes, self.nsigma)
+            fitted = clean.run(start, data)
         else:
             problem = _problem(
                 psfs, *(np.asarray(one, np.float32) for one in (stated, mask, signed, w_phase))
             )
             del psfs
-            fit = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of)
-            state, misfit = fit.run(blank if start is None else (start * mask).astype(np.float32), data)
-            model, history, passes = state.model, state.chi2.tolist(), int(state.passes)
-            unfinished = passes == self.passes or fit.below_threshold(misfit)
-        scale = strict_scale_of(misfit)
-        fault = failure(data, misfit, model, mask, scale, scale * stated, unfinished, signed)
-        return Outcome(model, scale, [chi2 / scale**2 for chi2 in history], passes, fault)
+            if self.network.name != "gunet" and not signed:
+                require_clean_point(self.network, problem, insist=self.passes is not None)
+            fitted = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of).run(start, data)
+        scale = strict_scale_of(fitted.misfit)
+        fault = failure(data, fitted, mask, scale, scale * stated, signed)
+        return Outcome(fitted.model, scale, [chi2 / scale**2 for chi2 in fitted.chi2], fitted.passes, fault)
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,9 @@ class _Fit:
     stated: np.ndarray  # (2,), the Jy/beam that the weights imply
     scale_of: Callable[[Misfit], float]
 
-    def run(self, start: np.ndarray, data: Misfit) -> tuple[State, Misfit]:
-        network, checkpoints, name = (
-            self.cycles.network,
-            self.cycles.checkpoints,
-            self._fingerprint(start, data),
-        )
+    def run(self, start: np.ndarray, data: Misfit) -> Fitted:
+        network, checkpoints = self.cycles.network, self.cycles.checkpoints
+        name = self._fingerprint(start, data)
         first = CYCLE_PASSES[network.name] if float(self.problem.w_phase) < FLAT_FIELD else 1
         state = State(start, np.zeros((3, *start.shape), np.float32), np.empty(0), 0, first, np.inf)
         if saved := checkpoints and checkpoints.load(name):
@@ -122,7 +119,7 @@ class _Fit:
 
         last_saved, most = time.monotonic(), self.cycles.passes or MOST_PASSES
         try:
-            while state.memory.size and state.passes < most and not self.below_threshold(misfit):
+            while state.memory.size and state.passes < most and not self._below_threshold(misfit):
                 state, misfit = self._cycle(state, misfit, int(min(state.cycle_passes, most - state.passes)))
                 if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
                     last_saved = save()
@@ -130,10 +127,13 @@ class _Fit:
                 self.cycles.report(fraction, misfit.chi2 / self.scale_of(misfit) ** 2)
         finally:
             save()
-        return state, misfit
+        stopped = state.passes == self.cycles.passes or self._below_threshold(misfit)
+        return Fitted(state.model, misfit, state.chi2.tolist(), int(state.passes), bool(stopped))
 
-    def below_threshold(self, misfit: Misfit) -> bool:
-        limit = (self.cycles.nsigma or 0) * self.scale_of(misfit) * self.stated[NATURAL]
+    def _below_threshold(self, misfit: Misfit) -> bool:
+        if not self.cycles.nsigma:
+            return False
+        limit = self.cycles.nsigma * self.scale_of(misfit) * self.stated[NATURAL]
         return bool(abs(misfit.images[NATURAL] * np.asarray(self.problem.mask)).max() < limit)
 
     def _cycle(self, state: State, misfit: Misfit, count: int) -> tuple[State, Misfit]:

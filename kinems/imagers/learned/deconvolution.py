@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from kinems.core.errors import Failure
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Job, Observation, Reconstruction
 from kinems.core.noise import measured_noise
@@ -87,12 +88,13 @@ def _figures(outcomes: dict[tuple[int, int], Outcome], stokes: tuple[str, ...]) 
     }
 
 
-def _failure(outcomes: dict[tuple[int, int], Outcome], observation: Observation) -> str | None:
+def _failure(outcomes: dict[tuple[int, int], Outcome], observation: Observation) -> Failure | None:
     for (frame, index), outcome in outcomes.items():
         if outcome.failure:
             when = f" at {iso_date(observation.frames.middle[frame])}" * (len(observation.frames) > 1)
-            return (
+            return Failure(
                 f"The network does not explain Stokes {observation.visibilities.stokes[index]}{when}:"
-                f" {outcome.failure}. Try a larger --size or --mask, or check the calibration."
+                f" {outcome.failure}",
+                "Try a larger --size or --mask, or check the calibration",
             )
     return None

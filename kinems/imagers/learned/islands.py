@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from jax import Array
 from scipy import ndimage
+from scipy.sparse.linalg import LinearOperator, cg
 
 from kinems.operators.convolution import PsfConvolution
 
@@ -39,15 +40,9 @@ def refitted(model: np.ndarray, residual: np.ndarray, psf: PsfConvolution, noise
     def normal(fluxes: np.ndarray) -> np.ndarray:
         return measured(np.asarray(_blurred(psf, painted(fluxes)))) + RIDGE * fluxes
 
-    left = direction = measured(residual) / noise
-    change = np.zeros_like(left)
-    for _ in range(STEPS):  # conjugate gradients
-        if (size := left @ left) < 1e-4:
-            break
-        response = normal(direction)
-        length = size / (direction @ response)
-        change, left = change + length * direction, left - length * response
-        direction = left + left @ left / size * direction
+    pull = measured(residual) / noise
+    operator = LinearOperator((len(pull),) * 2, normal, dtype=float)
+    change = cg(operator, pull, atol=0.01, maxiter=STEPS)[0]
     return model + painted(noise * change)
 
 

@@ -32,6 +32,14 @@ class Misfit(NamedTuple):
     moment: complex  # a sum that changes with the data's phases, which χ² alone would not
 
 
+class Fitted(NamedTuple):
+    model: np.ndarray  # (y, x), Jy/pixel
+    misfit: Misfit
+    chi2: list[float]  # on the weights' own scale, before the first cycle and after each
+    passes: int
+    partial: bool  # the user's limit stopped it, so it need not explain everything
+
+
 @dataclass(frozen=True)
 class Plane:
     observation: Observation

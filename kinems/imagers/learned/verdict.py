@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinems.core.noise import MEDIAN_ABS_NORMAL
-from kinems.imagers.learned.plane import Misfit
+from kinems.imagers.learned.plane import Fitted, Misfit
 from kinems.imagers.learned.problem import FLAT
 
 SIGNIFICANT = 10.0  # sigmas
@@ -11,24 +11,18 @@ LEFT_PEAK = 0.05  # of the dirty image's
 LEFT_POWER = 0.7  # of the visibilities', above the noise
 ERRORS = 2.0  # times the thermal noise
 LEAST_CONTRAST = 15.0  # random station phases make speckles nearly this far above the rest
+MISSING = 0.05  # of the model; calibration errors leave a residual that does not resemble it
 NEGATIVE = 0.5  # of the model's peak; a point between pixels needs up to 0.25
 
 
 def failure(
-    data: Misfit,
-    left: Misfit,
-    model: np.ndarray,
-    mask: np.ndarray,
-    scale: float,
-    noise: np.ndarray,
-    partial: bool,
-    signed: bool,
+    data: Misfit, fitted: Fitted, mask: np.ndarray, scale: float, noise: np.ndarray, signed: bool
 ) -> str | None:
     """How the model fails, if it does. Calibration errors alone leave a residual that is even and small.
 
-    `scale` is the noise over what the weights state, and `noise` each weighting's in Jy/beam. A `partial`
-    model was stopped by the user, and need not explain everything.
+    `scale` is the noise over what the weights state, and `noise` each weighting's in Jy/beam.
     """
+    model, left, partial = fitted.model, fitted.misfit, fitted.partial
     if not np.isfinite(left.chi2):
         return "the model is not finite"
     if not signed and -model.min() > max(NEGATIVE * model.max(), SIGNIFICANT * noise[FLAT]):
@@ -45,4 +39,7 @@ def failure(
     contrast = (abs(data.images).max(axis=(1, 2)) / errors).max() if errors.all() else np.inf
     if not partial and not signed and (errors > ERRORS * noise).all() and contrast < LEAST_CONTRAST:
         return f"errors of {(errors / noise).min():.1f}σ are left, which are 1/{contrast:.0f} of the peak"
+    missing, explained = (np.vdot(model, image) for image in (residual, data.images[FLAT] - residual))
+    if not partial and (errors > ERRORS * noise).all() and abs(missing) > MISSING * explained > 0:
+        return f"the residual is above the noise, and the model's scale is {abs(missing) / explained:.0%} off"
     return None

@@ -150,3 +150,15 @@ def test_too_few_stations_for_closures_are_refused():
 def test_a_gain_error_that_no_term_would_use_is_refused():
     with pytest.raises(kinems.InputError, match="would ignore --gain-error"):
         kinems.image(jet(), **GRID, gains="none", gain_error=0.1)
+
+
+def test_a_connected_array_gets_gains_only_if_the_fit_fails_without():
+    def run(**errors):
+        kinems.simulate(array="vla", sky="point", scans=4, integrations=2, overwrite=True, **errors)
+        return kinems.image(
+            "simulated.ms", method="kine", size=32, steps=300, antenna="0~9&", overwrite=True
+        ).summary
+
+    assert run()["options"]["gains"] == "none"
+    summary = run(phase_error=30)
+    assert summary["options"]["gains"] == "fit" and summary["flux"] == pytest.approx(1, rel=0.03)

@@ -163,3 +163,12 @@ def test_frames_sharded_over_devices_give_the_same_sky():
     subprocess.run(command, check=True, env=os.environ | environment, timeout=600)
     assert any("all-reduce" in path.read_text() for path in Path("dump").glob("*after_optimizations.txt"))
     assert min(fidelity(simulation, kinems.render("simulated").cubes["model"])) > 22
+
+
+def test_a_render_replaces_all_of_an_earlier_one_but_never_the_fit(fitted):
+    prefix = fitted[2]
+    assert Path("out-video.gif") in kinems.render(prefix, output="out").files
+    kinems.render(prefix, output="out", times=fitted[1].summary["mjd"][0], overwrite=True)
+    assert list(Path().iterdir()) == [Path("out-model.fits")]
+    with pytest.raises(kinems.InputError, match="prefix of a fit"):
+        kinems.render(prefix, output=prefix, overwrite=True)

@@ -7,6 +7,8 @@ from astropy.io import fits
 from safetensors.numpy import save_file
 
 import kinems
+from kinems.imagers.learned.plane import Fitted, Misfit
+from kinems.imagers.learned.verdict import failure
 from kinems.io.weights import shipped_weights, write_weights
 from tests.references import blurred, snr_db
 from tests.sets import edit
@@ -199,7 +201,6 @@ def test_a_repeating_psf_without_a_dominant_source_is_refused(real):
 def test_a_snapshot_is_imaged_only_if_calibrated():
     observe(sky(point=0.2, ring=2.0), scans=1, integrations=6)
     assert image().summary["flux"] == pytest.approx(2.2, rel=0.05)
-    assert image(method="unet").summary["flux"] == pytest.approx(2.2, rel=0.5)
     observe(sky(), scans=1, integrations=6, phase_error=180, overwrite=True)
     for method in ("gunet", "unet", "kine"):
         with pytest.raises(kinems.InputError, match="Calibrate it"):
@@ -231,3 +232,41 @@ def test_faint_points_have_fluxes_as_good_as_the_noise_allows():
 def test_a_sparse_vlbi_array_is_left_to_kine():
     with pytest.raises(kinems.InputError, match="--method kine"):
         kinems.image(kinems.simulate(array="eht", sky="ring"), method="gunet")
+
+
+def test_limits_and_a_start_hold_where_the_psf_repeats(real):
+    def run(**options):
+        return kinems.image(real.ms("wsrt_3c343"), overwrite=True, **options).summary
+
+    whole, early = run(output="whole"), run(passes=1)
+    assert early["passes"] == 1 < whole["passes"] and early["rms"] > whole["rms"]
+    assert run(nsigma=1e6)["flux"] == 0
+    assert run(start="whole", passes=1)["rms"] < 1.1 * whole["rms"]
+
+
+def test_a_start_needs_a_unit_of_flux():
+    observe(sky())
+    with pytest.raises(kinems.InputError, match="gives no flux"):
+        image(start=write("start.fits", sky(), BUNIT="K"))
+
+
+def test_the_unet_is_refused_where_it_invents_sources(caplog):
+    path = kinems.simulate(array="vlba", sky="point")
+    with pytest.raises(kinems.InputError, match="false sources"):
+        kinems.image(path, method="unet", size=SIZE)
+    restored = plane(kinems.image(path, method="unet", size=SIZE, passes=4).image)
+    assert "false sources" in caplog.text
+    assert abs(restored[np.hypot(*np.indices(restored.shape) - SIZE // 2) > 12]).max() > 0.02
+
+
+def test_a_model_that_is_too_faint_fails_though_its_residual_is_even():
+    truth, noise = np.ones((8, 8)), np.full(2, 1e-3)
+    ripple = np.stack([np.indices((8, 8)).sum(axis=0) % 2 - 0.5] * 2) / 50
+    data = Misfit(ripple + truth, 1e4, 0j)
+
+    def verdict(share):
+        fitted = Fitted(share * truth, Misfit(data.images - share * truth, 100, 0j), [], 12, False)
+        return failure(data, fitted, truth, 1.0, noise, signed=False)
+
+    assert verdict(1.0) is None
+    assert "scale is 25% off" in verdict(0.8)

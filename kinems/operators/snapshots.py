@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kinems.core.census import Census
-from kinems.core.errors import InputError
+from kinems.core.errors import Failure, InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
 from kinems.core.noise import MEDIAN_ABS_NORMAL
@@ -14,19 +14,13 @@ from kinems.operators.imaging import dirty_images
 from kinems.operators.resolution import size_to_cover
 from kinems.operators.weighting import Weighting
 
-SNAPSHOT_SECONDS = 900.0  # in which the Earth turns under 4°
 FEWEST_STATIONS = 5
 SPECKLE = 10.0  # times the rms; random station phases make peaks nearly this high
 _LOOK = "--method dirty shows the data as they are"
 
 
-def is_snapshot(census: Census) -> bool:
-    times = Timeline(census.stamps).times
-    return bool(times[-1] - times[0] < SNAPSHOT_SECONDS)
-
-
 def require_coverage(census: Census) -> None:
-    if is_snapshot(census) and (stations := len(census.stations)) < FEWEST_STATIONS:
+    if census.is_snapshot and (stations := len(census.stations)) < FEWEST_STATIONS:
         cause = f"A snapshot by {stations} stations measures too few baselines to make an image"
         raise InputError(cause, f"Give more data; {_LOOK}")
 
@@ -34,7 +28,7 @@ def require_coverage(census: Census) -> None:
 def require_source(observation: Observation, grid: ImageGrid, method: str) -> None:
     """Refuse a connected array's snapshot that shows only speckles, for a method that can fit them."""
     census = observation.census
-    if census.is_vlbi or not is_snapshot(census):
+    if census.is_vlbi or not census.is_snapshot:
         return
     whole = observation.with_data(observation.visibilities, Timeline(census.stamps).whole())
     wide = replace(grid, size=max(grid.size, size_to_cover(0, grid.cell, 256, 256)))
@@ -46,10 +40,10 @@ def require_source(observation: Observation, grid: ImageGrid, method: str) -> No
         raise InputError(cause, f"Calibrate it, or use --method gunet; {_LOOK}")
 
 
-def unexplained(failure: str) -> InputError:
+def unexplained(failure: Failure) -> InputError:
     """The refusal of a snapshot that no model fits. What the fit made of it would only mislead."""
     return InputError(
         "No sky in the field explains this snapshot, so it is not calibrated, or bright sources lie outside"
-        f" the field ({failure.split('. Try ')[0]})",
+        f" the field ({failure.cause})",
         f"Calibrate it, or use a larger --size; {_LOOK}",
     )
