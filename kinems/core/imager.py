@@ -72,6 +72,7 @@ class Reconstruction:
     gains: Gains | None = None
     fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
     failure: Failure | None = None
+    wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
 
 
 class Imager(Protocol):

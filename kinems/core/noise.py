@@ -19,7 +19,7 @@ class Noise(NamedTuple):
     """Over 1/√weight; None where too few samples tell."""
 
     scale: float | None
-    ceiling: float | None  # which samples far apart in time also give
+    ceiling: float | None  # which counts outliers, as χ² does, and which samples far apart also give
 
 
 def measured_noise(visibilities: Visibilities) -> Noise:
@@ -30,14 +30,21 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     """
     chunks = visibilities.chunks
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
-    far, *near = (_scale(np.concatenate(one)) for one in zip(*spread.blocks(_differences), strict=True))
-    ceiling = min(filter(None, near), default=far or None)
-    return Noise(ceiling if any(near) or far < 0.8 else None, ceiling)
+    far, *near = (np.concatenate(one) for one in zip(*spread.blocks(_differences), strict=True))
+    if near := list(filter(_scale, near)):
+        return Noise(min(map(_scale, near)), min(float(np.sqrt(np.mean(one**2))) for one in near))
+    limit = _scale(far) or None
+    return Noise(limit if limit and limit < 0.8 else None, limit)
+
+
+def robust_rms(values: np.ndarray) -> float:
+    """That of Gaussian noise about zero, whatever a few bright values do. NaNs are passed over."""
+    return float(np.nanmedian(abs(values)) / MEDIAN_ABS_NORMAL)
 
 
 def _scale(differences: np.ndarray) -> float:
     """0 where they tell nothing: too few, or mere rounding, as in a noiseless simulation."""
-    return float(np.median(differences) / MEDIAN_ABS_NORMAL) if len(differences) >= FEWEST_PAIRS else 0.0
+    return robust_rms(differences) if len(differences) >= FEWEST_PAIRS else 0.0
 
 
 def _differences(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

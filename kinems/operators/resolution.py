@@ -10,6 +10,7 @@ from kinems.core.units import ANGLE
 from kinems.options import ImageOptions
 
 PIXELS_PER_FRINGE = 5
+LARGEST_DEFAULT_SIZE = 2048
 
 
 def choose_cell(
@@ -30,7 +31,9 @@ def widest_grid(observation: Observation, options: ImageOptions, choices: Choice
     cell = choose_cell(census, options, choices)
     size = options.size or choices.record(
         "size",
-        size_to_cover(2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else 2048),
+        size_to_cover(
+            2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else LARGEST_DEFAULT_SIZE
+        ),
         "twice the widest fringe, within the default bounds",
     )
     return ImageGrid(size, cell, observation.visibilities.source.centre)

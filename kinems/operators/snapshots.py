@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from kinems.core.census import Census
 from kinems.core.errors import Failure, InputError
 from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
-from kinems.core.noise import MEDIAN_ABS_NORMAL
+from kinems.core.noise import robust_rms
 from kinems.core.timeline import Timeline
 from kinems.operators.imaging import dirty_images
 from kinems.operators.resolution import size_to_cover
@@ -33,7 +31,7 @@ def require_source(observation: Observation, grid: ImageGrid, method: str) -> No
     whole = observation.with_data(observation.visibilities, Timeline(census.stamps).whole())
     wide = replace(grid, size=max(grid.size, size_to_cover(0, grid.cell, 256, 256)))
     image = dirty_images(whole, wide, Weighting("briggs")).dirty[0, 0]
-    if image.max() < SPECKLE * np.median(abs(image)) / MEDIAN_ABS_NORMAL:
+    if image.max() < SPECKLE * robust_rms(image):
         cause = (
             f"This snapshot shows no source above what random phases would give, and {method} would fit those"
         )

@@ -1,7 +1,8 @@
 """`kinems image`: read, reconstruct, restore, write."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from kinems.operators.snapshots import unexplained
 from kinems.options import ImageOptions
 from kinems.pipeline import products
 from kinems.pipeline.inputs import Inputs, observe, open_inputs
-from kinems.pipeline.memory import image_memory, keeping_freed_memory
+from kinems.pipeline.memory import image_memory
 from kinems.pipeline.planes import Planes
 from kinems.pipeline.predict import fill_sets, targets
 from kinems.pipeline.products import Result
@@ -30,6 +31,8 @@ from kinems.pipeline.runtime import running
 from kinems.pipeline.solving import Solved, Solver, Stopwatch
 from kinems.pipeline.summary import first_failure, summarise
 from kinems.pipeline.writing import gain_table, write_caltables, write_results
+
+log = logging.getLogger(__name__)
 
 
 def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) -> Result:
@@ -107,15 +110,16 @@ def _solve(
             raise InputError(cause, "Use a smaller --size or --cell")
         solver.restorer.check(grid)
         division = None if options.channels == 1 else Planes.of(observation, options.channels)
-        count = len(division.edges if division else observation.frames) * len(observation.visibilities.stokes)
-        needed = image_memory(options, grid.size, count, imager.working_memory(observation, grid))
-        observation = replace(observation, visibilities=observation.visibilities.without(needed))
         imager.check(observation, grid)
-    with keeping_freed_memory(observation.visibilities.resources.memory, needed):
-        if division:
-            planes = solver.solve_planes(observation.visibilities, division, grid, watch)
-        else:
-            planes = [solver.solve(imager, observation, grid, watch)]
+    planes = solver.solve_all(imager, observation, division, grid, watch)
+    while planes[0] and (wider := planes[0].reconstruction.wider):
+        log.info(f"The residual shows sources outside the field, so {wider.size}² pixels are tried")
+        try:
+            planes = solver.solve_all(imager, observation, division, wider, watch)
+        except InputError as error:
+            log.warning(f"Sources outside the field are left out, and their sidelobes remain. {error}")
+            break
+        solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
     axes = _axes(observation, division, planes)
     if observation.census.is_snapshot and (failure := first_failure(planes, axes)):
         raise unexplained(failure)

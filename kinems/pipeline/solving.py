@@ -15,6 +15,7 @@ from kinems.io.archives import CheckpointFolder
 from kinems.io.fits_masks import read_mask
 from kinems.io.light_curves import read_light_curve
 from kinems.options import ImageOptions
+from kinems.pipeline.memory import image_memory, keeping_freed_memory
 from kinems.pipeline.methods import choose_imager
 from kinems.pipeline.planes import Planes
 from kinems.pipeline.restoring import Gridded, Restorer
@@ -74,7 +75,24 @@ class Solver:
             )
         return choose_imager(observation, self.options, job)
 
-    def solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
+    def solve_all(
+        self,
+        imager: Imager,
+        observation: Observation,
+        planes: Planes | None,
+        grid: ImageGrid,
+        watch: Stopwatch,
+    ) -> list[Solved | None]:
+        """Within the memory that there is. None stands for a plane without data."""
+        count = len(planes.edges if planes else observation.frames) * len(observation.visibilities.stokes)
+        needed = image_memory(self.options, grid.size, count, imager.working_memory(observation, grid))
+        visibilities = observation.visibilities.without(needed)
+        with keeping_freed_memory(visibilities.resources.memory, needed):
+            if planes:
+                return self._solve_planes(visibilities, planes, grid, watch)
+            return [self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)]
+
+    def _solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
         with watch.stage("reconstructing"):
             if self.method != "dirty":
                 configure_jax(self.options.threads)
@@ -87,10 +105,10 @@ class Solver:
         emptied = fitted.with_data(replace(fitted.visibilities, windows=()), fitted.frames)
         return Solved(replace(done, observation=emptied), gridded)
 
-    def solve_planes(
+    def _solve_planes(
         self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch
     ) -> list[Solved | None]:
-        """None stands for a plane without data. A cluster's workers each take a group of planes."""
+        """A cluster's workers each take a group of planes."""
         choices, cluster = self.job.choices, whole.resources.cluster
         solver = replace(self, options=replace(self.options, method=self.method))
         groups = [(planes.band(whole, group), group) for group in planes.groups(whole)]
@@ -115,5 +133,5 @@ class Solver:
     ) -> tuple[list[Solved | None], Choices]:
         parts = planes.divide(*group)
         return [
-            self.solve(self.imager(part), part, grid, watch) if part else None for part in parts
+            self._solve(self.imager(part), part, grid, watch) if part else None for part in parts
         ], self.job.choices

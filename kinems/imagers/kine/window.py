@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, label, sum_labels
 
 from kinems.core.grid import ImageGrid
-from kinems.core.noise import MEDIAN_ABS_NORMAL
+from kinems.core.noise import robust_rms
 
 STACKED_EPOCHS = 7  # noise comes and goes between epochs, while emission stays
 FAINTEST_ISLAND = 0.004  # of the flux
@@ -47,8 +47,7 @@ class Window:
         outside = np.ones(residuals.shape[1:], bool)
         outside[self.pixels] = False
         return any(
-            image[outside].max()
-            > max(SIGNIFICANT * np.median(abs(image)) / MEDIAN_ABS_NORMAL, abs(image[~outside]).max())
+            image[outside].max() > max(SIGNIFICANT * robust_rms(image), abs(image[~outside]).max())
             for image in (*residuals, *_stacks(residuals))
         )
 

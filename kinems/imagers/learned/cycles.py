@@ -19,7 +19,7 @@ from kinems.imagers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, Networ
 from kinems.imagers.learned.plane import Fitted, Misfit, Plane
 from kinems.imagers.learned.probe import require_clean_point
 from kinems.imagers.learned.problem import FLAT, NATURAL, Estimate, Problem
-from kinems.imagers.learned.verdict import failure
+from kinems.imagers.learned.verdict import Outcome, judged
 from kinems.operators.convolution import FLAT_FIELD, PsfConvolution
 
 log = logging.getLogger(__name__)
@@ -33,15 +33,6 @@ STALLED = 0.93  # of the product of the two residuals' rms, after a pass
 SETTLED = 5e-4, 0.02  # relative change in a pass, of the model and of its logarithm
 MOST_PASSES = 48
 CHECKPOINT_SECONDS = 60.0
-
-
-@dataclass(frozen=True)
-class Outcome:
-    model: np.ndarray  # (y, x), Jy/pixel
-    noise_scale: float  # the noise over what the weights state
-    chi2: list[float]  # reduced, before the first cycle and after each
-    passes: int
-    failure: str | None
 
 
 class State(NamedTuple):
@@ -85,9 +76,7 @@ class Cycles:
             if self.network.name != "gunet" and not signed:
                 require_clean_point(self.network, problem, insist=self.passes is not None)
             fitted = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of).run(start, data)
-        scale = strict_scale_of(fitted.misfit)
-        fault = failure(data, fitted, mask, scale, scale * stated, signed)
-        return Outcome(fitted.model, scale, [chi2 / scale**2 for chi2 in fitted.chi2], fitted.passes, fault)
+        return judged(plane, data, fitted, mask, strict_scale_of(fitted.misfit), stated)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ from kinems.core.grid import ImageGrid
 from kinems.core.imager import Job, Observation, Reconstruction
 from kinems.core.noise import measured_noise
 from kinems.core.timeline import iso_date
-from kinems.imagers.learned.cycles import Cycles, Outcome
+from kinems.imagers.learned.cycles import Cycles
 from kinems.imagers.learned.networks import Network
 from kinems.imagers.learned.plane import Plane
 from kinems.imagers.learned.problem import SIZE_STEP
+from kinems.imagers.learned.surroundings import wider_grid
+from kinems.imagers.learned.verdict import Outcome
 from kinems.operators.weighting import require_samples
 from kinems.options import ImageOptions
 
@@ -59,7 +61,15 @@ class Deconvolver:
                 outcome = outcomes[plane.frame, plane.stokes] = cycles.run(plane, mask, start)
                 model[plane.frame, plane.stokes] = outcome.model[inside, inside]
         figures, failure = _figures(outcomes, stokes), _failure(outcomes, observation)
-        return Reconstruction(grid, observation, model, fit=figures, failure=failure)
+        wider = None
+        if self._may_widen(observation) and not outcomes[0, 0].sufficient:
+            wider = wider_grid(observation, grid, np.zeros_like(model[0, 0]) if failure else model[0, 0])
+        return Reconstruction(grid, observation, model, fit=figures, failure=failure, wider=wider)
+
+    def _may_widen(self, observation: Observation) -> bool:
+        """A connected array's one still image, whose extent the user left open."""
+        options, still = self.options, len(observation.frames) == self.options.channels == 1
+        return still and not (options.size or options.mask or observation.census.is_vlbi)
 
     def _tuned(self, observation: Observation, grid: ImageGrid) -> Network:
         if (seconds := self.options.quantity("fine_tune")) is None:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from kinems.core.cube import PER_PIXEL, SkyCube
-from kinems.core.noise import MEDIAN_ABS_NORMAL
+from kinems.core.noise import robust_rms
 from kinems.core.units import ANGLE, DEGREE
 from kinems.io.report.plots import SIDE, Scale, figure
 
@@ -69,7 +69,7 @@ def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
     cube, noise = (cubes.get(name, cubes["dirty"]) for name in ("image", "residual"))
     size, step = cube.axes.grid.size, math.ceil(cube.axes.grid.size / TICKS_A_SIDE)
     linear = np.nan_to_num(cube.values[shown, 1] + 1j * cube.values[shown, 2])
-    rms = np.nanmedian(abs(noise.values[shown, 1:3])) / MEDIAN_ABS_NORMAL
+    rms = robust_rms(noise.values[shown, 1:3])
     floor = max(SIGNIFICANT * rms, 0.03 * abs(linear).max())
     step = max(1, min(step, round(math.sqrt((abs(linear) > floor).any(axis=0).sum() / 80))))
     peak = np.unravel_index(abs(linear).argmax(), linear.shape)[1:]
@@ -87,7 +87,7 @@ def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
         )
         overlays.append(f'<path class="ticks" d="{"".join(ticks)}"/>')
     caption = f"Electric vectors, P > {floor:.2g}"
-    return _panel(cube, shown, caption, True, float(rms), signed=False, overlays=overlays)
+    return _panel(cube, shown, caption, True, rms, signed=False, overlays=overlays)
 
 
 def _panel(

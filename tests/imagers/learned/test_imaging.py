@@ -270,3 +270,23 @@ def test_a_model_that_is_too_faint_fails_though_its_residual_is_even():
 
     assert verdict(1.0) is None
     assert "scale is 25% off" in verdict(0.8)
+
+
+def test_the_default_field_widens_to_hold_a_source_outside():
+    truth = np.zeros((400, 400))
+    truth[200, 200], truth[380, 120] = 0.2, 1
+    observe(truth)
+    with pytest.raises(kinems.FitError, match="broad emission"):
+        image(size=256, uvrange=">1km")
+    result = image(size=None, uvrange=">1km")
+    assert 400 < result.summary["options"]["size"] < 500
+    assert result.summary["flux"] == pytest.approx(1.2, rel=0.02)
+    assert result.summary["rms"] == pytest.approx(result.summary["thermal_rms"], rel=0.2)
+
+
+def test_a_few_wild_samples_do_not_fail_a_good_image():
+    observe(sky(point=0.002), integrations=4)
+    with edit("obs.ms") as table:
+        data, rng = table.getcol("DATA"), np.random.default_rng(0)
+        table.putcol("DATA", data * np.where(rng.random((len(data), 1, 1)) < 0.01, 20, 1))
+    assert image().summary["chi2"]["vis"] == pytest.approx(1, rel=0.3)
