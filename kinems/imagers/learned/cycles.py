@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from kinems.core.imager import Checkpoints
-from kinems.core.noise import Noise
+from kinems.core.noise import Noise, robust_rms
 from kinems.core.trees import fingerprint, numbered_leaves, restored_tree
 from kinems.imagers.learned.gratings import Clean, repeats
 from kinems.imagers.learned.islands import refitted
@@ -21,6 +21,7 @@ from kinems.imagers.learned.probe import require_clean_point
 from kinems.imagers.learned.problem import FLAT, NATURAL, Estimate, Problem
 from kinems.imagers.learned.verdict import Outcome, judged
 from kinems.operators.convolution import FLAT_FIELD, PsfConvolution
+from kinems.operators.snapshots import SPECKLE
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ DRIFT = 0.3  # of the residual; while the PSF mispredicts more, each pass has it
 AT_NOISE = 1.1  # times the thermal rms
 STALLED = 0.93  # of the product of the two residuals' rms, after a pass
 SETTLED = 5e-4, 0.02  # relative change in a pass, of the model and of its logarithm
+ABSORPTION = 1.5  # times the positive peak; deeper than any sidelobe or bowl
 MOST_PASSES = 48
 CHECKPOINT_SECONDS = 60.0
 
@@ -57,8 +59,9 @@ class Cycles:
 
     def run(self, plane: Plane, mask: np.ndarray, start: np.ndarray | None) -> Outcome:
         """`mask` and the `start` in Jy/pixel are (y, x)."""
-        (psfs, stated, w_phase), signed = plane.response(), plane.stokes > 0
+        psfs, stated, w_phase = plane.response()
         data = plane.misfit(blank := np.zeros(mask.shape, np.float32))
+        signed = plane.stokes > 0 or _shows_absorption(data.images[FLAT])
         peak = float(abs(data.images[FLAT]).max()) or 1.0
         least = peak / DEEPEST / stated[FLAT]
         # The ceiling judges a model. A fit does better to lower its noise gradually, with the residual.
@@ -76,7 +79,7 @@ class Cycles:
             if self.network.name != "gunet" and not signed:
                 require_clean_point(self.network, problem, insist=self.passes is not None)
             fitted = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of).run(start, data)
-        return judged(plane, data, fitted, mask, strict_scale_of(fitted.misfit), stated)
+        return judged(plane, data, fitted, mask, strict_scale_of(fitted.misfit), stated, signed)
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,11 @@ class _Fit:
 
 
 _problem = jax.jit(Problem.of)
+
+
+def _shows_absorption(dirty: np.ndarray) -> bool:
+    """Whether a negative source dominates, as it may once the continuum has been subtracted."""
+    return -dirty.min() > ABSORPTION * dirty.max() and -dirty.min() > SPECKLE * robust_rms(dirty)
 
 
 def _noise_scale(limit: float | None, least: float, misfit: Misfit) -> float:

@@ -14,10 +14,12 @@ from kinems.imagers.learned.cycles import Cycles
 from kinems.imagers.learned.networks import Network
 from kinems.imagers.learned.plane import Plane
 from kinems.imagers.learned.problem import SIZE_STEP
-from kinems.imagers.learned.surroundings import wider_grid
+from kinems.imagers.learned.surroundings import Surroundings
 from kinems.imagers.learned.verdict import Outcome
 from kinems.operators.weighting import require_samples
 from kinems.options import ImageOptions
+
+OUTSHONE = 1.5  # more than a repeat of the PSF could give
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,24 @@ class Deconvolver:
                 outcome = outcomes[plane.frame, plane.stokes] = cycles.run(plane, mask, start)
                 model[plane.frame, plane.stokes] = outcome.model[inside, inside]
         figures, failure = _figures(outcomes, stokes), _failure(outcomes, observation)
-        wider = None
-        if self._may_widen(observation) and not outcomes[0, 0].sufficient:
-            wider = wider_grid(observation, grid, np.zeros_like(model[0, 0]) if failure else model[0, 0])
-        return Reconstruction(grid, observation, model, fit=figures, failure=failure, wider=wider)
+        done = Reconstruction(grid, observation, model, fit=figures, failure=failure)
+        if len(frames) > 1 or observation.census.is_vlbi:
+            return done
+        return self._with_surroundings(done, model[0, 0], outcomes[0, 0].sufficient)
 
-    def _may_widen(self, observation: Observation) -> bool:
-        """A connected array's one still image, whose extent the user left open."""
-        options, still = self.options, len(observation.frames) == self.options.channels == 1
-        return still and not (options.size or options.mask or observation.census.is_vlbi)
+    def _with_surroundings(self, done: Reconstruction, model: np.ndarray, sufficient: bool) -> Reconstruction:
+        """Widen a field that the user left open. A snapshot's fit may have absorbed what lies outside."""
+        observation, options, blank = done.observation, self.options, np.zeros_like(model)
+        may_widen = not (options.size or options.mask) and options.channels == 1
+        around = None
+        if observation.census.is_snapshot or (may_widen and done.failure):
+            around = Surroundings.of(observation, done.grid, blank)
+        if around and around.contrast > OUTSHONE and not done.failure:
+            cause = f"A source outside the field is {around.contrast:.2g} times as bright as any inside"
+            done = replace(done, failure=Failure(cause, f"Use --size {around.grid.size}"))
+        if may_widen and not (around or sufficient or done.failure):
+            around = Surroundings.of(observation, done.grid, model)
+        return replace(done, wider=around.grid) if around and may_widen else done
 
     def _tuned(self, observation: Observation, grid: ImageGrid) -> Network:
         if (seconds := self.options.quantity("fine_tune")) is None:

@@ -31,7 +31,7 @@ class Problem(NamedTuple):
     fill: Array  # (2,), the Jy/pixel of extended emission that gives 1 Jy/beam
     profile: Array  # (2 × OCTAVES,), the logarithm of each octave's gain
     mask: Array  # (y, x), 1 where emission may lie
-    signed: Array  # 1 for Stokes Q, U and V
+    signed: Array  # 1 for Stokes Q, U and V, and for absorption
     w_phase: Array  # radians that a typical w adds at the corner; the PSF leaves this out
 
     @classmethod

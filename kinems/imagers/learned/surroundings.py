@@ -1,6 +1,6 @@
-"""Sources beyond a default field, whose sidelobes keep the residual above the noise."""
+"""Sources beyond the field, whose sidelobes stay in the residual or pass for emission."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,25 +8,42 @@ from kinems.core.grid import ImageGrid
 from kinems.core.imager import Observation
 from kinems.core.noise import robust_rms
 from kinems.imagers.learned.plane import Plane
-from kinems.imagers.learned.problem import FLAT
+from kinems.imagers.learned.problem import FLAT, SIZE_STEP
 from kinems.operators.resolution import LARGEST_DEFAULT_SIZE, size_to_cover
 from kinems.operators.snapshots import SPECKLE
 
+WIDER = 4  # the surroundings, over the field
+PIXEL_BYTES = 200  # to image them, with room left for the data
 SIDELOBES = 0.3  # of the brightest source outside; fainter peaks may be its own
-PIXEL_BYTES = 200  # to image the residual, with room left for the data
 MARGIN, LEAST_GROWTH = 1.2, 1.5
 
 
-def wider_grid(observation: Observation, grid: ImageGrid, model: np.ndarray) -> ImageGrid | None:
-    """One that also holds the brightest sources that a (y, x) Stokes I model in Jy/pixel leaves outside."""
-    affordable = 16 * int(np.sqrt(observation.visibilities.resources.memory / PIXEL_BYTES) / 16)
-    widest = replace(grid, size=size_to_cover(2.0, grid.cell, 0, min(LARGEST_DEFAULT_SIZE, affordable)))
-    if (margin := (widest.size - grid.size) // 2) <= 0:
-        return None
-    residual = Plane(observation, widest, 0, 0).misfit(np.pad(model, margin)).images[FLAT]
-    speckles, peak = SPECKLE * robust_rms(residual[::4, ::4]), residual.max()
-    if not peak > max(speckles, residual[margin:-margin, margin:-margin].max()):
-        return None
-    reach = abs(widest.north[np.argwhere(residual > max(speckles, SIDELOBES * peak))]).max()
-    width = max(2 * MARGIN * reach, LEAST_GROWTH * grid.width)
-    return replace(grid, size=size_to_cover(width, grid.cell, grid.size, widest.size))
+@dataclass(frozen=True)
+class Surroundings:
+    field: ImageGrid
+    widest: ImageGrid
+    contrast: float  # the brightest source outside the field, over the brightest inside
+    reach: float  # radians from the centre, along either axis, of the brightest sources
+
+    @classmethod
+    def of(cls, observation: Observation, field: ImageGrid, model: np.ndarray) -> "Surroundings | None":
+        """If a (y, x) Stokes I model in Jy/pixel leaves its brightest source outside."""
+        affordable = np.sqrt(observation.visibilities.resources.memory / PIXEL_BYTES)
+        most = int(min(WIDER * field.size, LARGEST_DEFAULT_SIZE, affordable))
+        widest = replace(field, size=size_to_cover(2.0, field.cell, 0, most // SIZE_STEP * SIZE_STEP))
+        if (before := widest.size // 2 - field.size // 2) <= 0:
+            return None
+        padded = np.pad(model, (before, widest.size - field.size - before))
+        residual = Plane(observation, widest, 0, 0).misfit(padded).images[FLAT]
+        speckles, peak = SPECKLE * robust_rms(residual[::4, ::4]), residual.max()
+        inside = abs(residual[before : before + field.size, before : before + field.size]).max()
+        if not peak > max(speckles, inside):
+            return None
+        bright = np.argwhere(residual > max(speckles, SIDELOBES * peak))
+        return cls(field, widest, float(peak / inside), float(abs(widest.north[bright]).max()))
+
+    @property
+    def grid(self) -> ImageGrid:
+        """One that holds those sources too."""
+        width = max(2 * MARGIN * self.reach, LEAST_GROWTH * self.field.width)
+        return replace(self.field, size=size_to_cover(width, self.field.cell, 0, self.widest.size))

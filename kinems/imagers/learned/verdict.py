@@ -31,12 +31,18 @@ class Outcome:
 
 
 def judged(
-    plane: Plane, data: Misfit, fitted: Fitted, mask: np.ndarray, scale: float, stated: np.ndarray
+    plane: Plane,
+    data: Misfit,
+    fitted: Fitted,
+    mask: np.ndarray,
+    scale: float,
+    stated: np.ndarray,
+    signed: bool,
 ) -> Outcome:
     """`scale` is the noise over the Jy/beam that each weighting has `stated`."""
     noise, history = scale * stated, [chi2 / scale**2 for chi2 in fitted.chi2]
-    fault = failure(data, fitted, mask, scale, noise, signed=plane.stokes > 0)
-    if not (fault or plane.stokes or fitted.partial):
+    fault = failure(data, fitted, mask, scale, noise, signed)
+    if not (fault or signed or fitted.partial):
         shortest = plane.observation.census.uv_min * plane.grid.cell
         fault = _pedestal(fitted.model, shortest, history[-1], noise[NATURAL])
     at_noise = not fault and fitted.misfit.images[FLAT].std() < NEAR_NOISE * noise[FLAT]

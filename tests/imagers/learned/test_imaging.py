@@ -290,3 +290,18 @@ def test_a_few_wild_samples_do_not_fail_a_good_image():
         data, rng = table.getcol("DATA"), np.random.default_rng(0)
         table.putcol("DATA", data * np.where(rng.random((len(data), 1, 1)) < 0.01, 20, 1))
     assert image().summary["chi2"]["vis"] == pytest.approx(1, rel=0.3)
+
+
+def test_absorption_is_imaged():
+    observe(sky(point=0.2, ring=0.5))
+    with edit("obs.ms") as table:
+        table.putcol("DATA", -table.getcol("DATA"))
+    assert snr_db(blurred(-sky(point=0.2, ring=0.5), 3), blurred(plane(image().model), 3)) > 20
+
+
+def test_a_snapshot_is_refused_if_a_brighter_source_lies_outside():
+    truth = np.zeros((384, 384))
+    truth[345, 135] = 1
+    observe(truth, scans=1, declination=0, noise=0.03)
+    with pytest.raises(kinems.InputError, match="A source outside the field"):
+        image(size=192, uvrange=">1km")
