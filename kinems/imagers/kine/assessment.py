@@ -11,6 +11,7 @@ from kinems.imagers.kine.planning import Plan
 from kinems.imagers.kine.samples import Samples, runs
 
 FAILED_CHI2 = 10.0  # in any one frame, noise budget included
+EDGE, AT_EDGE = 3, 0.25  # pixels, and the share of the flux that may lie in them
 FEWEST_TO_JUDGE = 200  # degrees of freedom; a snapshot's χ² is judged with this many of its neighbours'
 
 
@@ -68,5 +69,16 @@ def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> Failure | None:
             return Failure(
                 f"The fit does not explain the data: χ² of {name} is {judged[worst]:.3g}{where}",
                 f"Try a larger --size, {advice}, or check the data and any --flux given",
+            )
+    return None
+
+
+def cut_off(model: np.ndarray, samples: Samples) -> Failure | None:
+    """Whether a source runs off the grid, for Stokes I (frame, y, x) in Jy/pixel and samples in Jy."""
+    for image, frame in zip(model, samples.by_frame(), strict=True):
+        inner, noise = image[EDGE:-EDGE, EDGE:-EDGE], (frame.sigma[:, 0] ** -2.0).sum() ** -0.5
+        if inner.max() < image.max() and image.sum() - inner.sum() > max(AT_EDGE * image.sum(), 10 * noise):
+            return Failure(
+                "The source lies on the edge of the field", "Use a larger --size, or --phase-center"
             )
     return None

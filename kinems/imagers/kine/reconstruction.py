@@ -9,7 +9,7 @@ from kinems.core.grid import ImageGrid
 from kinems.core.imager import Reconstruction
 from kinems.core.units import MAS
 from kinems.imagers.kine.alignment import recentred
-from kinems.imagers.kine.assessment import assess
+from kinems.imagers.kine.assessment import assess, cut_off
 from kinems.imagers.kine.calibration import Solution, predict, self_calibrate, station_gains
 from kinems.imagers.kine.planning import Plan, Planner
 from kinems.imagers.kine.preparation import in_units_of
@@ -86,6 +86,7 @@ class Reconstructor:
         figures, failure = assess(
             plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes
         )
+        failure = failure or cut_off(cubes["model"][:, 0], calibrated)
         figures |= {
             "samples": len(calibrated),
             "noise_scale": self.scout.noise_scale,

@@ -162,3 +162,9 @@ def test_a_connected_array_gets_gains_only_if_the_fit_fails_without():
     assert run()["options"]["gains"] == "none"
     summary = run(phase_error=30)
     assert summary["options"]["gains"] == "fit" and summary["flux"] == pytest.approx(1, rel=0.03)
+
+
+def test_a_source_on_the_edge_of_the_field_fails():
+    kinems.simulate(sky="point", output="point.ms", integrations=2)
+    with pytest.raises(kinems.FitError, match="edge of the field"):
+        kinems.image("point.ms", **GRID, phase_center="3mas,0mas", gains="none", steps=300)
