@@ -47,7 +47,10 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
         _check_options(recordings, options)
         checkpoints = CheckpointFolder(product_path(prefix, "checkpoint").absolute())
         solver, resuming = Solver.of(options, checkpoints, progress), checkpoints.folder.exists()
-    with running(options, options.scheduler, [recording.path for recording in recordings]) as resources:
+    # kine's threads make many small arrays, and would lose a tenth of their time waiting for one heap.
+    likely_kine = options.method == "kine" or (options.method == "auto" and recordings[0].is_vlbi)
+    paths = [recording.path for recording in recordings]
+    with running(options, options.scheduler, paths, one_heap=not likely_kine) as resources:
         try:
             observation, planes, axes = _solve(recordings, solver, resources, watch)
         except InputError:

@@ -16,10 +16,11 @@ from kinems.pipeline.memory import memory_for_data, share_one_heap
 
 @contextmanager
 def running(
-    options: ResourceOptions, scheduler: str | None = None, inputs: Sequence[Path] = ()
+    options: ResourceOptions, scheduler: str | None = None, inputs: Sequence[Path] = (), one_heap: bool = True
 ) -> Iterator[Resources]:
     """kinems shares out the cores itself, so BLAS and dask start no threads of their own."""
-    share_one_heap()
+    if one_heap:
+        share_one_heap()
     memory, cluster = memory_for_data(options), None
     with (
         threadpool_limits(1, "blas"),

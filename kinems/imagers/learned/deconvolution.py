@@ -71,7 +71,7 @@ class Deconvolver:
     def _with_surroundings(self, done: Reconstruction, model: np.ndarray, sufficient: bool) -> Reconstruction:
         """Widen a field that the user left open. A snapshot's fit may have absorbed what lies outside."""
         observation, options, blank = done.observation, self.options, np.zeros_like(model)
-        may_widen = not (options.size or options.mask) and options.channels == 1
+        may_widen = not (options.size or options.mask or options.fine_tune) and options.channels == 1
         around = None
         if observation.census.is_snapshot or (may_widen and done.failure):
             around = Surroundings.of(observation, done.grid, blank)

@@ -41,12 +41,13 @@ def judged(
 ) -> Outcome:
     """`scale` is the noise over the Jy/beam that each weighting has `stated`."""
     noise, history = scale * stated, [chi2 / scale**2 for chi2 in fitted.chi2]
+    at_noise = bool(fitted.misfit.images[FLAT].std() < NEAR_NOISE * noise[FLAT])
+    fitted = fitted._replace(partial=fitted.partial and not at_noise)
     fault = failure(data, fitted, mask, scale, noise, signed)
     if not (fault or signed or fitted.partial):
         shortest = plane.observation.census.uv_min * plane.grid.cell
         fault = _pedestal(fitted.model, shortest, history[-1], noise[NATURAL])
-    at_noise = not fault and fitted.misfit.images[FLAT].std() < NEAR_NOISE * noise[FLAT]
-    return Outcome(fitted.model, scale, history, fitted.passes, bool(at_noise or fitted.partial), fault)
+    return Outcome(fitted.model, scale, history, fitted.passes, at_noise or fitted.partial, fault)
 
 
 def failure(

@@ -276,8 +276,9 @@ def test_the_default_field_widens_to_hold_a_source_outside():
     truth = np.zeros((400, 400))
     truth[200, 200], truth[380, 120] = 0.2, 1
     observe(truth)
-    with pytest.raises(kinems.FitError, match="broad emission"):
-        image(size=256, uvrange=">1km")
+    for limit in ({}, {"nsigma": 3}):
+        with pytest.raises(kinems.FitError, match="broad emission"):
+            image(size=256, uvrange=">1km", **limit)
     result = image(size=None, uvrange=">1km")
     assert 400 < result.summary["options"]["size"] < 500
     assert result.summary["flux"] == pytest.approx(1.2, rel=0.02)
