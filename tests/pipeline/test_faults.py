@@ -99,6 +99,18 @@ def test_a_truncated_table_is_refused(name):
     assert not visible()
 
 
+def test_a_truncated_file_is_refused_whichever_window_it_holds():
+    windows = [[1.3e9, 1.31e9, 1.32e9], *([1.4e9 + n * 1e7] for n in range(9))]
+    path = kinems.simulate(like=make_set("like.ms", windows), output="obs.ms").path
+    for part in path.glob("table.f*_TSM1"):
+        whole = part.read_bytes()
+        part.write_bytes(b"")
+        with pytest.raises(kinems.InputError, match="damaged"):
+            dirty()
+        part.write_bytes(whole)
+    assert len(list(path.glob("table.f*_TSM2"))) == 3
+
+
 def test_an_image_too_large_for_a_memory_cap_is_refused_and_a_small_one_is_made():
     make_set()
     large = run("image obs.ms --method dirty --size 16384 --cell 1arcsec", RLIMIT_DATA=2 * 10**9)
