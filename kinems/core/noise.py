@@ -12,6 +12,7 @@ NEIGHBOUR_SECONDS = 130.0
 FEWEST_PAIRS = 100
 PAIRS_PER_BLOCK = 200_000
 MOST_CHUNKS = 8  # spread over the data
+OUTLIERS = 2.0  # the factor by which they may raise the ceiling; wilder ones are no noise
 MEDIAN_ABS_NORMAL = 0.67449
 
 
@@ -32,7 +33,8 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
     far, *near = (np.concatenate(one) for one in zip(*spread.blocks(_differences), strict=True))
     if near := list(filter(_scale, near)):
-        return Noise(min(map(_scale, near)), min(float(np.sqrt(np.mean(one**2))) for one in near))
+        scale, rms = min(map(_scale, near)), min(float(np.sqrt(np.mean(one**2))) for one in near)
+        return Noise(scale, min(rms, OUTLIERS * scale))
     limit = _scale(far) or None
     return Noise(limit if limit and limit < 0.8 else None, limit)
 

@@ -46,7 +46,8 @@ def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
             np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else np.zeros((1, 2))
         )
         steps = [_pixel_step(header, axis) for axis in (1, 2)]
-        unit, area = _brightness_unit(header), _beam_area(header, hdus)
+        unit = _brightness_unit(header)
+        area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
     skewed = any(abs(header.get(key, 0)) > 1e-6 * abs(scale) for key, scale in _off_diagonal(header))
     if skewed or not steps[0] or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0):
         raise InputError(
@@ -58,7 +59,7 @@ def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
         values, bands = values[::-1], Spans(bands.start[::-1], bands.end[::-1])
     values, (up, right) = _centred(path, values, header, steps)
     cell = abs(steps[0])
-    restored = area > 0 and unit.is_equivalent("Jy/beam")
+    restored = area > 0
     pixels = {"Jy": 1.0, "Jy/pix": 1.0, "Jy/sr": cell**2} | ({"Jy/beam": cell**2 / area} if restored else {})
     janskys = next((unit.to(name) * size for name, size in pixels.items() if unit.is_equivalent(name)), None)
     values = values * (janskys or 1.0)

@@ -76,7 +76,7 @@ class Cycles:
                 psfs, *(np.asarray(one, np.float32) for one in (stated, mask, signed, w_phase))
             )
             del psfs
-            if self.network.name != "gunet" and not signed:
+            if self.network.name != "gunet" and not plane.stokes:
                 require_clean_point(self.network, problem, insist=self.passes is not None)
             fitted = _Fit(self, plane, problem, np.float32(peak / PEAK), stated, scale_of).run(start, data)
         return judged(plane, data, fitted, mask, strict_scale_of(fitted.misfit), stated, signed)

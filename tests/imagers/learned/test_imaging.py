@@ -11,7 +11,7 @@ from kinems.imagers.learned.plane import Fitted, Misfit
 from kinems.imagers.learned.verdict import failure
 from kinems.io.weights import shipped_weights, write_weights
 from tests.references import blurred, snr_db
-from tests.sets import edit
+from tests.sets import edit, put
 
 SIZE, CELL = 96, 0.8
 POINT = 30, 70
@@ -306,3 +306,10 @@ def test_a_snapshot_is_refused_if_a_brighter_source_lies_outside():
     observe(truth, scans=1, declination=0, noise=0.03)
     with pytest.raises(kinems.InputError, match="A source outside the field"):
         image(size=192, uvrange=">1km")
+
+
+def test_one_enormous_sample_fails_the_image():
+    observe(sky(), integrations=4)
+    put("DATA", 1000, 1e4)
+    with pytest.raises(kinems.FitError):
+        image()
