@@ -64,6 +64,11 @@ class ImageGrid:
         """East and north offsets in radians, which broadcast to (y, x)."""
         return self.east[None, :], self.north[:, None]
 
+    def margin_in(self, wider: "ImageGrid") -> tuple[int, int]:
+        """The pixels before and after this grid, along either axis of one with the same centre and cell."""
+        before = wider.size // 2 - self.size // 2
+        return before, wider.size - self.size - before
+
     def w_phase(self, w_max: float) -> float:
         """The largest phase in radians that a w of `w_max` wavelengths adds, at the field's corner."""
         return math.pi * w_max * self.width**2 / 2

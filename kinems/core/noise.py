@@ -32,8 +32,8 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     chunks = visibilities.chunks
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
     far, *near = (np.concatenate(one) for one in zip(*spread.blocks(_differences), strict=True))
-    if near := list(filter(_scale, near)):
-        scale, rms = min(map(_scale, near)), min(float(np.sqrt(np.mean(one**2))) for one in near)
+    if estimates := [(scale, float(np.sqrt(np.mean(one**2)))) for one in near if (scale := _scale(one))]:
+        scale, rms = map(min, zip(*estimates, strict=True))
         return Noise(scale, min(rms, OUTLIERS * scale))
     limit = _scale(far) or None
     return Noise(limit if limit and limit < 0.8 else None, limit)

@@ -76,7 +76,7 @@ def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> Failure | None:
 def cut_off(model: np.ndarray, samples: Samples) -> Failure | None:
     """Whether a source runs off the grid, for Stokes I (frame, y, x) in Jy/pixel and samples in Jy."""
     for image, frame in zip(model, samples.by_frame(), strict=True):
-        inner, noise = image[EDGE:-EDGE, EDGE:-EDGE], (frame.sigma[:, 0] ** -2.0).sum() ** -0.5
+        inner, noise = image[EDGE:-EDGE, EDGE:-EDGE], frame.image_noise
         if inner.max() < image.max() and image.sum() - inner.sum() > max(AT_EDGE * image.sum(), 10 * noise):
             return Failure(
                 "The source lies on the edge of the field", "Use a larger --size, or --phase-center"

@@ -107,7 +107,7 @@ def short_baseline_flux(samples: Samples) -> float:
     """A high amplitude among the shortest baselines, or the noise if they show nothing."""
     short = samples[samples.length <= np.quantile(samples.length, 0.05)]
     signal = np.sqrt(np.maximum(short.amplitude**2 - 2 * short.sigma[:, 0] ** 2, 0))
-    return float(max(np.quantile(signal, 0.7), (samples.sigma[:, 0] ** -2.0).sum() ** -0.5))
+    return float(max(np.quantile(signal, 0.7), samples.image_noise))
 
 
 def in_units_of(samples: Samples, flux: np.ndarray | float) -> Samples:

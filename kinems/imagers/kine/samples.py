@@ -40,6 +40,11 @@ class Samples:
         return self.amplitude / self.sigma[:, 0]
 
     @property
+    def image_noise(self) -> float:
+        """The rms of Stokes I's naturally weighted image."""
+        return float((self.sigma[:, 0] ** -2.0).sum() ** -0.5)
+
+    @property
     def length(self) -> np.ndarray:
         """The projected baseline in wavelengths."""
         return np.hypot(self.uvw[:, 0], self.uvw[:, 1])

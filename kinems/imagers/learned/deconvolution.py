@@ -33,8 +33,8 @@ class Deconvolver:
         options, job = self.options, self.job
         frames, stokes = observation.frames, observation.visibilities.stokes
         padded = replace(grid, size=grid.size + -grid.size % SIZE_STEP)
-        before = padded.size // 2 - grid.size // 2
-        margin, inside = (before, padded.size - grid.size - before), slice(before, before + grid.size)
+        margin = grid.margin_in(padded)
+        inside = slice(margin[0], margin[0] + grid.size)
         mask = np.pad(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), margin)
         starts = None if job.start is None else job.start(grid, frames.middle)
         planes = [

@@ -93,11 +93,15 @@ class Clean:
 
     def _peak(self, residual: np.ndarray) -> tuple[int, int]:
         """Of repeats that fit equally well, the one nearest the centre is the likeliest."""
-        return divmod(int((abs(residual) - SIGNIFICANT * self.noise * self._outward).argmax()), len(residual))
+        return divmod(int((abs(residual) - self._outward).argmax()), len(residual))
 
     @cached_property
     def _outward(self) -> np.ndarray:
-        return np.hypot(*(np.indices(self.mask.shape, np.float32) / len(self.mask) - 0.5))
+        return (
+            SIGNIFICANT
+            * self.noise
+            * np.hypot(*(np.indices(self.mask.shape, np.float32) / len(self.mask) - 0.5))
+        )
 
 
 def _rise(image: np.ndarray, peak: tuple[int, int]) -> float:

@@ -31,9 +31,10 @@ class Surroundings:
         affordable = np.sqrt(observation.visibilities.resources.memory / PIXEL_BYTES)
         most = int(min(WIDER * field.size, LARGEST_DEFAULT_SIZE, affordable))
         widest = replace(field, size=size_to_cover(2.0, field.cell, 0, most // SIZE_STEP * SIZE_STEP))
-        if (before := widest.size // 2 - field.size // 2) <= 0:
+        before, after = field.margin_in(widest)
+        if before <= 0:
             return None
-        padded = np.pad(model, (before, widest.size - field.size - before))
+        padded = np.pad(model, (before, after))
         residual = Plane(observation, widest, 0, 0).misfit(padded).images[FLAT]
         speckles, peak = SPECKLE * robust_rms(residual[::4, ::4]), residual.max()
         inside = abs(residual[before : before + field.size, before : before + field.size]).max()

@@ -73,10 +73,12 @@ def failure(
     floor = max(noise[FLAT], robust_rms(residual))
     if not partial and peak > max(SIGNIFICANT * floor, LEFT_PEAK * dirty_peak):
         return f"the residual peaks at {peak / floor:.0f}σ and {peak / dirty_peak:.0%} of the dirty image"
-    if not partial and not signed and (errors > ERRORS * noise).all() and contrast < LEAST_CONTRAST:
+    if partial or not (errors > ERRORS * noise).all():
+        return None
+    if not signed and contrast < LEAST_CONTRAST:
         return f"errors of {(errors / noise).min():.1f}σ are left, which are 1/{contrast:.0f} of the peak"
     missing, explained = (np.vdot(model, image) for image in (residual, data.images[FLAT] - residual))
-    if not partial and (errors > ERRORS * noise).all() and abs(missing) > MISSING * explained > 0:
+    if abs(missing) > MISSING * explained > 0:
         return f"the residual is above the noise, and the model's scale is {abs(missing) / explained:.0%} off"
     return None
 
