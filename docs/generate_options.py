@@ -4,7 +4,7 @@ from dataclasses import fields
 from itertools import groupby
 
 from kinems.commands import COMMANDS
-from kinems.core.option_fields import flag_name, value_hint
+from kinems.options.fields import flag_name, value_hint
 
 print("""# Options
 

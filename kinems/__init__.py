@@ -1,7 +1,7 @@
 """Radio interferometric imaging. Each function is the command of the same name, with the same options."""
 
 from kinems.commands import COMMANDS
-from kinems.core.errors import FitError, InputError
+from kinems.errors import FitError, InputError
 
 image = COMMANDS["image"].function()
 predict = COMMANDS["predict"].function()

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import fft, ndimage
 
-from kinems.core.cube import Beam
-from kinems.core.grid import ImageGrid
-from kinems.core.units import FWHM_PER_SIGMA
+from kinems.sky.cube import Beam
+from kinems.sky.grid import ImageGrid
+from kinems.units import FWHM_PER_SIGMA
 
 LOBE_LEVEL = 0.35  # the main lobe is fitted down to here, as in CASA
 LOBE_REACH = 128  # pixels

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.optimize import least_squares, linear_sum_assignment
 from skimage.feature import peak_local_max
 
-from kinems.core.grid import ImageGrid
-from kinems.core.units import FWHM_PER_SIGMA, YEAR
+from kinems.sky.grid import ImageGrid
+from kinems.units import FWHM_PER_SIGMA, YEAR
 
 SMOOTHING = 0.7  # pixels; makes even a one-pixel source a Gaussian that can be fitted
 LONGEST_ABSENCE = 2  # frames

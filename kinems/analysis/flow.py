@@ -4,7 +4,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from skimage.registration import optical_flow_ilk
 
-from kinems.core.grid import ImageGrid
+from kinems.sky.grid import ImageGrid
 
 SMOOTHING = 1.0  # pixels
 WINDOW = 5  # pixels in radius

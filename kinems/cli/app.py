@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from kinems.commands import COMMANDS, Command
-from kinems.core.errors import FitError, InputError
-from kinems.core.option_fields import flag_name, value_hint, value_type
+from kinems.errors import FitError, InputError
+from kinems.options.fields import flag_name, value_hint, value_type
 
 BAD_INPUT, BAD_FIT, INTERRUPTED = 2, 3, 130
 _ARGUMENTS = {

@@ -10,12 +10,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from kinems.core.cube import Axes
-from kinems.core.errors import InputError
-from kinems.core.grid import Direction, ImageGrid
-from kinems.core.imager import Arrays
-from kinems.core.visibilities import Source
+from kinems.errors import InputError
 from kinems.io.output import staged
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.cube import Axes
+from kinems.sky.grid import Direction, ImageGrid
+from kinems.sky.source import Source
 
 
 @dataclass(frozen=True)

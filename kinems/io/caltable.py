@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from casacore import tables
 
-from kinems.core.gains import Gains
+from kinems.calibration.jones import Gains
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import SpectralWindow
 from kinems.io.sky_frames import to_utc

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinems.core.block import Status, slabs
+from kinems.data.block import Status, slabs
 
 Recipe = dict[int, complex]
 

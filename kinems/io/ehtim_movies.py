@@ -5,9 +5,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from kinems.core.grid import Direction
-from kinems.core.units import DAY, DEGREE
 from kinems.io.fits_models import FitsModel
+from kinems.sky.grid import Direction
+from kinems.units import DAY, DEGREE
 
 
 def write_movie(path: Path, video: FitsModel, centre: Direction) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
-from kinems.core.errors import InputError
+from kinems.errors import InputError
 
 
 @contextmanager

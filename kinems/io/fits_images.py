@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 
-from kinems.core.cube import SkyCube
-from kinems.core.stokes import FITS_CODES
-from kinems.core.timeline import iso_date
-from kinems.core.units import DAY, DEGREE, MAS
+from kinems.data.stokes import FITS_CODES
+from kinems.data.timeline import iso_date
+from kinems.sky.cube import SkyCube
+from kinems.units import DAY, DEGREE, MAS
 
 
 def write_cube(path: Path, cube: SkyCube) -> None:

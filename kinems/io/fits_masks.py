@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kinems.core.errors import InputError
-from kinems.core.grid import ImageGrid
-from kinems.core.units import DEGREE
+from kinems.errors import InputError
 from kinems.io.fits_files import opened
 from kinems.io.fits_models import reference_point
+from kinems.sky.grid import ImageGrid
+from kinems.units import DEGREE
 
 
 def read_mask(path: Path) -> Callable[[ImageGrid], np.ndarray]:

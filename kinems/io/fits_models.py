@@ -8,12 +8,12 @@ import numpy as np
 from astropy import units
 from astropy.io import fits
 
-from kinems.core.errors import InputError
-from kinems.core.grid import Direction, ImageGrid
-from kinems.core.stokes import FITS_CODES
-from kinems.core.timeline import Spans
-from kinems.core.units import ARCSEC, DAY, DEGREE, MAS
+from kinems.data.stokes import FITS_CODES
+from kinems.data.timeline import Spans
+from kinems.errors import InputError
 from kinems.io.fits_files import opened
+from kinems.sky.grid import Direction, ImageGrid
+from kinems.units import ARCSEC, DAY, DEGREE, MAS
 
 _STOKES = {code: name for name, code in FITS_CODES.items()}
 

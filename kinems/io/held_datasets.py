@@ -9,7 +9,7 @@ import cloudpickle
 import xarray as xr
 from daskms.table_proxy import NOLOCK, TableProxy
 
-from kinems.core.errors import InputError
+from kinems.errors import InputError
 from kinems.io.measurement_set import MeasurementSet
 
 

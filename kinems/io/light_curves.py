@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kinems.core.errors import InputError
-from kinems.core.timeline import JD_OF_MJD_ZERO, MJD_ZERO, iso_date
-from kinems.core.units import DAY
+from kinems.data.timeline import JD_OF_MJD_ZERO, MJD_ZERO, iso_date
+from kinems.errors import InputError
+from kinems.units import DAY
 
 _FORMAT = "Give each row an MJD or a date as YYYY-MM-DD, then a flux in Jy, with no thousands separators"
 _NUMERIC = r"[-+.]?\d[-+.,:/\dTZeE]*"

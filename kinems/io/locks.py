@@ -5,7 +5,7 @@ from pathlib import Path
 
 from casacore import tables
 
-from kinems.core.errors import InputError
+from kinems.errors import InputError
 
 ATTEMPTS = 3  # a second apart; long enough for a program that is only passing through
 

@@ -15,8 +15,8 @@ from casacore import tables
 from dask.core import flatten
 from daskms import xds_from_table
 
-from kinems.core.errors import InputError
-from kinems.core.stokes import MS_CODES
+from kinems.data.stokes import MS_CODES
+from kinems.errors import InputError
 from kinems.io.locks import require_unlocked
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, Window, take_rows
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from casacore import tables
 
-from kinems.core.block import Block
-from kinems.core.stokes import MS_CODES, stokes_factors
-from kinems.core.visibilities import Source
+from kinems.data.block import Block
+from kinems.data.stokes import MS_CODES, stokes_factors
+from kinems.sky.source import Source
 
 TOPOCENTRIC = 5
 INTERVAL = 10.0  # seconds

@@ -17,9 +17,9 @@ import xarray as xr
 from casacore import tables
 from daskms import xds_from_table, xds_to_table
 
-from kinems.core.block import slabs
-from kinems.core.errors import InputError
-from kinems.core.stokes import stokes_factors
+from kinems.data.block import slabs
+from kinems.data.stokes import stokes_factors
+from kinems.errors import InputError
 from kinems.io.locks import require_unlocked, require_write_access
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window

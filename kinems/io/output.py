@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kinems.core.errors import InputError
+from kinems.errors import InputError
 
 
 def product_path(prefix: Path, suffix: str) -> Path:

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 from PIL import Image, ImageDraw
 
-from kinems.core.cube import SkyCube
-from kinems.core.grid import ImageGrid
-from kinems.core.imager import Arrays
-from kinems.core.timeline import iso_date
-from kinems.core.units import ANGLE, DEGREE
+from kinems.data.timeline import iso_date
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.cube import SkyCube
+from kinems.sky.grid import ImageGrid
+from kinems.units import ANGLE, DEGREE
 
 COLOURS = "inferno"
 ANIMATION_PIXELS = 400

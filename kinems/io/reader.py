@@ -11,19 +11,20 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from kinems.core.block import Status
-from kinems.core.choices import Choices
-from kinems.core.errors import InputError
-from kinems.core.resources import Resources
-from kinems.core.stokes import PARALLEL_HANDS, recipe
-from kinems.core.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
-from kinems.core.visibilities import Source, Visibilities, window_dataset
+from kinems.data.block import Status
+from kinems.data.stokes import PARALLEL_HANDS, recipe
+from kinems.data.visibilities import Visibilities, window_dataset
+from kinems.errors import InputError
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import Recording, Window, only_chunk
 from kinems.io.selection import Selection, choose_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
 from kinems.io.stations import merge_stations
+from kinems.options.choices import Choices
+from kinems.runtime.resources import Resources
+from kinems.sky.source import Source
+from kinems.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 
-from kinems.core.census import VLBI_BASELINE
+from kinems.data.census import VLBI_BASELINE
 
 CHUNK_VALUES = 2**21  # correlations read at once
 

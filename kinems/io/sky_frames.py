@@ -5,10 +5,10 @@ import warnings
 import erfa
 import numpy as np
 
-from kinems.core.errors import InputError
-from kinems.core.grid import Direction
-from kinems.core.units import ARCSEC, DAY
+from kinems.errors import InputError
 from kinems.io.recording import Field
+from kinems.sky.grid import Direction
+from kinems.units import ARCSEC, DAY
 
 _AHEAD_OF_TAI = {"TAI": 0.0, "IAT": 0.0, "TT": 32.184, "TDT": 32.184, "ET": 32.184, "TDB": 32.184}
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kinems.core.imager import Arrays
+from kinems.runtime.checkpoints import Arrays
 
 
 def write_table(path: Path, columns: Arrays) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
-from kinems.core.errors import InputError
-from kinems.core.stokes import FITS_CODES
-from kinems.core.timeline import JD_OF_MJD_ZERO
-from kinems.core.units import DAY, SPEED_OF_LIGHT
+from kinems.data.stokes import FITS_CODES
+from kinems.data.timeline import JD_OF_MJD_ZERO
+from kinems.errors import InputError
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, Window
+from kinems.units import DAY, SPEED_OF_LIGHT
 
 _CORRELATIONS = {code: name for name, code in FITS_CODES.items()}
 

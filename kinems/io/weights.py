@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kinems.core.errors import InputError
-from kinems.core.imager import Arrays
+from kinems.errors import InputError
 from kinems.io.archives import Format
+from kinems.runtime.checkpoints import Arrays
 
 WEIGHTS = Format("kinems weights", 1, "a file that kinems train wrote")
-SHIPPED = Path(__file__).parents[1] / "imagers" / "learned" / "weights"
+SHIPPED = Path(__file__).parents[1] / "solvers" / "learned" / "weights"
 
 
 def write_weights(path: Path, network: str, arrays: Arrays, training: dict[str, Any]) -> None:

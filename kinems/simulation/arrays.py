@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import numpy as np
 
-from kinems.core.block import Block
-from kinems.core.errors import InputError
-from kinems.core.grid import Direction
-from kinems.core.units import DAY, DEGREE
+from kinems.data.block import Block
+from kinems.errors import InputError
+from kinems.sky.grid import Direction
+from kinems.units import DAY, DEGREE
 
 FIRST_DAY = 58849 * DAY  # 2020-01-01
 INTEGRATION = 10.0  # seconds

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinems.core.block import Block
-from kinems.core.timeline import Spans, Timeline
+from kinems.data.block import Block
+from kinems.data.timeline import Spans, Timeline
 
 
 @dataclass(frozen=True)

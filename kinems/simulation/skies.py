@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from kinems.core.block import Block
-from kinems.core.chunks import CHUNK_SAMPLES, batched
-from kinems.core.grid import ImageGrid
-from kinems.core.timeline import Spans
-from kinems.core.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
-from kinems.operators.folding import predicted
+from kinems.data.block import Block
+from kinems.data.chunks import CHUNK_SAMPLES, batched
+from kinems.data.timeline import Spans
+from kinems.measurement.folding import predicted
+from kinems.sky.grid import ImageGrid
+from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
 
 JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 import kinems
-from kinems.core.grid import ImageGrid
-from kinems.core.units import ANGLE
+from kinems.sky.grid import ImageGrid
+from kinems.units import ANGLE
 from tests.benchmarks import runs
 from tests.references import UAS, snr_db
 from tests.sets import edit

@@ -12,7 +12,7 @@ import numpy as np
 from astropy.io import fits
 from matplotlib.figure import Figure
 
-from kinems.core.option_fields import flag_name
+from kinems.options.fields import flag_name
 
 PICTURES = Path(__file__).parents[2] / "docs" / "images"
 

@@ -5,9 +5,9 @@ import time
 import jax
 import numpy as np
 
-from kinems.imagers.kine.architecture import Architecture, Placement
-from kinems.imagers.kine.recipes import BLOCK
-from kinems.imagers.kine.sampling import Sampling
+from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.model.sampling import Sampling
+from kinems.solvers.kine.training.recipes import BLOCK
 from tests.benchmarks import jets, runs
 
 SMALL_GRID = {"size": 64, "cell": "80uas"}

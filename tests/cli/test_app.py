@@ -67,7 +67,7 @@ def test_a_failed_write_leaves_the_earlier_products(monkeypatch, tmp_path):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("kinems.pipeline.image.write_summary", full_disk)
+    monkeypatch.setattr("kinems.commands.image.write_summary", full_disk)
     assert run("image", "obs.ms", *DIRTY, "--robust", "2", "--overwrite").exit_code == 1
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()} == before
 

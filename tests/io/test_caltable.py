@@ -3,10 +3,10 @@ import pytest
 from casacore import tables
 
 import kinems
-from kinems.core.gains import Gains
-from kinems.core.imager import Reconstruction
-from kinems.core.timeline import Spans
-from kinems.imagers.dirty import Dirty
+from kinems.calibration.jones import Gains
+from kinems.data.timeline import Spans
+from kinems.solvers.dirty import Dirty
+from kinems.solvers.interface import Reconstruction
 from tests.sets import GRID, START, column, edit, make_set
 
 INTERVALS = ([0, 10, 20, 30], [40], [50])  # seconds; the nearest middle is not always the right one

@@ -13,9 +13,9 @@ from daskms import xds_from_ms
 
 import kinems
 from kinems import InputError
-from kinems.core.choices import Choices
-from kinems.core.noise import measured_noise
+from kinems.data.noise import measured_noise
 from kinems.io.reader import open_recording, read
+from kinems.options.choices import Choices
 from tests.sets import (
     CIRCULAR,
     LINEAR,

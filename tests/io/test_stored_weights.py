@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from kinems.imagers.learned.networks import Network
-from kinems.imagers.learned.problem import Estimate, Problem
 from kinems.io.weights import read_weights
+from kinems.solvers.learned.networks import Network
+from kinems.solvers.learned.problem import Estimate, Problem
 
 STORED = Path(__file__).with_name("stored") / "v1-weights.json"
 

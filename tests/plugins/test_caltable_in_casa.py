@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 import kinems
-from kinems.imagers.kine import Kine
+from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions
-from kinems.pipeline.inputs import observe
+from kinems.solvers.kine import Kine
 
 pytestmark = pytest.mark.peers
 

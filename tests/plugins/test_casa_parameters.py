@@ -23,7 +23,7 @@ def parsed(monkeypatch):
 
     def parse(given, **own):
         seen = []
-        monkeypatch.setattr("kinems.pipeline.image.image", lambda vis, chosen, progress: seen.append(chosen))
+        monkeypatch.setattr("kinems.commands.image.image", lambda vis, chosen, progress: seen.append(chosen))
         words = TASK["flags"](TASK["translate"](given, own, DEFAULTS))
         assert CliRunner().invoke(app, ["image", "-q", *words, "--", "obs.ms"]).exit_code == 0
         return {name: getattr(seen[0], name) for name in seen[0].given()}

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kinems.core.cube import Axes, SkyCube
-from kinems.core.imager import Arrays
-from kinems.core.option_fields import flag_name
-from kinems.core.timeline import iso_date
-from kinems.core.units import ANGLE, ARCSEC, BASELINE, FREQUENCY
+from kinems.data.timeline import iso_date
 from kinems.io.report.plots import Series, plot
 from kinems.io.report.skies import polarisation_panel, sky_panel
+from kinems.options.fields import flag_name
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.cube import Axes, SkyCube
+from kinems.units import ANGLE, ARCSEC, BASELINE, FREQUENCY
 
 MOST_FRAMES = 200
 MOST_GAINS = 6000

@@ -9,10 +9,10 @@ from functools import reduce
 import numpy as np
 from PIL import Image
 
-from kinems.core.cube import PER_PIXEL, SkyCube
-from kinems.core.noise import robust_rms
-from kinems.core.units import ANGLE, DEGREE
+from kinems.data.noise import robust_rms
 from kinems.io.report.plots import SIDE, Scale, figure
+from kinems.sky.cube import PER_PIXEL, SkyCube
+from kinems.units import ANGLE, DEGREE
 
 MOST_SIDE = 512  # pixels of a still picture
 MOST_PIXELS = 2_500_000  # of all frames of one figure

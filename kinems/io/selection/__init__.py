@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from kinems.core.errors import InputError
+from kinems.errors import InputError
 from kinems.io.recording import Field, Recording, Window
 from kinems.io.selection.baselines import select_baselines, uv_limits
 from kinems.io.selection.channels import select_channels

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from kinems.core.units import NUMBER, SPEED_OF_LIGHT
 from kinems.io.recording import Recording
 from kinems.io.selection.terms import BadTerm, named, quantity_range, split, whole_range
+from kinems.units import NUMBER, SPEED_OF_LIGHT
 
 _METRES = {"m": 1.0, "km": 1e3}
 _LENGTHS = _METRES | {"": 1.0, "lambda": 1.0, "klambda": 1e3, "mlambda": 1e6, "glambda": 1e9}

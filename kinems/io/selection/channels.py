@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kinems.core.units import FREQUENCY
 from kinems.io.recording import SpectralWindow
 from kinems.io.selection.terms import BadTerm, numbered_or_named, quantity_range, split, whole_range
+from kinems.units import FREQUENCY
 
 _HERTZ = {unit.lower(): scale for unit, scale in FREQUENCY.units.items()}
 

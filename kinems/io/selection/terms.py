@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from kinems.core.units import NUMBER
+from kinems.units import NUMBER
 
 _QUANTITY = rf"\s*({NUMBER})\s*([a-zA-Z]*)\s*"
 

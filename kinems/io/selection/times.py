@@ -4,9 +4,9 @@ import math
 import re
 from datetime import datetime
 
-from kinems.core.timeline import MJD_ZERO
-from kinems.core.units import DAY
+from kinems.data.timeline import MJD_ZERO
 from kinems.io.selection.terms import BadTerm, ordered, split
+from kinems.units import DAY
 
 _DATE = r"([0-9]{4})/([0-9]{1,2})/([0-9]{1,2})"
 _CLOCK = r"([0-9]{1,4}):([0-9]{1,4}):([0-9]{1,6}(?:\.[0-9]*)?)?"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kinems.commands import COMMANDS, Command
-from kinems.core.option_fields import value_type
+from kinems.options.fields import value_type
 
 POSITIONAL = {"required": True, "policies": {"positional": True}}
 ARGUMENTS = {

@@ -1,0 +1,1 @@
+"""Station gains and their solver."""

@@ -1,0 +1,86 @@
+"""The table of commands, from which both the Python functions and the command line are built."""
+
+import gc
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from importlib import import_module
+from typing import Any
+
+from kinems import options
+from kinems.options.fields import Options
+
+
+@dataclass(frozen=True)
+class Command:
+    """Runs the function of the same name in `kinems.commands.<name>`, which is imported on first use."""
+
+    name: str
+    help: str
+    options: type[Options]
+    arguments: tuple[str, ...] = ()
+
+    def function(self) -> Callable[..., Any]:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        positional = [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in self.arguments
+        ]
+        named = [inspect.Parameter(spec.name, keyword, default=spec.default) for spec in fields(self.options)]
+
+        def run(*arguments: Any, progress: Any = None, **keywords: Any) -> Any:
+            by_name = {name: keywords.pop(name) for name in self.arguments if name in keywords}
+            arguments = inspect.Signature(positional).bind(*arguments, **by_name).args
+            chosen = self.options.from_keywords(keywords)
+            with _collecting_seldom():
+                job = getattr(import_module(f"kinems.commands.{self.name}"), self.name)
+                return job(*arguments, chosen, *[progress] * (progress is not None))
+
+        run.__name__ = run.__qualname__ = self.name
+        run.__doc__ = "\n".join(
+            [self.help, "", *(f"{spec.name}: {spec.metadata['help']}" for spec in fields(self.options))]
+        )
+        named.append(inspect.Parameter("progress", keyword, default=None))
+        run.__signature__ = inspect.Signature([*positional, *named])  # type: ignore[attr-defined]
+        return run
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The libraries' objects are many, and collecting among them costs a second of every run."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "image", "Image one or more Measurement Sets or UVFITS files.", options.ImageOptions, ("vis",)
+        ),
+        Command("predict", "Fill MODEL_DATA from a FITS model.", options.PredictOptions, ("model", "vis")),
+        Command(
+            "info",
+            "Describe the data, and the grid and method that image would choose.",
+            options.InfoOptions,
+            ("vis",),
+        ),
+        Command(
+            "render",
+            "Sample a fitted kine field at any times and pixel size.",
+            options.RenderOptions,
+            ("prefix",),
+        ),
+        Command("flow", "Measure motion in a fitted video.", options.FlowOptions, ("prefix",)),
+        Command(
+            "export", "Convert a FITS video to a movie for eht-imaging.", options.ExportOptions, ("model",)
+        ),
+        Command("simulate", "Write a Measurement Set of a known sky.", options.SimulateOptions),
+        Command("train", "Train or fine-tune a U-Net or GU-Net.", options.TrainOptions),
+        Command("demo", "Simulate a small observation, image it and draw the result.", options.DemoOptions),
+    )
+}

@@ -1,0 +1,34 @@
+"""`kinems export`: a FITS video as a movie for eht-imaging."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from kinems.errors import InputError
+from kinems.io.ehtim_movies import write_movie
+from kinems.io.fits_models import read_model, reference_point
+from kinems.io.output import require_free, staged
+from kinems.options import ExportOptions
+from kinems.sky.grid import Direction
+from kinems.solvers.interface import Progress, no_progress
+
+
+@dataclass(frozen=True)
+class Export:
+    files: list[Path]
+
+
+def export(model: str | os.PathLike, options: ExportOptions, progress: Progress = no_progress) -> Export:
+    """Write the frames in Jy/pixel, with their times and Stokes parameters, as HDF5."""
+    path = Path(model).expanduser()
+    video = read_model(path)
+    if video.times is None:
+        raise InputError(f"{path} is a still image", "Load it as it is, with ehtim.image.load_fits")
+    output = options.output or Path(f"{path.stem}.h5")
+    if output.resolve() == path.resolve() or output.is_dir():
+        raise InputError(f"{output} is the input or a folder", "Name a new file with -o")
+    require_free([output], options.overwrite)
+    progress("Exporting", 0, None)
+    with staged(output) as staging:
+        write_movie(staging, video, reference_point(path, video.header) or Direction())
+    return Export([output])

@@ -1,0 +1,155 @@
+"""`kinems image`: read, reconstruct, restore, write."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from kinems.commands.predict import fill_sets, targets
+from kinems.data.observation import Observation
+from kinems.errors import FitError, InputError
+from kinems.imaging import products
+from kinems.imaging.inputs import Inputs, observe, open_inputs
+from kinems.imaging.planes import Planes
+from kinems.imaging.products import Result
+from kinems.imaging.solving import Solved, Solver, Stopwatch
+from kinems.imaging.summary import first_failure, summarise
+from kinems.imaging.writing import gain_table, write_caltables, write_results
+from kinems.io.archives import CheckpointFolder
+from kinems.io.output import product_path, require_free, staged
+from kinems.io.recording import Recording
+from kinems.io.report import write_report
+from kinems.io.tables import write_summary
+from kinems.measurement.imaging import thinned
+from kinems.measurement.snapshots import unexplained
+from kinems.options import ImageOptions
+from kinems.options.fields import flag_name
+from kinems.runtime.libraries import running
+from kinems.runtime.memory import image_memory
+from kinems.runtime.resources import Resources
+from kinems.sky.cube import Axes
+from kinems.solvers.interface import Progress, no_progress
+from kinems.units import ANGLE, MAS
+
+log = logging.getLogger(__name__)
+
+
+def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) -> Result:
+    """Image one or more Measurement Sets or UVFITS files, and write the products."""
+    watch = Stopwatch(progress)
+    with watch.stage("reading"):
+        recordings = open_inputs(vis)
+        prefix = options.output or Path(recordings[0].path.resolve().stem)
+        prefix = prefix / recordings[0].path.resolve().stem if prefix.name in ("", "..") else prefix
+        possible = [product_path(prefix, suffix) for suffix in products.SUFFIXES]
+        require_free(possible, options.overwrite)
+        _check_options(recordings, options)
+        checkpoints = CheckpointFolder(product_path(prefix, "checkpoint").absolute())
+        solver, resuming = Solver.of(options, checkpoints, progress), checkpoints.folder.exists()
+    # kine's threads make many small arrays, and would lose a tenth of their time waiting for one heap.
+    likely_kine = options.method == "kine" or (options.method == "auto" and recordings[0].is_vlbi)
+    paths = [recording.path for recording in recordings]
+    with running(options, options.scheduler, paths, one_heap=not likely_kine) as resources:
+        try:
+            observation, planes, axes = _solve(recordings, solver, resources, watch)
+        except InputError:
+            if not resuming:
+                checkpoints.clear()
+            raise
+    with watch.stage("gridding"):
+        cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
+    solved, choices = list(filter(None, planes)), solver.job.choices
+    failure, gains = first_failure(planes, axes), gain_table(solved)
+    summary = {
+        "status": str(failure or "done"),
+        "inputs": [str(recording.path) for recording in recordings],
+        "options": asdict(options) | choices.values | {"output": str(prefix)},
+        "reasons": choices.reasons,
+        **summarise(observation, planes, axes, figures),
+        "seconds": watch.seconds,
+    }
+    with staged(prefix, replaces=possible) as staging:
+        with watch.stage("writing"):
+            write_results(staging, cubes, solved, gains)
+            write_caltables(staging, solved, recordings, options)
+        if not options.no_report:
+            with watch.stage("reporting"):
+                excerpt = thinned(np.concatenate([plane.gridded.images.excerpt for plane in solved]))
+                write_report(product_path(staging, products.REPORT), cubes, summary, excerpt, gains)
+        write_summary(product_path(staging, products.SUMMARY), summary)
+    checkpoints.clear()
+    result = Result(cubes, [path for path in possible if path.exists()], summary, gains)
+    if failure:
+        raise FitError(str(failure) + " MODEL_DATA is left as it was." * options.save_model, result)
+    if options.save_model:
+        progress("Saving the model", 0, None)
+        _save_model(product_path(prefix, "model.fits"), recordings, options)
+    return result
+
+
+def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> None:
+    needs_model = ("save_model", "restoring_beam", "mask", "start")
+    if options.method == "dirty" and (unused := [name for name in needs_model if getattr(options, name)]):
+        cause = f"--method dirty makes no model, so it would ignore {', '.join(map(flag_name, unused))}"
+        raise InputError(cause, "Leave that out")
+    if options.save_model:
+        targets(recordings, options)
+    if options.size:
+        image_memory(options, options.size, max(1, options.channels))
+
+
+def _solve(
+    recordings: Sequence[Recording], solver: Solver, resources: Resources, watch: Stopwatch
+) -> tuple[Observation, list[Solved | None], Axes]:
+    options = solver.options
+    with watch.stage("reading"):
+        observation = observe(recordings, options, solver.job.choices, resources)
+    with watch.stage("planning"):
+        imager = solver.imager(observation)
+        grid = imager.choose_grid(observation)
+        if grid.width >= np.sqrt(2):
+            cause = f"{grid.size} pixels of {ANGLE.format(grid.cell)} reach beyond the horizon"
+            raise InputError(cause, "Use a smaller --size or --cell")
+        solver.restorer.check(grid)
+        division = None if options.channels == 1 else Planes.of(observation, options.channels)
+        imager.check(observation, grid)
+    planes = solver.solve_all(imager, observation, division, grid, watch)
+    while planes[0] and (wider := planes[0].reconstruction.wider):
+        log.info(f"The residual shows sources outside the field, so {wider.size}² pixels are tried")
+        try:
+            planes = solver.solve_all(imager, observation, division, wider, watch)
+        except InputError as error:
+            log.warning(f"Sources outside the field are left out, and their sidelobes remain. {error}")
+            break
+        solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
+    axes = _axes(observation, division, planes)
+    if observation.census.is_snapshot and (failure := first_failure(planes, axes)):
+        raise unexplained(failure)
+    return observation, planes, axes
+
+
+def _axes(observation: Observation, division: Planes | None, planes: list[Solved | None]) -> Axes:
+    first, visibilities = next(filter(None, planes)).reconstruction, observation.visibilities
+    frames = observation.frames if division else first.observation.frames
+    band = (division.middle, division.bandwidth) if division else observation.census.band
+    # An aligned model is displaced from the data, unless gains take that up.
+    shifts = np.concatenate([
+        plane.reconstruction.fit.get("alignment_mas", np.zeros((len(frames), 2)))
+        if plane and plane.reconstruction.gains is None else np.zeros((len(frames), 2))
+        for plane in planes
+    ])  # fmt: skip
+    return Axes(
+        first.grid, frames.middle, visibilities.stokes, *band, visibilities.source,
+        spans=tuple(zip(frames.start.tolist(), frames.end.tolist(), strict=True)),
+        planes=division.edges if division else (),
+        shifts=tuple(map(tuple, (shifts * MAS).tolist())) if shifts.any() else (),
+    )  # fmt: skip
+
+
+def _save_model(model: Path, recordings: Sequence[Recording], options: ImageOptions) -> None:
+    try:
+        fill_sets(model, recordings, options)
+    except InputError as error:  # the set was usable when the run began
+        raise OSError(f"{error} The images are written, so kinems predict {model} can finish.") from None

@@ -1,0 +1,184 @@
+"""`kinems simulate`: a Measurement Set of a known sky."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import starmap
+from pathlib import Path
+
+import numpy as np
+
+from kinems.data.block import Block
+from kinems.data.census import Census
+from kinems.data.noise import measured_noise
+from kinems.data.timeline import Timeline
+from kinems.errors import InputError
+from kinems.io.fits_images import write_cube
+from kinems.io.fits_models import read_model
+from kinems.io.measurement_set_writer import write_measurement_set
+from kinems.io.output import product_path, require_free, staged
+from kinems.io.reader import open_recording, read
+from kinems.options import SKIES, ResourceOptions, SimulateOptions
+from kinems.options.choices import Choices
+from kinems.options.fields import flag_name
+from kinems.runtime.memory import memory_for_data
+from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, Schedule, tracks
+from kinems.simulation.instrument import StationGains, observe
+from kinems.simulation.skies import JET_LENGTH, LAYOUTS, ImageSky, KnotSky
+from kinems.sky.cosmology import light_speed_on_sky
+from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
+from kinems.sky.grid import ImageGrid
+from kinems.sky.source import Source
+from kinems.solvers.interface import Progress, no_progress
+from kinems.units import DEGREE
+
+NOISE_FRACTION = 0.002
+TRUTH_PIXELS_PER_UNIT = 2.5
+MOST_SAMPLES, SAMPLE_BYTES = 2_000_000_000, 500
+LONGEST_JET = 240  # knot widths
+
+
+@dataclass(frozen=True)
+class Simulation:
+    path: Path
+    files: list[Path]
+    sky: KnotSky | ImageSky
+    gains: StationGains
+    truth: SkyCube | None  # a built-in sky at each epoch
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+@dataclass(frozen=True)
+class _Coverage:
+    blocks: Callable[[], Iterator[Block]]
+    source: Source
+    stations: tuple[str, ...]
+    positions: np.ndarray
+    feeds: str
+    noise_scale: float | None = None  # of a copied set, whose weights are then kept
+
+
+def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simulation:
+    """Write a Measurement Set of a built-in or FITS sky, seen by an array or with another set's coverage."""
+    path = options.output
+    truth_path = product_path(path.with_suffix(""), "truth.fits")
+    require_free([path, truth_path], options.overwrite)
+    if path.exists() and not (path / "table.dat").exists():
+        raise InputError(
+            f"{path} exists and is not a Measurement Set, so it is not replaced", "Choose another -o"
+        )
+    progress("Simulating", 0, None)
+    coverage = _copied(options.like, options) if options.like else _observed(options)
+    census = Census.of_blocks(coverage.blocks())
+    if census is None:
+        raise InputError("The source never rises for two stations at once", "Choose another --declination")
+    timeline = Timeline(census.stamps)
+    sky, flux = _sky(options, census, timeline.times[0])
+    rng = np.random.default_rng(options.seed)
+    gains = StationGains.drawn(
+        rng, timeline, len(coverage.stations), options.gain_error, options.phase_error * DEGREE
+    )
+
+    def observed(block: Block, vis: np.ndarray) -> Block:
+        if options.noise is None and coverage.noise_scale:
+            weight = block.weight / coverage.noise_scale**2
+        else:
+            weight = (block.weight > 0) / np.float32(options.noise or NOISE_FRACTION * flux) ** 2
+        return observe(replace(block, weight=weight), vis, gains, None if options.noise == 0 else rng)
+
+    truth = None
+    with staged(path, replaces=[truth_path]) as staging:
+        array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
+        write_measurement_set(staging, starmap(observed, sky.seen_in(coverage.blocks())), *array)
+        if isinstance(sky, KnotSky):
+            cell = sky.unit / TRUTH_PIXELS_PER_UNIT
+            grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT), cell, coverage.source.centre)
+            axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
+            truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
+            write_cube(staging.with_name(truth_path.name), truth)
+    return Simulation(path, [path, *[truth_path] * (truth is not None)], sky, gains, truth)
+
+
+def _observed(options: SimulateOptions) -> _Coverage:
+    if options.field is not None:
+        raise InputError("--field chooses a field of the --like set", "Give --like, or leave --field out")
+    array = ARRAYS[options.array]
+    centre = (
+        array.target
+        if options.declination is None
+        else replace(array.target, dec=options.declination * DEGREE)
+    )
+    names, positions = array.stations()
+    frequency = (options.quantity("frequency") or array.frequency) * (
+        1 + CHANNEL_FRACTION * np.arange(options.channels)
+    )
+    cadence, duration = (options.quantity(name) or 0.0 for name in ("cadence", "duration"))
+    schedule = Schedule(options.epochs, cadence, duration, options.scans, options.integrations)
+    scan_samples = options.integrations * options.channels * len(names) * (len(names) - 1) // 2
+    if (samples := options.epochs * options.scans * scan_samples) > MOST_SAMPLES:
+        raise InputError(f"{samples:,} samples are past the limit of {MOST_SAMPLES:,}", "Ask for fewer")
+    memory_for_data(
+        ResourceOptions(), SAMPLE_BYTES * scan_samples, "One scan", "fewer --integrations or --channels"
+    )
+    source = Source(Path(options.sky).stem, centre, array.telescope)
+    return _Coverage(
+        lambda: tracks(positions, centre, frequency, schedule), source, names, positions, array.feeds
+    )
+
+
+def _copied(path: Path, options: SimulateOptions) -> _Coverage:
+    if unused := options.given("Coverage"):
+        raise InputError(
+            f"--like sets the coverage, so {', '.join(map(flag_name, unused))} would be ignored",
+            "Leave that out",
+        )
+    if path.resolve() == options.output.resolve():
+        raise InputError("The output would replace the --like set", "Choose another -o")
+    like = read([open_recording(path)], Choices(), field=options.field).held()
+    Census.of(like).require_data(like.stokes)
+    source = replace(like.source, name=Path(options.sky).stem)
+    return _Coverage(
+        like.blocks, source, like.stations, like.positions, "RL", measured_noise(like).scale or 1.0
+    )
+
+
+def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSky | ImageSky, float]:
+    """The sky, and its flux in Jy."""
+    flux, name = options.quantity("flux"), options.sky.strip().lower()
+    if name in LAYOUTS:
+        fwhm = options.quantity("fwhm") or 0.4 / census.uv_max
+        length = options.quantity("length") or JET_LENGTH * fwhm
+        if length > 0.5:
+            raise InputError("The sky would reach beyond the horizon", "Use a smaller --fwhm or --length")
+        if not JET_LENGTH * (1 - 1e-9) <= length / fwhm <= LONGEST_JET:
+            raise InputError(
+                f"--length is {length / fwhm:.3g} times --fwhm",
+                f"Make it {JET_LENGTH} to {LONGEST_JET} times",
+            )
+        speed = options.speed * light_speed_on_sky(options.redshift)
+        sky = KnotSky(
+            LAYOUTS[name], flux or 1.0, fwhm, length / JET_LENGTH, start, speed, options.polarisation
+        )
+        return sky, sky.flux
+    path = Path(options.sky).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"--sky {options.sky!r} is not known", f"Give a FITS file, or one of {', '.join(SKIES)}"
+        )
+    if unused := sorted(set(options.given("Sky")) - {"sky", "flux"}):
+        raise InputError(f"A FITS sky would ignore {', '.join(map(flag_name, unused))}", "Leave that out")
+    model = read_model(path)
+    if not model.is_in_janskys and flux is None:
+        raise InputError(
+            f"{path} is in {model.header['BUNIT']}, which gives no flux",
+            "Give --flux, or a model in Jy/pixel",
+        )
+    total = float(model.values[0, 0].sum())
+    if total <= 0 or model.grid.width >= np.sqrt(2):
+        raise InputError(
+            f"{path} has no positive flux, or reaches beyond the horizon", "Check its values and CDELT"
+        )
+    times = np.zeros(1) if model.times is None else model.times
+    return ImageSky(model.values * (flux or total) / total, model.grid, times), flux or total

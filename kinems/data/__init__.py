@@ -1,0 +1,1 @@
+"""Visibilities: lazily read, in memory, and what they tell of themselves."""

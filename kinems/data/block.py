@@ -1,0 +1,54 @@
+"""Visibilities in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from kinems.units import SPEED_OF_LIGHT
+
+SLAB_SAMPLES = 2**16  # few enough for the temporaries of a calculation to stay in cache
+
+
+class Status(IntEnum):
+    """Whether a sample is used and, if not, why."""
+
+    USED = 0
+    AUTOCORRELATION = 1
+    FLAGGED = 2
+    ONE_HAND_FLAGGED = 3
+    BAD_WEIGHT = 4
+    NOT_FINITE = 5
+    EXACT_ZERO = 6
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of one spectral window, in memory. A dropped sample has zero value and weight."""
+
+    vis: np.ndarray  # (stokes, row, chan), Jy
+    weight: np.ndarray  # (stokes, row, chan), 1/Jy² for each of the real and imaginary parts
+    status: np.ndarray  # (row, chan), the Status of the first Stokes parameter
+    uvw: np.ndarray  # (row, 3), metres
+    time: np.ndarray  # (row,), UTC seconds since MJD 0
+    stations: np.ndarray  # (row, 2), indices into Visibilities.stations
+    scan: np.ndarray  # (row,)
+    observation: np.ndarray  # (row,), distinct for each file and OBSERVATION_ID
+    frequency: np.ndarray  # (chan,), Hz, ascending
+    channel_width: np.ndarray  # (chan,), Hz
+
+    def rows(self, chosen: np.ndarray | slice) -> "Block":
+        by_row = ("status", "uvw", "time", "stations", "scan", "observation")
+        taken = {name: getattr(self, name)[chosen] for name in by_row}
+        return replace(self, vis=self.vis[:, chosen], weight=self.weight[:, chosen], **taken)
+
+    def wavelengths(self, axis: int) -> np.ndarray:
+        """u, v or w (axis 0, 1 or 2) in wavelengths, (row, chan)."""
+        return np.outer(self.uvw[:, axis], self.frequency / SPEED_OF_LIGHT)
+
+
+def slabs(rows: int, channels: int) -> Sequence[slice]:
+    """Runs of rows to work on at once."""
+    step = max(1, SLAB_SAMPLES // channels)
+    return [slice(start, start + step) for start in range(0, rows, step)]

@@ -1,0 +1,22 @@
+"""The visibilities of a job, with what is known of them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kinems.data.census import Census
+from kinems.data.timeline import Spans
+from kinems.data.visibilities import Visibilities
+
+
+@dataclass(frozen=True)
+class Observation:
+    visibilities: Visibilities
+    census: Census
+    frames: Spans
+    densities: dict[tuple[int, float], dict[int, np.ndarray]] = field(
+        default_factory=dict
+    )  # by size and cell
+
+    def with_data(self, visibilities: Visibilities, frames: Spans) -> "Observation":
+        return Observation(visibilities, self.census, frames)

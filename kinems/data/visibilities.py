@@ -1,0 +1,104 @@
+"""Lazy, chunked Stokes visibilities, and the one way to stream over them."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from kinems.data.block import Block
+from kinems.data.chunks import Chunk, Stream, chunks_of
+from kinems.runtime.reduction import pairwise_reduce
+from kinems.runtime.resources import Resources
+from kinems.sky.source import Source
+
+T = TypeVar("T")
+
+HELD_SHARE = 0.5  # of the memory
+TASKS_PER_SLOT = 2  # every task pays for the gridder's FFTs, so there are few
+
+DIMENSIONS = {
+    "vis": ("stokes", "row", "chan"),
+    "weight": ("stokes", "row", "chan"),
+    "status": ("row", "chan"),
+    "uvw": ("row", "axis"),
+    "time": ("row",),
+    "stations": ("row", "end"),
+    "scan": ("row",),
+    "observation": ("row",),
+    "frequency": ("chan",),
+    "channel_width": ("chan",),
+}
+
+
+def window_dataset(reads: Sequence[Hashable] = (), **arrays: Any) -> xr.Dataset:
+    """One spectral window from dask or NumPy arrays named and shaped as the fields of `Block`."""
+    return xr.Dataset(
+        {name: (dims, arrays[name]) for name, dims in DIMENSIONS.items()}, attrs={"reads": reads}
+    )
+
+
+@dataclass(frozen=True)
+class Visibilities:
+    """One field, as xarray datasets that each hold rows of one spectral window of one input."""
+
+    windows: tuple[xr.Dataset, ...]
+    stokes: tuple[str, ...]
+    stations: tuple[str, ...]
+    positions: np.ndarray  # (station, 3), metres
+    source: Source
+    resources: Resources = field(default_factory=Resources)
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        return chunks_of(self.windows)
+
+    @cached_property
+    def is_lazy(self) -> bool:
+        return any(window.chunks for window in self.windows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(window.nbytes for window in self.windows)
+
+    def held(self, most: float = np.inf) -> "Visibilities":
+        """In memory, so that later passes do not read again, if that takes at most `most` bytes and fits.
+
+        With a cluster they stay lazy: its workers read for themselves.
+        """
+        resources = self.resources
+        if not self.is_lazy or resources.cluster or self.nbytes > min(most, HELD_SHARE * resources.memory):
+            return self
+        windows = Stream(self.chunks, resources).blocks(lambda block: window_dataset(**vars(block)))
+        return replace(self, windows=tuple(windows)).without(self.nbytes)
+
+    def without(self, memory: float) -> "Visibilities":
+        """With `memory` bytes fewer to work in."""
+        return replace(self, resources=replace(self.resources, memory=self.resources.memory - memory))
+
+    def between(self, low: float, high: float) -> "Visibilities":
+        """Only the channels from `low` to `high` Hz."""
+        frequencies = [window.frequency.to_numpy() for window in self.windows]
+        spans = [slice(one.searchsorted(low), one.searchsorted(high, "right")) for one in frequencies]
+        windows = (window.isel(chan=span) for window, span in zip(self.windows, spans, strict=True))
+        return replace(self, windows=tuple(window for window in windows if window.sizes["chan"]))
+
+    def blocks(self) -> Iterator[Block]:
+        """Every block in turn, read in this process."""
+        return (block for chunk in self.chunks for block in chunk.blocks())
+
+    def reduce(self, measure: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
+        """`measure` every block and `combine` the results in a tree, in the blocks' order."""
+        return self.reduce_streams(lambda stream: pairwise_reduce(combine, stream.blocks(measure)), combine)
+
+    def reduce_streams(self, measure: Callable[[Stream], T], combine: Callable[[T, T], T]) -> T:
+        """`measure` all chunks as one stream or, on a cluster, as several whose results are combined."""
+        chunks, cluster = self.chunks, self.resources.cluster
+        if cluster is None or not self.is_lazy:
+            return measure(Stream(chunks, self.resources))
+        edges = np.linspace(0, len(chunks), min(len(chunks), TASKS_PER_SLOT * cluster.slots) + 1).astype(int)
+        streams = [Stream(chunks[start:end], self.resources) for start, end in pairwise(edges)]
+        return cluster.reduce(measure, streams, combine)

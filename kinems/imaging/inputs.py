@@ -1,0 +1,119 @@
+"""Opening the inputs of a job, and dividing them into frames."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from kinems.data.census import Census
+from kinems.data.observation import Observation
+from kinems.data.timeline import Spans, Timeline, iso_date
+from kinems.data.visibilities import Visibilities
+from kinems.errors import InputError
+from kinems.io.measurement_set import damage_refused
+from kinems.io.reader import open_recording, read
+from kinems.io.recording import Recording
+from kinems.io.selection import Selection
+from kinems.measurement.phase_shift import shifted
+from kinems.measurement.weighting import census_and_density
+from kinems.options import ImageOptions
+from kinems.options.choices import Choices
+from kinems.runtime.resources import Resources
+from kinems.sky.directions import parse_centre
+from kinems.sky.grid import ImageGrid
+
+log = logging.getLogger(__name__)
+
+Input = str | os.PathLike | xr.Dataset
+Inputs = Input | Sequence[Input]
+
+MOST_FRAMES = 10_000
+SMALL_DATA = 400e6  # bytes; more are held in memory only for a method that reads them many times
+
+
+def open_inputs(inputs: Inputs) -> list[Recording]:
+    items = [inputs] if isinstance(inputs, str | os.PathLike | xr.Dataset) else list(inputs)
+    if not items:
+        raise InputError("No input was given", "Name a Measurement Set or a UVFITS file")
+    paths = [Path(item).expanduser() for item in items if not isinstance(item, xr.Dataset)]
+    resolved = [path.resolve() for path in paths]
+    if len(set(resolved)) < len(paths):
+        raise InputError(f"{max(resolved, key=resolved.count)} is given twice", "Name each input once")
+    recordings = [open_recording(path) for path in paths]
+    if datasets := [item for item in items if isinstance(item, xr.Dataset)]:
+        from kinems.io.held_datasets import open_datasets
+
+        recordings += open_datasets(datasets)
+    return recordings
+
+
+def observe(
+    recordings: Sequence[Recording],
+    options: ImageOptions,
+    choices: Choices,
+    resources: Resources | None = None,
+) -> Observation:
+    wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
+    visibilities = read(recordings, choices, **wanted, selection=Selection.of(options), resources=resources)
+    if options.phase_center is not None:
+        visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
+    with damage_refused(", ".join(str(recording.path) for recording in recordings)):
+        visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
+        grid = _foreseen_grid(options) if visibilities.is_lazy else None
+        census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
+    census.require_data(visibilities.stokes)
+    if _is_reversed(visibilities):
+        log.warning(
+            "UVW has the opposite sign to CASA's for these antenna positions, and is trusted as stored"
+        )
+    dropped = "".join(f"; {cause}: {count:,}" for cause, count in census.dropped.items())
+    log.info(f"{census.samples[0]:,} usable samples from {len(census.stations)} stations{dropped}")
+    frames = _frames(census, options, choices)
+    counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
+    return Observation(visibilities, census, frames, counted)
+
+
+def _is_reversed(visibilities: Visibilities) -> bool:
+    """A baseline's length along the Earth's axis needs no sidereal time."""
+    arrays, dec = visibilities.chunks[0].read("uvw", "stations")[0], visibilities.source.centre.dec
+    stored = arrays["uvw"] @ [0, np.cos(dec), np.sin(dec)]
+    placed = visibilities.positions[arrays["stations"], 2] @ [1, -1]
+    return bool(np.linalg.norm(stored + placed) < 0.1 * np.linalg.norm(placed))
+
+
+def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:
+    """A still image's grid, if the options fix it, so that the first reading can count its weights."""
+    cell, still = options.quantity("cell"), options.frames in ("auto", "all") and options.channels == 1
+    needless = options.method == "kine" or (options.method, options.weighting) == ("dirty", "natural")
+    return ImageGrid(options.size, cell) if options.size and cell and still and not needless else None
+
+
+def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:
+    timeline, rule = Timeline(census.stamps), options.frames
+    if empty := [iso_date(time)[:10] for time in timeline.empty_epochs()]:
+        log.warning(f"Epochs with no usable data are left out: {', '.join(empty)}")
+    if rule == "auto":
+        epochs = len(timeline.epochs())
+        rule = "epoch" if census.is_vlbi and epochs > 1 else "all"
+        why = (
+            "VLBI sources change between epochs"
+            if census.is_vlbi
+            else "a connected array's epochs are combined"
+        )
+        choices.record(
+            "frames", rule, f"{why}, and there are {epochs}" if epochs > 1 else "there is one epoch"
+        )
+    length = options.quantity("frames")
+    frames = (
+        timeline.regular(length)
+        if length
+        else {"all": timeline.whole, "epoch": timeline.epochs, "scan": timeline.scans}[rule]()
+    )
+    if len(frames) > MOST_FRAMES:
+        raise InputError(
+            f"{len(frames):,} frames are past the limit of {MOST_FRAMES:,}", "Use longer --frames"
+        )
+    return frames

@@ -1,0 +1,68 @@
+"""Choosing the imaging method."""
+
+from kinems.data.observation import Observation
+from kinems.errors import InputError
+from kinems.io.weights import read_weights, shipped_weights
+from kinems.measurement.snapshots import require_coverage
+from kinems.options import ImageOptions
+from kinems.options.fields import flag_name
+from kinems.solvers.dirty import Dirty
+from kinems.solvers.interface import Imager, Job
+from kinems.solvers.learned import Learned
+
+FEW_STATIONS = 4
+SPARSE_VLBI = 9
+MANY_STATIONS = 32
+OPTION_GROUPS = {"kine": ("kine",), "gunet": ("gunet", "unet")}  # and the methods that read them
+
+
+def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> Imager:
+    weights = read_weights(options.weights) if options.weights else None
+    trained_for = weights and weights[0].removesuffix("-paper")
+    method = options.method
+    if method == "auto":
+        method = job.choices.record("method", *_automatic(observation, options, trained_for))
+    for group, readers in OPTION_GROUPS.items():
+        if method not in readers and (unused := options.given(group)):
+            cause = f"--method {method} would ignore {', '.join(map(flag_name, unused))}"
+            raise InputError(cause, "Leave that out")
+    if method == "dirty":
+        return Dirty(options, job)
+    require_coverage(observation.census)
+    if method == "kine":
+        from kinems.solvers.kine import Kine  # its parts of SciPy are slow to import
+
+        return Kine(options, job)
+    if options.start is not None and not job.start_has_flux:
+        cause = f"--method {method} cannot start from a Gaussian, or from an image whose BUNIT gives no flux"
+        raise InputError(cause, "Give --start a FITS model in Jy/pixel")
+    if options.fine_tune and options.channels != 1:
+        raise InputError(
+            "--fine-tune would train once for every plane", "Use kinems train --like, then --weights"
+        )
+    stations = len(observation.census.stations)
+    if observation.census.is_vlbi and stations < SPARSE_VLBI and not (weights or options.fine_tune):
+        cause = (
+            f"The shipped {method} would turn the gain errors of {stations} VLBI stations into false emission"
+        )
+        raise InputError(cause, "Use --method kine, which solves for them")
+    if weights and trained_for != method:
+        raise InputError(f"{options.weights} holds {weights[0]}, not {method}", "Leave --method out")
+    return Learned(options, job, *(weights or read_weights(shipped_weights(method))))
+
+
+def _automatic(observation: Observation, options: ImageOptions, trained_for: str | None) -> tuple[str, str]:
+    """The method, and why."""
+    stations = len(observation.census.stations)
+    if trained_for:
+        return trained_for, "the network of --weights"
+    for method in OPTION_GROUPS:
+        if given := options.given(method):
+            return method, f"{flag_name(given[0])} is one of its options"
+    if stations <= FEW_STATIONS:
+        return "kine", f"{stations} stations make a sparse array"
+    if stations <= MANY_STATIONS and observation.census.is_vlbi:
+        return "kine", "these are VLBI baselines"
+    if stations <= MANY_STATIONS and len(observation.frames) > 1:
+        return "kine", "it fits a video as one field"
+    return "gunet", f"{stations} stations" + " in a connected array" * (not observation.census.is_vlbi)

@@ -1,0 +1,61 @@
+"""A kine field that an earlier run saved."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinems.errors import InputError
+from kinems.imaging import products
+from kinems.io.archives import read_field
+from kinems.options import ResourceOptions
+from kinems.runtime.libraries import configure_jax
+from kinems.runtime.memory import RESTORED_BYTES, memory_for_data
+from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
+from kinems.sky.grid import ImageGrid
+
+if TYPE_CHECKING:
+    from kinems.solvers.kine.model.field import FittedField
+
+MOST_PIXELS = 2**28  # in a cube, and in one frame before it is cropped
+
+
+@dataclass(frozen=True)
+class SavedField:
+    prefix: Path
+    axes: Axes
+    field: "FittedField"
+
+    @classmethod
+    def read(cls, prefix: str | os.PathLike) -> "SavedField":
+        path = products.field_path(Path(prefix).expanduser())
+        axes, settings, arrays = read_field(path)
+        configure_jax()
+        from kinems.solvers.kine.model.field import FittedField  # JAX is slow to import
+
+        stem = path.name.removesuffix(f"-{products.FIELD}").removesuffix(".safetensors")
+        return cls(path.with_name(stem), axes, FittedField.restored(settings, arrays))
+
+    def evenly(self, step: float) -> np.ndarray:
+        """Times `step` seconds apart, from the first frame to no later than the last."""
+        first, last = self.axes.times[[0, -1]]
+        count = math.floor((last - first) / step + 1e-9) + 1
+        self._require_room(count, self.axes.grid)
+        return first + step * np.arange(count)
+
+    def render(self, times: np.ndarray, grid: ImageGrid) -> dict[str, SkyCube]:
+        self._require_room(len(times), grid)
+        axes = replace(self.axes, times=times, grid=grid)
+        cubes = self.field.render(times, self.axes.grid, grid)
+        return {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in cubes.items()}
+
+    def _require_room(self, frames: int, grid: ImageGrid) -> None:
+        pixels = len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2)
+        if pixels > MOST_PIXELS:
+            raise InputError(
+                f"That needs more than the limit of {MOST_PIXELS:,} pixels", "Ask for fewer frames or pixels"
+            )
+        memory_for_data(ResourceOptions(), RESTORED_BYTES * pixels, "That video", "fewer frames or pixels")

@@ -1,0 +1,50 @@
+"""The files that hold a run's images, fitted field and gains."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kinems.imaging import products
+from kinems.imaging.solving import Solved
+from kinems.io.archives import write_field
+from kinems.io.caltable import write_caltable
+from kinems.io.measurement_set import MeasurementSet
+from kinems.io.output import product_path
+from kinems.io.recording import Recording
+from kinems.io.selection import choose_fields
+from kinems.io.stations import merge_stations
+from kinems.io.tables import write_table
+from kinems.options import ImageOptions
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.cube import SkyCube
+
+
+def gain_table(planes: list[Solved]) -> Arrays | None:
+    tables = [plane.reconstruction.gains.table() for plane in planes if plane.reconstruction.gains]
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]} if tables else None
+
+
+def write_results(
+    prefix: Path, cubes: dict[str, SkyCube], planes: list[Solved], gains: Arrays | None
+) -> None:
+    products.write_sky(prefix, cubes)
+    if (fitted := planes[0].reconstruction.fitted_field) and not cubes["model"].axes.planes:
+        write_field(product_path(prefix, products.FIELD), cubes["model"].axes, *fitted)
+    if gains is not None:
+        write_table(product_path(prefix, products.GAINS), gains)
+
+
+def write_caltables(
+    prefix: Path, planes: list[Solved], recordings: Sequence[Recording], options: ImageOptions
+) -> None:
+    """A table for one Measurement Set; for several inputs, a folder of tables numbered in their order."""
+    solutions = [plane.reconstruction.gains for plane in planes if plane.reconstruction.gains]
+    path = product_path(prefix, products.CALTABLE)
+    stations = merge_stations(recordings)[2] if solutions else []
+    for number, (recording, antennas) in enumerate(zip(recordings, stations, strict=False)):
+        if isinstance(recording, MeasurementSet):
+            own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
+            own.parent.mkdir(exist_ok=True)
+            fields = [field.id for field in choose_fields(recording, options.field)]
+            write_caltable(own, solutions, recording, antennas, fields)

@@ -1,0 +1,45 @@
+"""The pixels that a coverage calls for."""
+
+import math
+
+from kinems.data.census import Census
+from kinems.data.observation import Observation
+from kinems.options import ImageOptions
+from kinems.options.choices import Choices
+from kinems.sky.grid import ImageGrid
+from kinems.units import ANGLE
+
+PIXELS_PER_FRINGE = 5
+LARGEST_DEFAULT_SIZE = 2048
+
+
+def choose_cell(
+    census: Census, options: ImageOptions, choices: Choices, per_fringe: int = PIXELS_PER_FRINGE
+) -> float:
+    """The pixel size in radians: the user's, or a round number near a fraction of the finest fringe."""
+    if cell := options.quantity("cell"):
+        return cell
+    fringe = 1 / census.uv_max
+    text = ANGLE.format(min(fringe / per_fringe, 0.02), 2)
+    choices.record("cell", text, f"{per_fringe} pixels to the finest fringe of {ANGLE.format(fringe, 3)}")
+    return ANGLE.parse(text, "--cell")
+
+
+def widest_grid(observation: Observation, options: ImageOptions, choices: Choices) -> ImageGrid:
+    """The user's grid, or by default one as wide as the baselines can see."""
+    census = observation.census
+    cell = choose_cell(census, options, choices)
+    size = options.size or choices.record(
+        "size",
+        size_to_cover(
+            2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else LARGEST_DEFAULT_SIZE
+        ),
+        "twice the widest fringe, within the default bounds",
+    )
+    return ImageGrid(size, cell, observation.visibilities.source.centre)
+
+
+def size_to_cover(width: float, cell: float, smallest: int, largest: int) -> int:
+    """A multiple of 16 pixels that spans `width` radians, within these bounds and the horizon."""
+    within_horizon = max(16, int(1.4 / cell) // 16 * 16)
+    return min(max(smallest, 16 * math.ceil(width / cell / 16)), largest, within_horizon)

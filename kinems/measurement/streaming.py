@@ -1,0 +1,165 @@
+"""One pass of the data through the wgridder, in bounded memory.
+
+Chunks are taken in batches, each of which pays once for the gridder's FFTs. A batch is degridded, read and
+folded, and gridded; while it is read, the gridder works on its neighbours.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, compress, pairwise
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from kinems.data.block import Block
+from kinems.data.chunks import Chunk, Stream, batched, merged_by_key
+from kinems.data.timeline import Spans
+from kinems.data.visibilities import Visibilities
+from kinems.measurement.folding import Slab, gridder_of, lay_out
+from kinems.measurement.wgridder import WGridder
+from kinems.sky.grid import ImageGrid
+
+FEWEST_NODES = 6_000_000  # in a batch, if memory allows
+NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
+SMALL_NODES, SMALL_SIZE = 1_000_000, 1024  # up to both, an image gets one thread and so repeats bit for bit
+NODE_BYTES = 50  # at worst, besides its values: a row's coordinates and the gridder's index
+
+Sums = dict[int, tuple]  # for each frame, values that add up
+
+
+class _Placed(NamedTuple):
+    """A slab of a chunk's block."""
+
+    block: int
+    frame: int
+    slab: Slab
+
+
+@dataclass
+class _Batch:
+    """Every dictionary is by frame."""
+
+    chunks: list[tuple[Chunk, list[tuple[_Placed, slice]]]] = field(default_factory=list)
+    gridders: dict[int, WGridder] = field(default_factory=dict)
+    sizes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+
+
+@dataclass(frozen=True)
+class GriddingPass:
+    """`weigh` takes a frame, some of its rows, and each of its models' visibilities there, (row, chan).
+
+    It gives `count` weighted arrays (row, chan) to be gridded, and further values to be added up.
+    """
+
+    grid: ImageGrid
+    frames: Spans
+    models: Mapping[int, np.ndarray]  # for each frame to image, (model, y, x) in Jy/pixel; perhaps no model
+    count: int
+    weigh: Callable[[int, Block, list[np.ndarray]], tuple[list[np.ndarray], tuple]]
+    accuracy: float | None = None  # of the images, if they need less than the gridder's own
+    coplanar: bool = False  # take every w as zero
+
+    def over(self, visibilities: Visibilities) -> Sums:
+        """For each frame that has rows, its images (count, y, x) and then its further values."""
+        return visibilities.reduce_streams(self._run, add_sums)
+
+    def _run(self, stream: Stream) -> Sums:
+        images: dict[int, np.ndarray] = {}
+        totals: Sums = {}
+
+        def degrid(batch: _Batch | None) -> dict[int, list[np.ndarray]]:
+            gridders = batch.gridders.items() if batch else ()
+            return {frame: list(map(gridder.forward, self.models[frame])) for frame, gridder in gridders}
+
+        def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
+            for frame, gridder in batch.gridders.items():
+                if frame not in images:  # laid out as the gridder's are, so that adding is quick
+                    images[frame] = np.zeros((self.count, *self.grid.shape), np.float32).swapaxes(1, 2)
+                for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
+                    images[frame][number] += image
+
+        with ThreadPoolExecutor(1) as gridder:
+            degridded = gridded = None
+            for batch, following in pairwise(chain(self._batches(stream), [None])):
+                assert batch is not None
+                predicted = degridded.result() if degridded else degrid(batch)
+                degridded = gridder.submit(degrid, following)
+                values, sums = self._fold(stream, batch, predicted)
+                totals = add_sums(totals, sums)
+                if gridded:
+                    gridded.result()
+                gridded = gridder.submit(grid, batch, values)
+                del predicted, values
+            if gridded:
+                gridded.result()
+        return {frame: (images[frame], *rest) for frame, rest in totals.items()}
+
+    def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
+        """The image of each row of `values`. Stokes parameters that share weights share a PSF."""
+        small = values.shape[1] <= SMALL_NODES and self.grid.size <= SMALL_SIZE
+        adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
+        is_new = [
+            not number or not np.array_equal(one, values[number - 1]) for number, one in enumerate(values)
+        ]
+        images = (stream.map if small else map)(adjoint, compress(values, is_new))
+        for new in is_new:
+            if new:
+                image = next(images)
+            yield image
+
+    def _batches(self, stream: Stream) -> Iterator[_Batch]:
+        node_bytes = NODE_BYTES + 8 * (self.count + max(map(len, self.models.values())))
+        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grid.size**2)
+        most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
+        laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
+        for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
+            batch, layouts = _Batch(), defaultdict(list)
+            for chunk, placed in members:
+                batch.chunks.append((chunk, []))
+                for one in placed:
+                    start = batch.sizes[one.frame]
+                    batch.sizes[one.frame] += one.slab.size
+                    batch.chunks[-1][1].append((one, slice(start, batch.sizes[one.frame])))
+                    layouts[one.frame].append(one.slab)
+            for frame, layout in layouts.items():
+                batch.gridders[frame] = gridder_of(self.grid, layout, stream.resources.threads)
+            yield batch
+
+    def _lay_out(self, chunk: Chunk) -> list[_Placed]:
+        placed = []
+        for block, arrays in enumerate(chunk.read("uvw", "time", "frequency")):
+            uvw = arrays["uvw"] * [1, 1, not self.coplanar]
+            for frame, rows in self.frames.members(arrays["time"]):
+                layout = lay_out(self.grid, uvw, arrays["frequency"], rows) if frame in self.models else []
+                placed += [_Placed(block, frame, slab) for slab in layout]
+        return placed
+
+    def _fold(
+        self, stream: Stream, batch: _Batch, predicted: dict[int, list[np.ndarray]]
+    ) -> tuple[dict[int, np.ndarray], Sums]:
+        """Each frame's values at the nodes, (count, node), and its further values."""
+        values = {frame: np.empty((self.count, size), np.complex64) for frame, size in batch.sizes.items()}
+
+        def fold(member: tuple[Chunk, list[tuple[_Placed, slice]]]) -> Sums:
+            blocks = member[0].blocks()
+            sums: Sums = {}
+            for (block, frame, slab), nodes in member[1]:
+                models = [slab.unfold(model[nodes]) for model in predicted[frame]]
+                weighted, further = self.weigh(frame, blocks[block].rows(slab.rows), models)
+                for folded, one in zip(values[frame], weighted, strict=True):
+                    folded[nodes] = slab.fold(one)
+                sums = add_sums(sums, {frame: further})
+            return sums
+
+        totals: Sums = {}
+        for sums in stream.map(fold, batch.chunks):
+            totals = add_sums(totals, sums)
+        return values, totals
+
+
+def add_sums(a: Sums, b: Sums) -> Sums:
+    return merged_by_key(lambda one, other: tuple(map(add, one, other)), a, b)

@@ -1,0 +1,354 @@
+"""Every option, defined once. The command line, the Python functions and the options page read these."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kinems.options.fields import Options, option
+from kinems.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, MEMORY
+
+LARGEST_SIZE = 16384
+MOST_PLANES = 10_000
+DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
+ARRAYS = ("vlba", "eht", "vla", "meerkat")
+SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
+SELECTIONS = {  # each with an example
+    "spw": "0:0;2~3 or *:0~63^2",
+    "scan": "3,7~8",
+    "timerange": "07:55:00~07:58:00",
+    "uvrange": "2~8klambda or >1km",
+    "antenna": "ea01&ea02 or !ea05",
+}
+
+
+def _seed() -> Any:
+    return option(0, "Seed of every random choice.", within=(0, 2**31 - 1))
+
+
+def _selection(name: str, subject: str) -> Any:
+    return option(None, f"{subject}, as in {SELECTIONS[name]}.", group="Selection")
+
+
+def _data_column() -> Any:
+    return option(None, "Default: CORRECTED_DATA if filled, else DATA.", group="Data")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionOptions(Options):
+    """In CASA's syntax."""
+
+    field: str | None = option(
+        None, "Field number, name or pattern; needed if there are several.", group="Selection"
+    )
+    spw: str | None = _selection("spw", "Windows and their channels")
+    scan: str | None = _selection("scan", "Scan numbers")
+    timerange: str | None = _selection("timerange", "Times")
+    uvrange: str | None = _selection("uvrange", "Projected baseline lengths")
+    antenna: str | None = _selection("antenna", "Antennas or baselines")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceOptions(Options):
+    threads: int | None = option(
+        None, "Cores to use. Default: all; on a cluster, one a task.", group="Resources", within=(1, 4096)
+    )
+    memory: str | None = option(
+        None,
+        "Most memory to use; on a cluster, for each task. Default: the machine's.",
+        group="Resources",
+        unit=MEMORY,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(SelectionOptions):
+    data_column: str | None = _data_column()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(ResourceOptions, SelectionOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class WritingOptions(Options):
+    overwrite: bool = option(False, "Replace existing products.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(WritingOptions, PredictOptions):
+    scheduler: str | None = option(
+        None, "Address of a dask.distributed cluster to run on.", group="Resources"
+    )
+    output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
+    method: str = option(
+        "auto",
+        "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet.",
+        choices=("auto", "kine", "gunet", "unet", "dirty"),
+    )
+    seed: int = _seed()
+    save_model: bool = option(False, "Also fill MODEL_DATA of the selected rows and channels.")
+    no_report: bool = option(False, "Do not write the HTML report.")
+
+    data_column: str | None = _data_column()
+    stokes: str | None = option(
+        None,
+        "Default: I, or the only hand present. pseudoI keeps samples that have one good hand.",
+        group="Data",
+        choices=("I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"),
+    )
+    hand_weights: str = option(
+        "variance",
+        "How two hands' weights combine: the inverse variance of their mean, or the smaller, as in WSClean.",
+        group="Data",
+        choices=("variance", "smaller"),
+    )
+    frames: str = option(
+        "auto",
+        "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all.",
+        group="Data",
+        choices=("auto", "all", "epoch", "scan"),
+        unit=DURATION,
+    )
+    channels: int = option(
+        1, "Frequency planes of equal width; 0 gives one a channel.", group="Data", within=(0, MOST_PLANES)
+    )
+
+    size: int | None = option(
+        None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
+    )
+    cell: str | None = option(
+        None, "Pixel size. Default: from the longest baseline.", group="Image", unit=ANGLE
+    )
+    weighting: str = option(
+        "briggs",
+        "Weights of the dirty image, PSF and residual.",
+        group="Image",
+        choices=("natural", "uniform", "briggs"),
+    )
+    robust: float = option(0.5, "Briggs robustness.", group="Image", within=(-5, 5))
+    uvtaper: str | None = option(
+        None,
+        "Gaussian taper: FWHM or MAJOR,MINOR,ANGLE on the sky, or the baseline at which weights halve.",
+        group="Image",
+    )
+    restoring_beam: str | None = option(
+        None, "FWHM, MAJOR,MINOR,ANGLE, or common for a cube. Default: fitted to the PSF.", group="Image"
+    )
+    phase_center: str | None = option(
+        None,
+        "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or EAST,NORTH of the field's.",
+        group="Image",
+    )
+    start: str | None = option(
+        None,
+        "A FITS model or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data.",
+        group="Image",
+    )
+    mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
+
+    weights: Path | None = option(
+        None, "Weights from kinems train. Default: those shipped.", group="gunet and unet"
+    )
+    fine_tune: str | None = option(
+        None,
+        "Train on this observation's coverage for this long first.",
+        group="gunet and unet",
+        unit=DURATION,
+    )
+    passes: int | None = option(
+        None, "Most passes of the network. Default: until the noise is reached.", group="gunet and unet",
+        within=(1, 1000),
+    )  # fmt: skip
+    nsigma: float | None = option(
+        None, "Stop once the residual's peak is this many times the noise.", group="gunet and unet",
+        within=(0, 1e9),
+    )  # fmt: skip
+
+    data_products: str | None = option(
+        None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"
+    )
+    gains: str = option(
+        "auto",
+        "Station gains: none (calibrated data), fit (with the image), or selfcal (after it).",
+        group="kine: data",
+        choices=("auto", "none", "fit", "selfcal"),
+    )
+    gain_error: float | None = option(
+        None,
+        "Fractional error of a station's amplitude. Default: from the data.",
+        group="kine: data",
+        within=(0, 1),
+    )
+    noise_budget: float = option(
+        0.01, "Fraction of each amplitude added to its noise.", group="kine: data", within=(0, 1)
+    )
+    average: str = option(
+        "auto",
+        "Longest average in time. auto: within scans, as smearing and coherence allow.",
+        group="kine: data",
+        choices=("auto", "scan", "none"),
+        unit=DURATION,
+    )
+    smearing: float = option(
+        0.05, "Amplitude that averaging may cost at the field's edge.", group="kine: data", within=(0, 0.5)
+    )
+    min_baseline: str = option(
+        "auto",
+        "Shortest baseline fitted. auto: leave out those within one site.",
+        group="kine: data",
+        choices=("auto", "none"),
+        unit=BASELINE,
+    )
+    flux: str | None = option(
+        None, "Total flux inside the field, in Jy. Default: from the data.", group="kine: data", unit=FLUX
+    )
+    light_curve: Path | None = option(None, "Table of MJD and total flux in Jy.", group="kine: data")
+
+    recipe: str = option("fast", "Network and optimiser.", group="kine: fit", choices=("fast", "paper"))
+    entropy: float | None = option(
+        None,
+        "Pull towards the start image, in χ² a nat. Default: the recipe's.",
+        group="kine: fit",
+        within=(0, 1e6),
+    )
+    smoothness: float | None = option(
+        None,
+        "Factor on the cost of rough emission. Default: 1, or 0 for the paper's recipe.",
+        group="kine: fit",
+        within=(0, 1000),
+    )
+    steps: int | None = option(
+        None, "Most steps of each fit. Default: the recipe's.", group="kine: fit", within=(50, 10**6)
+    )
+    tolerance: float | None = option(
+        None,
+        "Stop when χ² falls by less than this fraction. Default: the recipe's.",
+        group="kine: fit",
+        within=(0, 1),
+    )
+    align: str = option(
+        "auto",
+        "Hold a video still on: core, none, or the feature at EAST,NORTH in the first frame.",
+        group="kine: fit",
+    )
+    static: bool = option(False, "Fit a video as a static field plus a dynamic one.", group="kine: fit")
+    ensemble: int = option(
+        1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderOptions(WritingOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: PREFIX-render.", short="-o")
+    times: str | None = option(None, "MJDs or ISO dates, separated by commas. Default: the fitted frames.")
+    every: str | None = option(None, "Evenly spaced frames, this far apart.", unit=DURATION)
+    size: int | None = option(
+        None, "Pixels a side. Default: the fitted field of view.", within=(8, LARGEST_SIZE)
+    )
+    cell: str | None = option(None, "Pixel size. Default: as fitted.", unit=ANGLE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowOptions(WritingOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: PREFIX.", short="-o")
+    every: str | None = option(None, "Time between frames. Default: half the median gap.", unit=DURATION)
+    redshift: float | None = option(None, "Also give speeds in units of c.", within=(1e-4, 20))
+    threshold: float = option(1e-3, "Faintest emission measured, over the peak.", within=(1e-8, 1))
+    components: int = option(8, "Most Gaussian components in a frame.", within=(1, 30))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(WritingOptions):
+    output: Path | None = option(None, "The file to write. Default: the video's name with .h5.", short="-o")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateOptions(WritingOptions):
+    output: Path = option(Path("simulated.ms"), "The Measurement Set to write.", short="-o")
+    seed: int = _seed()
+
+    sky: str = option("core-jet", f"A FITS model in Jy/pixel, or one of {', '.join(SKIES)}.", group="Sky")
+    flux: str | None = option(
+        None, "Total flux in Jy. Default: 1, or the FITS model's.", group="Sky", unit=FLUX
+    )
+    fwhm: str | None = option(
+        None, "Size of the sky's knots. Default: 0.4 of the finest fringe.", group="Sky", unit=ANGLE
+    )
+    length: str | None = option(None, "Length of the jet. Default: 24 times --fwhm.", group="Sky", unit=ANGLE)
+    speed: float = option(11.4, "Apparent speed of the knots, in units of c.", group="Sky", within=(0, 1000))
+    redshift: float = option(0.593, "Turns that speed into an angle a year.", group="Sky", within=(1e-4, 20))
+    polarisation: float = option(0.0, "Linearly polarised fraction.", group="Sky", within=(0, 1))
+
+    array: str = option("vlba", "Station layout.", group="Coverage", choices=ARRAYS)
+    frequency: str | None = option(None, "Default: the array's usual one.", group="Coverage", unit=FREQUENCY)
+    channels: int = option(1, "Channels, each 0.1% wide.", group="Coverage", within=(1, 512))
+    declination: float | None = option(
+        None, "In degrees. Default: one that suits the array.", group="Coverage", within=(-90, 90)
+    )
+    duration: str = option("8h", "Length of each epoch.", group="Coverage", unit=DURATION)
+    scans: int = option(12, "Scans in each epoch.", group="Coverage", within=(1, 10_000))
+    integrations: int = option(
+        4, "Ten-second integrations in each scan.", group="Coverage", within=(1, 10_000)
+    )
+    epochs: int = option(1, "Number of epochs.", group="Coverage", within=(1, 10_000))
+    cadence: str = option("80d", "Time between epochs.", group="Coverage", unit=DURATION)
+    like: Path | None = option(
+        None, "Take coverage, flags and noise from this set or UVFITS file.", group="Copy"
+    )
+    field: str | None = option(None, "The field of that set.", group="Copy")
+
+    noise: float | None = option(
+        None, "Stokes I noise of a sample, in Jy. Default: 0.2% of the flux.", group="Errors", within=(0, 1e9)
+    )
+    gain_error: float = option(
+        0.0, "Fractional scatter of station amplitudes.", group="Errors", within=(0, 1)
+    )
+    phase_error: float = option(
+        0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(WritingOptions):
+    output: Path = option(Path("weights.safetensors"), "The weights file to write.", short="-o")
+    network: str | None = option(
+        None, "Default: gunet, or the network of --weights.", choices=("gunet", "gunet-paper", "unet")
+    )
+    weights: Path | None = option(None, "Start from this file, or from the word shipped.")
+    seed: int = _seed()
+
+    strategy: str = option(
+        "distribution",
+        "Train on ever new coverages, on one other, or on the true one. A transfer ends on the true one.",
+        group="Coverage",
+        choices=("distribution", "single", "true", "distribution-transfer", "single-transfer"),
+    )
+    array: str | None = option(
+        None, "Default: any, which invents arrays. gauss is the paper's coverage.", group="Coverage",
+        choices=("any", "gauss", *ARRAYS),
+    )  # fmt: skip
+    like: Path | None = option(None, "Take the coverage from this set or UVFITS file.", group="Coverage")
+    field: str | None = option(None, "The field of that set.", group="Coverage")
+    cell: str | None = option(
+        None, "Pixel size for that set. Default: as image would choose.", group="Coverage", unit=ANGLE
+    )
+
+    skies: Path | None = option(None, "A folder of FITS images. Default: generated skies.", group="Training")
+    recipe: str = option(
+        "fast",
+        "paper: one pass, Adam, squared error, and an input SNR of 30 dB.",
+        group="Training",
+        choices=("fast", "paper"),
+    )
+    size: int = option(64, "Pixels a side; a multiple of 16.", group="Training", within=(32, 1024))
+    batch: int = option(4, "Images in a step; a multiple of 4.", group="Training", within=(4, 4096))
+    steps: int | None = option(
+        None, "Steps to take. Default: 2,000, or as --time allows.", group="Training", within=(1, 10**8)
+    )
+    time: str | None = option(None, "Train for this long.", group="Training", unit=DURATION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoOptions(WritingOptions):
+    output: Path = option(Path("kinems-demo"), "The folder to write in.", short="-o")

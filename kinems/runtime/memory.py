@@ -1,0 +1,77 @@
+"""Sharing out `--memory`: images take what they need, and the data stream through the rest."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kinems.errors import InputError
+from kinems.options import ImageOptions, ResourceOptions
+from kinems.runtime.resources import CHUNK_BYTES, machine_memory
+from kinems.units import MEMORY
+
+LIBRARY_BYTES = 0.25e9
+LEAST_FOR_DATA = 2 * CHUNK_BYTES
+AMPLE_BYTES = 4e9
+GRIDDER_BYTES = 50  # for each pixel of a plane
+DIRTY_BYTES, RESTORED_BYTES = 28, 60  # for each value of a cube: its products, and copies while they are made
+MOST_VALUES = 2**30  # in a cube
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
+_LIBC = ctypes.CDLL(None)
+_GLIBC = hasattr(_LIBC, "malloc_trim")
+
+
+def memory_for_data(
+    options: ResourceOptions, taken: float = 0.0, purpose: str = "Reading the data", less: str = ""
+) -> float:
+    """The bytes left once `taken` are spent on `purpose`. Too few are refused; `less` names a mend."""
+    wanted, machine = options.quantity("memory"), machine_memory()
+    limit, needed = min(wanted or machine, machine), LIBRARY_BYTES + taken + LEAST_FOR_DATA
+    if needed > limit:
+        owner, mend = (
+            ("--memory allows", "Raise --memory") if limit < machine else ("there is", "Find more memory")
+        )
+        cause = f"{purpose} needs about {MEMORY.format(needed, 2)}, and {owner} {MEMORY.format(limit, 2)}"
+        raise InputError(cause, mend + f", or use {less}" * bool(less))
+    return limit - LIBRARY_BYTES - taken
+
+
+def image_memory(options: ImageOptions, size: int, planes: int, working: float = 0.0) -> float:
+    """The bytes that `planes` images of `size`² need, with the `working` bytes of their imager."""
+    values = planes * size**2
+    if values > MOST_VALUES:
+        cause = f"The cube would have {values:,} pixels, past the limit of {MOST_VALUES:,}"
+        raise InputError(cause, "Use a smaller --size, longer --frames, or fewer --channels or --stokes")
+    value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES
+    needed = GRIDDER_BYTES * size**2 + value_bytes * values + working
+    memory_for_data(
+        options,
+        needed,
+        f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{size}² pixels",
+        "a smaller --size, longer --frames, or fewer --channels or --stokes",
+    )
+    return needed
+
+
+def share_one_heap() -> None:
+    """Lets threads that start from now on reuse what the others free."""
+    if _GLIBC:
+        _LIBC.mallopt(M_ARENA_MAX, 1)
+
+
+@contextmanager
+def keeping_freed_memory(spare: float, taken: float) -> Iterator[None]:
+    """Faulting large arrays in anew can take a third of the time. Keeping them can double the memory.
+
+    So they are kept only if the `spare` bytes are many beside those `taken`.
+    """
+    if not _GLIBC or spare < 4 * taken + AMPLE_BYTES:
+        yield
+        return
+    _LIBC.mallopt(M_MMAP_MAX, 0)
+    _LIBC.mallopt(M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        _LIBC.mallopt(M_MMAP_MAX, 2**16)
+        _LIBC.mallopt(M_TRIM_THRESHOLD, 2**26)
+        _LIBC.malloc_trim(0)

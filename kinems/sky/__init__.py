@@ -1,0 +1,1 @@
+"""Pixel grids, sky models and images with their coordinates."""

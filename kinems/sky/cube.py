@@ -1,0 +1,131 @@
+"""Images with their coordinates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from kinems.errors import InputError
+from kinems.sky.grid import ImageGrid
+from kinems.sky.source import Source
+from kinems.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA
+
+PER_PIXEL, PER_BEAM = "Jy/pixel", "Jy/beam"
+
+
+@dataclass(frozen=True)
+class Beam:
+    """A Gaussian's FWHMs, and its major axis's angle from north through east, all in radians."""
+
+    major: float
+    minor: float
+    angle: float
+
+    @classmethod
+    def parse(cls, text: str, option: str) -> "Beam":
+        """From FWHM, or MAJOR,MINOR and perhaps ANGLE."""
+        parts = text.split(",")
+        if len(parts) > 3:
+            raise InputError(f"{option} {text!r} has too many parts", "Give FWHM, or MAJOR,MINOR,ANGLE")
+        major, minor = (ANGLE.parse(part, option) for part in (parts[0], parts[:2][-1]))
+        if minor > major:
+            raise InputError(f"{option} {text!r} has its minor axis first", "Give MAJOR,MINOR,ANGLE")
+        return cls(major, minor, ANGLE.parse(parts[2], option, positive=False) if parts[2:] else 0.0)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(2, 2) in square radians, over east and north."""
+        sin, cos = np.sin(self.angle), np.cos(self.angle)
+        axes = np.array([[sin * self.major, cos * self.major], [cos * self.minor, -sin * self.minor]])
+        return axes.T @ axes / FWHM_PER_SIGMA**2
+
+    def excess(self, other: "Beam") -> float:
+        """The factor by which this beam must grow to enclose `other`."""
+        return float(
+            np.sqrt(np.linalg.eigvals(np.linalg.solve(self.covariance, other.covariance)).real.max())
+        )
+
+    def encloses(self, other: "Beam") -> bool:
+        return self.excess(other) < 1.001
+
+    def exponent(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """ln of the beam's Fourier transform at u and v wavelengths; 0 at the origin."""
+        (ee, en), (_, nn) = self.covariance
+        return -2 * np.pi**2 * (ee * u**2 + 2 * en * u * v + nn * v**2)
+
+    def at(self, east: np.ndarray, north: np.ndarray) -> np.ndarray:
+        """The response at these offsets in radians; 1 at the centre."""
+        along = east * np.sin(self.angle) + north * np.cos(self.angle)
+        across = east * np.cos(self.angle) - north * np.sin(self.angle)
+        return np.exp(-0.5 * FWHM_PER_SIGMA**2 * ((along / self.major) ** 2 + (across / self.minor) ** 2))
+
+    def describe(self) -> dict[str, float]:
+        return {
+            "major_arcsec": self.major / ARCSEC,
+            "minor_arcsec": self.minor / ARCSEC,
+            "angle_deg": self.angle / DEGREE,
+        }
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Where a cube lies in the sky, in time, in frequency and in polarisation."""
+
+    grid: ImageGrid
+    times: np.ndarray  # (frame,), UTC seconds since MJD 0
+    stokes: tuple[str, ...]
+    frequency: float  # Hz
+    bandwidth: float
+    source: Source
+    spans: tuple[tuple[float, float], ...] = ()  # each frame's first and last time, if known
+    planes: tuple[tuple[float, float], ...] = ()  # of a frequency cube: each one's lowest and highest channel
+    shifts: tuple[tuple[float, float], ...] = ()  # each plane's centre in the data, radians east and north
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The middle of each frequency plane's own channels, in Hz."""
+        return np.mean(self.planes, axis=1) if self.planes else np.array([self.frequency])
+
+    @property
+    def frequency_axis(self) -> tuple[float, float]:
+        """The start and step of an even axis: through the planes' own frequencies, if one can be."""
+        steps, width = np.diff(self.frequencies), (self.bandwidth or 1.0) / len(self.frequencies)
+        if steps.size and np.ptp(steps) < 0.01 * width:
+            return float(self.frequencies[0]), float(steps.mean())
+        return self.frequency - width * len(steps) / 2, width
+
+    @property
+    def is_video(self) -> bool:
+        return len(self.times) > 1
+
+
+@dataclass(frozen=True)
+class SkyCube:
+    values: np.ndarray  # (plane, stokes, y, x), where planes are frames or frequencies
+    axes: Axes
+    unit: str
+    beam: Beam | None = None
+    beams: tuple[Beam, ...] = ()  # for each frequency plane, of which `beam` is then typical
+
+    @classmethod
+    def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":
+        """For `values` that may hold only the first of the axes' Stokes parameters."""
+        return cls(values, replace(axes, stokes=axes.stokes[: values.shape[1]]), unit)
+
+    def to_xarray(self) -> xr.DataArray:
+        """With dimensions (time, frequency, stokes, north, east)."""
+        axes = self.axes
+        coordinates = {
+            "time": ("time", axes.times / DAY, {"units": "d", "long_name": "MJD (UTC)"}),
+            "frequency": ("frequency", axes.frequencies, {"units": "Hz"}),
+            "stokes": ("stokes", list(axes.stokes)),
+            "north": ("north", axes.grid.north / ARCSEC, {"units": "arcsec"}),
+            "east": ("east", axes.grid.east / ARCSEC, {"units": "arcsec"}),
+        }
+        centre = axes.grid.centre
+        attributes = {"units": self.unit, "ra_deg": centre.ra / DEGREE, "dec_deg": centre.dec / DEGREE}
+        attributes |= {
+            f"beam_{key}": value for key, value in (self.beam.describe() if self.beam else {}).items()
+        }
+        values = self.values[None] if axes.planes else self.values[:, None]
+        return xr.DataArray(values, coordinates, tuple(coordinates), attrs=attributes)

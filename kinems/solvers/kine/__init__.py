@@ -1,0 +1,67 @@
+"""kine: a neural field fitted to VLBI data, for images and videos."""
+
+from kinems.data.observation import Observation
+from kinems.errors import InputError
+from kinems.measurement.snapshots import require_source
+from kinems.options import ImageOptions
+from kinems.runtime.resources import thread_count
+from kinems.sky.grid import ImageGrid
+from kinems.solvers.interface import Job, Reconstruction
+from kinems.solvers.kine.data.data_products import parse_products
+from kinems.solvers.kine.plan.alignment import parse_feature
+from kinems.solvers.kine.plan.first_look import Scout
+
+LARGEST_SIZE = 1024
+MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
+MOST_STATIONS = 128
+RUNTIME_BYTES, PIXEL_BYTES, PAPER_PIXEL_BYTES = 0.5e9, 1000, 20_000  # pixels are those of each running fit
+
+
+class Kine:
+    def __init__(self, options: ImageOptions, job: Job) -> None:
+        self.options, self.job = options, job
+        self._scouted: Scout | None = None
+        parse_feature(options.align)
+        if options.data_products is not None:
+            parse_products(options.data_products)
+        if options.flux and options.light_curve:
+            raise InputError("--flux and --light-curve both set the flux", "Give one of them")
+        if options.size and options.size > LARGEST_SIZE:
+            cause = f"--size {options.size} is past kine's limit of {LARGEST_SIZE}"
+            raise InputError(cause, "Use a smaller --size, or --method dirty")
+
+    def choose_grid(self, observation: Observation) -> ImageGrid:
+        if (stations := len(observation.census.stations)) > MOST_STATIONS:
+            raise InputError(
+                f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty"
+            )
+        return self._scout(observation).choose_grid()
+
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        fits = min(thread_count(self.options.threads), len(observation.frames) * self.options.ensemble)
+        per_pixel = PAPER_PIXEL_BYTES if self.options.recipe == "paper" else PIXEL_BYTES
+        return RUNTIME_BYTES + fits * per_pixel * grid.size**2
+
+    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        from kinems.solvers.kine.reconstruction import Reconstructor  # JAX is slow to import
+
+        return Reconstructor(self._scout(observation)).run(grid)
+
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        options, frames = self.options, len(observation.frames)
+        if frames * len(observation.visibilities.stokes) * grid.size**2 > MOST_PIXELS:
+            cause = f"{frames} frames of {grid.size}² pixels are past kine's limit of {MOST_PIXELS:,} values"
+            raise InputError(cause, "Use a smaller --size or longer --frames")
+        if options.static and frames == 1:
+            raise InputError(
+                "--static needs a video, and there is one frame", "Set --frames, such as --frames 60s"
+            )
+        if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
+            cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
+            raise InputError(cause, "Use a smaller --cell, or leave it out")
+        if options.gains in ("auto", "none"):
+            require_source(observation, grid, "kine")
+
+    def _scout(self, observation: Observation) -> Scout:
+        self._scouted = self._scouted or Scout(observation, self.options, self.job)
+        return self._scouted

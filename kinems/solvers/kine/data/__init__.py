@@ -1,0 +1,1 @@
+"""What kine fits: averaged visibilities, closure quantities and gains."""

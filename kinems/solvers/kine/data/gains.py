@@ -1,0 +1,104 @@
+"""Station gains against a model, with V = g₁ g₂* M.
+
+In ln V the gains are linear and the noise is σ/|V|, so the normal matrices depend on the data
+alone. They are inverted once, and a solve then costs less than one step of the fit.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinems.solvers.kine.data.data_products import FLOOR
+from kinems.solvers.kine.data.samples import Samples
+
+Array = Any  # NumPy's or, inside a fit, JAX's
+
+
+class GainProblem(NamedTuple):
+    """One frame's Stokes I. Stations and slots are renumbered from 0, in order."""
+
+    log_vis: Any  # (sample,)
+    precision: Any  # (sample,), the squared SNR
+    ends: Any  # (3, sample): each sample's two stations and its slot
+    sample: Any  # (station, station, slot), the sample on each baseline
+    weight: Any  # (station, station, slot), its squared SNR, negated where the baseline is reversed
+    amplitude_inverse: Any  # (station, station, slot)
+    phase_inverse: Any
+    prior: Any  # 1/σ² of ln |g| about its station's steady value
+    steady: Any  # (station, slot), each ln |g|'s weight in that value; 0 where a station is absent
+    freedom: Any  # the degrees of freedom left once the gains are solved
+
+
+def gain_problem(samples: Samples, amplitude_error: float, steady_share: float = 0.0) -> GainProblem:
+    """Phases are free; ln |g| has a Gaussian prior about 0 of width `amplitude_error`.
+
+    `steady_share` of that variance is common to all of a station's slots.
+    """
+    first, second = np.unique(samples.stations, return_inverse=True)[1].T
+    slot = np.unique(samples.slot, return_inverse=True)[1]
+    count = second.max() + 1
+    sample, weight = np.zeros((slot.max() + 1, count, count), int), np.zeros((slot.max() + 1, count, count))
+    sample[slot, first, second] = sample[slot, second, first] = np.arange(len(samples))
+    weight[slot, first, second], weight[slot, second, first] = samples.snr**2, -(samples.snr**2)
+    degree = np.eye(count) * abs(weight).sum(axis=-1, keepdims=True)
+    prior = np.array(max(amplitude_error, 1e-7) ** -2 / (1 - steady_share))
+    present = weight.any(axis=-1).T
+    steady = steady_share * present / (steady_share * present.sum(axis=1, keepdims=True) + 1 - steady_share)
+    amplitude = np.linalg.inv(degree + abs(weight) + prior * np.eye(count))
+    phase = np.linalg.pinv(degree - abs(weight), rtol=1e-11, hermitian=True)
+    matrices = (np.moveaxis(matrix, 0, -1) for matrix in (sample, weight, amplitude, phase))
+    freedom = np.array(2 * len(samples) - (phase * (degree - abs(weight))).sum())
+    ends = np.array([first, second, slot])
+    return GainProblem(
+        np.log(samples.vis[:, 0] + FLOOR), samples.snr**2, ends, *matrices, prior, steady, freedom
+    )  # type: ignore[call-arg]
+
+
+def unit_gains(problem: GainProblem) -> np.ndarray:
+    """ln g = 0, (..., station, slot)."""
+    return np.zeros(problem.weight.shape[:-3] + problem.weight.shape[-2:], np.complex64)
+
+
+def on_baselines(problem: GainProblem, log_gains: Array) -> Array:
+    """ln(g₁ g₂*) for each sample."""
+    first, second, slot = problem.ends
+    return log_gains[first, slot] + log_gains[second, slot].conj()
+
+
+def log_misfit(problem: GainProblem, model: Array) -> Array:
+    """ln(V / M) for each sample."""
+    xp = model.__array_namespace__()
+    return (
+        problem.log_vis - 0.5 * xp.log(model.real**2 + model.imag**2 + FLOOR) - 1j * xp.angle(model + FLOOR)
+    )
+
+
+def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:
+    """Improve ln g, given ln(V / M). No step worsens the amplitudes or the phases."""
+    data_pull, xp = (
+        (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1),
+        misfit.__array_namespace__(),
+    )
+    for _ in range(steps):
+        left = misfit - on_baselines(problem, log_gains)
+        amplitude_pull = data_pull + problem.prior * _steady_part(problem, log_gains)
+        phase_pull = (problem.weight * xp.sin(left.imag)[problem.sample]).sum(axis=1)
+        amplitude = (problem.amplitude_inverse * amplitude_pull).sum(axis=1)
+        log_gains = amplitude + 1j * (log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
+    return log_gains
+
+
+def gain_misfit(problem: GainProblem, misfit: Array, log_gains: Array) -> tuple[Array, Array]:
+    """The summed χ² of the visibilities, and its degrees of freedom."""
+    left = misfit - on_baselines(problem, log_gains)
+    chi2 = problem.precision @ (left.real**2 + 4 * left.__array_namespace__().sin(left.imag / 2) ** 2)
+    return chi2, problem.freedom
+
+
+def prior_misfit(problem: GainProblem, log_gains: Array) -> Array:
+    """The χ² of the amplitudes against their prior."""
+    return problem.prior * (log_gains.real * (log_gains.real - _steady_part(problem, log_gains))).sum()
+
+
+def _steady_part(problem: GainProblem, log_gains: Array) -> Array:
+    return (problem.steady > 0) * (problem.steady * log_gains.real).sum(axis=1, keepdims=True)

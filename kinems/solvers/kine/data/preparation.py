@@ -1,0 +1,118 @@
+"""From an observation to the samples that kine fits: noise, averaging, baselines and flux."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinems.data.noise import measured_noise
+from kinems.data.observation import Observation
+from kinems.data.timeline import Spans, Timeline, iso_date
+from kinems.errors import InputError
+from kinems.options import ImageOptions
+from kinems.solvers.interface import Job
+from kinems.solvers.kine.data.averaging import Averaged, Averager, smearing_limits
+from kinems.solvers.kine.data.samples import Samples
+from kinems.units import BASELINE, DURATION
+
+log = logging.getLogger(__name__)
+
+SITE_GAP = 20  # baselines within a site are at least this much shorter than any other
+FEWEST_SAMPLES = 3  # in a frame
+
+
+@dataclass(frozen=True)
+class Prepared:
+    samples: Samples  # in Jy, with thermal errors; frames numbered from 0
+    frames: Spans  # those that have enough samples
+    epoch: np.ndarray  # (frame,), equal for the frames that divide one epoch
+    short: Samples  # those left out as too short
+    averaged: Averaged  # how they were averaged
+
+    @property
+    def rapid(self) -> bool:
+        """Whether the frames follow variation within an epoch."""
+        return len(np.unique(self.epoch)) < len(self.epoch)
+
+    def by_epoch(self) -> list[Samples]:
+        return replace(self.samples, frame=self.epoch[self.samples.frame]).by_frame()
+
+
+@dataclass(frozen=True)
+class Preparer:
+    observation: Observation
+    options: ImageOptions
+    job: Job
+
+    @cached_property
+    def noise_scale(self) -> float:
+        scale = measured_noise(self.observation.visibilities).scale
+        if scale is None:
+            log.info("The noise cannot be measured from neighbouring samples, so the weights are trusted")
+        else:
+            log.info(f"The measured noise is {scale:.3g} times what the weights state")
+        return scale or 1.0
+
+    def prepare(self, width: float) -> Prepared:
+        """The samples for a field `width` radians across."""
+        observation, options = self.observation, self.options
+        seconds, fraction = smearing_limits(width / 2 * observation.census.uv_max, options.smearing)
+        averager = Averager(
+            observation.visibilities, observation.census, observation.frames, self.noise_scale
+        )
+        if options.average == "auto":
+            averaged = averager.coherent(max(seconds, 1e-3), fraction)
+        else:
+            seconds = options.quantity("average") or {"scan": 1e9, "none": 1e-3}[options.average]
+            averaged = averager.average(seconds, fraction)
+        samples = averaged.samples
+        long_enough = samples.length >= self._shortest(samples, width)
+        counts = np.bincount(samples.frame[long_enough], minlength=len(observation.frames))
+        kept = counts >= FEWEST_SAMPLES
+        if not kept.any():
+            cause = f"No frame has {FEWEST_SAMPLES} samples left after averaging and the baseline cut"
+            raise InputError(cause, "Lower --min-baseline, make --frames longer, or use --method dirty")
+        frames = Spans(observation.frames.start[kept], observation.frames.end[kept])
+        renumbered = replace(samples, frame=(np.cumsum(kept) - 1)[samples.frame])
+        epochs = Timeline(observation.census.stamps).epochs().index(frames.middle)
+        fitted, short = (renumbered[kept[samples.frame] & part] for part in (long_enough, ~long_enough))
+        epoch = np.unique(epochs, return_inverse=True)[1]
+        return Prepared(fitted, frames, epoch, short, averaged)
+
+    def explain(self, prepared: Prepared) -> None:
+        choices, options = self.job.choices, self.options
+        if options.average == "auto":
+            band, count = f"{prepared.averaged.fraction:.2%} in frequency", len(prepared.samples)
+            why = f"within scans and over {band}, as smearing and coherence allow; {count:,} samples"
+            choices.record("average", DURATION.format(prepared.averaged.seconds, 2), why)
+        if options.min_baseline == "auto" and len(prepared.short):
+            cut = BASELINE.format(np.sqrt(prepared.short.length.max() * prepared.samples.length.min()), 2)
+            choices.record("min_baseline", cut, "baselines within a site also see emission outside the field")
+        elif options.min_baseline == "auto":
+            choices.record("min_baseline", "none")
+        for time in np.setdiff1d(self.observation.frames.middle, prepared.frames.middle):
+            log.warning(f"The frame at {iso_date(time)} has under {FEWEST_SAMPLES} samples, and is left out")
+
+    def _shortest(self, samples: Samples, width: float) -> float:
+        if self.options.min_baseline != "auto":
+            return self.options.quantity("min_baseline") or 0.0
+        lengths = np.sort(samples.length)
+        unresolving = lengths[:-1] * width < 0.1
+        gaps = np.flatnonzero(unresolving & (lengths[1:] > SITE_GAP * lengths[:-1]))
+        gaps = gaps[gaps < len(lengths) / 2]
+        return float(lengths[gaps[-1] + 1]) if gaps.size and self.observation.census.is_vlbi else 0.0
+
+
+def short_baseline_flux(samples: Samples) -> float:
+    """A high amplitude among the shortest baselines, or the noise if they show nothing."""
+    short = samples[samples.length <= np.quantile(samples.length, 0.05)]
+    signal = np.sqrt(np.maximum(short.amplitude**2 - 2 * short.sigma[:, 0] ** 2, 0))
+    return float(max(np.quantile(signal, 0.7), samples.image_noise))
+
+
+def in_units_of(samples: Samples, flux: np.ndarray | float) -> Samples:
+    """Divided by one flux, or by one for each frame."""
+    return samples.calibrated(
+        np.asarray(flux)[samples.frame] if np.ndim(flux) else np.full(len(samples), flux)
+    )

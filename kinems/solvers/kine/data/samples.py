@@ -1,0 +1,79 @@
+"""Averaged visibilities, small enough to hold in memory."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from kinems.data.block import Status
+from kinems.data.visibilities import Visibilities, window_dataset
+from kinems.units import SPEED_OF_LIGHT
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One sample for each baseline of each slot, sorted by slot.
+
+    A slot is one averaging interval of one band, within which each station has a single gain.
+    """
+
+    vis: np.ndarray  # (sample, stokes), Jy
+    sigma: np.ndarray  # (sample, stokes), Jy in each of the real and imaginary parts; inf if absent
+    uvw: np.ndarray  # (sample, 3), wavelengths
+    stations: np.ndarray  # (sample, 2), the lower index first
+    slot: np.ndarray  # (sample,)
+    frame: np.ndarray  # (sample,)
+    time: np.ndarray  # (sample,), the middle of the interval, UTC seconds since MJD 0
+    frequency: np.ndarray  # (sample,), the middle of the band, Hz
+
+    def __len__(self) -> int:
+        return len(self.slot)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
+        return Samples(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @property
+    def amplitude(self) -> np.ndarray:
+        return abs(self.vis[:, 0])
+
+    @property
+    def snr(self) -> np.ndarray:
+        return self.amplitude / self.sigma[:, 0]
+
+    @property
+    def image_noise(self) -> float:
+        """The rms of Stokes I's naturally weighted image."""
+        return float((self.sigma[:, 0] ** -2.0).sum() ** -0.5)
+
+    @property
+    def length(self) -> np.ndarray:
+        """The projected baseline in wavelengths."""
+        return np.hypot(self.uvw[:, 0], self.uvw[:, 1])
+
+    def by_frame(self) -> list["Samples"]:
+        return [self[run] for run in runs(self.frame)]
+
+    def with_noise_budget(self, fraction: float | tuple[float, ...]) -> "Samples":
+        """With `fraction` of |I| added to sigma in quadrature; it may differ by Stokes parameter."""
+        return replace(self, sigma=np.hypot(self.sigma, np.multiply(fraction, self.amplitude[:, None])))
+
+    def calibrated(self, gain: np.ndarray) -> "Samples":
+        """Divided by each sample's g₁g₂*, the noise too."""
+        return replace(self, vis=self.vis / gain[:, None], sigma=self.sigma / abs(gain[:, None]))
+
+    def as_visibilities(self, original: Visibilities) -> Visibilities:
+        """As one channel whose wavelength is a metre, for the gridder."""
+        labels = np.zeros(len(self), int)
+        window = window_dataset(
+            vis=self.vis.T[..., None].astype(np.complex64),
+            weight=(self.sigma.T[..., None] ** -2.0).astype(np.float32),
+            status=np.full((len(self), 1), Status.USED, np.uint8),
+            uvw=self.uvw, time=self.time, stations=self.stations, scan=labels, observation=labels,
+            frequency=[SPEED_OF_LIGHT], channel_width=[1.0],
+        )  # fmt: skip
+        return replace(original, windows=(window,))
+
+
+def runs(labels: np.ndarray) -> list[slice]:
+    """The stretches over which `labels` stays the same."""
+    edges = np.r_[0, np.flatnonzero(np.diff(labels)) + 1, len(labels)].tolist()
+    return list(map(slice, edges[:-1], edges[1:]))

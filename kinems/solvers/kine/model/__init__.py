@@ -1,0 +1,1 @@
+"""The neural field, and where it is evaluated."""

@@ -1,0 +1,159 @@
+"""From coordinates and weights to images: the neural field itself."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kinems.solvers.kine.model.network import Network
+from kinems.solvers.kine.model.sampling import Sampling
+
+LOG_GAIN = 3.0  # nats of intensity for each unit of output
+SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
+CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
+
+_full_precision = jax.default_matmul_precision("highest")  # a GPU's 10 bits cost dynamic range
+
+
+class Placement(NamedTuple):
+    """Where and when a field is evaluated."""
+
+    sampling: Sampling
+    core: Any  # (2,), the pixel (y, x) about which coordinates are stretched
+    phase: Any  # (frame,), time from 0 at the segment's first frame to 1 at its last
+    steady: Any  # (frame,), the most of each frame's flux that a static field may hold
+
+
+class Frames(NamedTuple):
+    """In units of each frame's estimated flux."""
+
+    log_shape: Array  # (frame, y, x), the logarithm of an image that sums to 1
+    flux: Array  # (frame,)
+    fractions: Array  # (frame, stokes − 1, y, x), polarised over total intensity
+    static: Array  # (frame, y, x), the static field's part of that unit sum; 0 without one
+
+    def stokes(self) -> Array:
+        """(frame, stokes, y, x)."""
+        intensity = (self.flux[:, None, None] * jnp.exp(self.log_shape))[:, None]
+        return jnp.concatenate([intensity, intensity * self.fractions], axis=1)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """`published` selects the paper's coordinates, batch norm and output functions."""
+
+    size: int
+    width: int
+    depth: int
+    polarisation: str = ""  # the Stokes parameters after I
+    octaves: int = 0  # of the time encoding
+    stretched: bool = False  # adds coordinates that magnify the core
+    static: bool = False  # adds a second network, without time
+    published: bool = False
+
+    def initial_variables(self, key: Array, placement: Placement) -> dict[str, Any]:
+        space, both = self._coordinates(placement)
+        variables = self._network().init(key, both[0, :1])
+        params = {"dynamic": variables["params"], "log_flux": jnp.zeros((len(placement.phase), 1))}
+        if self.static:
+            params["static"] = self._static_network().init(jax.random.fold_in(key, 1), space[:1])["params"]
+            params["share"] = jnp.full((1, 1), 0.5)
+        return {"params": params, "statistics": variables.get("batch_stats", {})}
+
+    @_full_precision
+    def outputs(
+        self, variables: dict[str, Any], placement: Placement, training: bool = False
+    ) -> tuple[dict[str, Array], dict[str, Any]]:
+        """Raw outputs at the sampled points, and the batch statistics, which are frozen unless `training`."""
+        space, both = self._coordinates(placement)
+        params = variables["params"]
+        values, updated = self._network().apply(
+            {"params": params["dynamic"], "batch_stats": variables.get("statistics", {})},
+            both.reshape(-1, both.shape[-1]),
+            training,
+            mutable=["batch_stats"],
+        )
+        outputs = {"dynamic": values.reshape(*both.shape[:2], -1), "log_flux": params["log_flux"][:, 0]}
+        if "log_mask" in variables:
+            outputs["log_mask"] = variables["log_mask"]
+        if self.static:
+            outputs["static"] = self._static_network().apply({"params": params["static"]}, space)[:, 0]  # type: ignore[call-overload]
+            outputs["share"] = jax.nn.sigmoid(LOG_GAIN * params["share"][0, 0])
+        return outputs, updated.get("batch_stats", {})
+
+    def log_intensity(self, output: Array) -> Array:
+        """Absolute if `published`; otherwise up to a constant, which `frames` removes."""
+        return jnp.log(jax.nn.softplus(output - 10) + 1e-30) if self.published else LOG_GAIN * output
+
+    @_full_precision
+    def frames(self, outputs: dict[str, Array], placement: Placement, polarised: bool = True) -> Frames:
+        def image(values: Array) -> Array:
+            return placement.sampling.expand(values, self.size)
+
+        def log_image(values: Array) -> Array:
+            return image(values) + outputs.get("log_mask", 0.0)
+
+        log_shape, log_total = _normalised(
+            jax.vmap(log_image)(self.log_intensity(outputs["dynamic"][..., 0]))
+        )
+        flux = jnp.exp(log_total if self.published else outputs["log_flux"])
+        static = jnp.zeros_like(log_shape)
+        if self.static:
+            share = (outputs["share"] * placement.steady)[:, None, None]
+            log_static = jnp.log(share) + _normalised(log_image(LOG_GAIN * outputs["static"]))[0]
+            log_shape, static = (
+                jnp.logaddexp(log_static, jnp.log1p(1e-6 - share) + log_shape),
+                jnp.exp(log_static),
+            )
+        fractions = jnp.zeros((len(log_shape), 0, self.size, self.size))
+        if polarised and self.polarisation:
+            fractions = jax.vmap(jax.vmap(image, in_axes=-1))(self._fractions(outputs["dynamic"][..., 1:]))
+        return Frames(log_shape, flux, fractions, static)
+
+    def _fractions(self, z: Array) -> Array:
+        """Q/I, U/I and V/I as wanted, with Q + iU = I m exp(2iχ)."""
+        if not self.published:
+            return z * jax.lax.rsqrt(1 + (z**2).sum(axis=-1, keepdims=True))
+        direction = jnp.tanh(z[..., 1:3] / 2)  # a sigmoid, moved to span −1 to 1
+        linear = (
+            jax.nn.sigmoid(z[..., :1] - 3)
+            * direction
+            * jax.lax.rsqrt((direction**2).sum(-1, keepdims=True) + 1e-6)
+        )
+        every = jnp.concatenate([linear, jnp.tanh(z[..., 3:] / 20)], axis=-1)
+        return every[..., jnp.array(["QUV".index(name) for name in self.polarisation])]
+
+    def _network(self) -> Network:
+        extra = 4 if self.published and self.polarisation else len(self.polarisation)
+        return Network(self.width, self.depth, 1 + extra, self.published)
+
+    def _static_network(self) -> Network:
+        return Network(32, 5, 1)
+
+    def _coordinates(self, placement: Placement) -> tuple[Array, Array]:
+        """Inputs of position alone, (point, input), and of position and time, (frame, point, input)."""
+        pixels, phase = placement.sampling.pixels, placement.phase[:, None]
+        octaves = 2.0 ** jnp.arange(self.octaves)
+        if self.published:
+            space, time = pixels / (self.size - 1), 0.1 * phase
+            angles, strength = time * octaves, jnp.ones(self.octaves)
+        else:
+            space, time = (pixels - self.size / 2) / SMOOTH_PIXELS, 2 * phase - 1
+            angles, strength = jnp.pi * time * octaves, 0.5 / octaves
+        if self.stretched:
+            offset = pixels - placement.core
+            radius = jnp.sqrt((offset**2).sum(axis=1, keepdims=True) + CORE_RADIUS**2)
+            stretch = 0.5 * jnp.arcsinh(radius / CORE_RADIUS)
+            space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25], axis=1)
+        time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)], axis=1)
+        both = [
+            jnp.broadcast_to(part, (len(time), len(space), part.shape[-1])) for part in (space, time[:, None])
+        ]
+        return space, jnp.concatenate(both, axis=-1)
+
+
+def _normalised(log_image: Array) -> tuple[Array, Array]:
+    log_total = jax.nn.logsumexp(log_image, axis=(-2, -1))
+    return log_image - log_total[..., None, None], log_total

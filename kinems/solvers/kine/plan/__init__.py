@@ -1,0 +1,1 @@
+"""What is decided before a fit: grid, flux, data products and start."""

@@ -1,0 +1,109 @@
+"""Choosing the data products, the treatment of gains and the errors of a fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinems.errors import InputError
+from kinems.solvers.kine.data.data_products import PRODUCTS, measure, parse_products
+from kinems.solvers.kine.data.preparation import Prepared
+from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.plan.coarse_images import Sketch
+from kinems.solvers.kine.plan.first_look import Scout
+from kinems.solvers.kine.training.objective import DataModel
+
+
+@dataclass(frozen=True)
+class DataChooser:
+    scout: Scout
+
+    def choose(
+        self, prepared: Prepared, sketches: list[Sketch], blob: bool, doubt: str | None
+    ) -> tuple[DataModel, str]:
+        """The data model, and how gains are treated."""
+        products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
+        _require_terms(products, gains, prepared)
+        if self.scout.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
+            cause = f"With --gains none, {','.join(products)} would ignore --gain-error"
+            raise InputError(cause, "Leave one of them out, or add amp to --data-products")
+        gain_error, budget = self._gain_error(sketches, blob, gains), self._noise_budget(prepared.samples)
+        return DataModel(products, gains == "fit", gain_error, budget, _steady_share(sketches)), gains
+
+    def _products_and_gains(
+        self, samples: Samples, sketches: list[Sketch], doubt: str | None
+    ) -> tuple[tuple[str, ...], str]:
+        options, choices = self.scout.options, self.scout.job.choices
+        products = parse_products(options.data_products) if options.data_products else None
+        gains = options.gains
+        if gains == "auto":
+            unsound = sum(not sketch.calibrated for sketch in sketches)
+            where = f" in {unsound} of {len(sketches)} epochs" * (len(sketches) > 1)
+            why = self.scout.trusted([samples]) or "station gains would explain no more than noise"
+            if unsound:
+                lost = not all(sketch.coherent for sketch in sketches)
+                why = (
+                    "the phases are not calibrated"
+                    if lost
+                    else f"station gains explain much of the misfit{where}"
+                )
+            joint = "vis" in products if products else options.recipe == "fast"
+            gains = choices.record(
+                "gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why
+            )
+        if products is None:
+            products = ("cphase", "logcamp", "logamp") if gains == "selfcal" else ("vis",)
+            why = "closures are blind to the gains, and amplitudes set the size"
+            choices.record(
+                "data_products",
+                ",".join(products),
+                why if gains == "selfcal" else "they hold all the information",
+            )
+        if gains == "fit" and "vis" not in products:
+            raise InputError(
+                "--gains fit needs complex visibilities", "Add vis to --data-products, or use --gains selfcal"
+            )
+        return products, gains
+
+    def _gain_error(self, sketches: list[Sketch], blob: bool, gains: str) -> float:
+        if self.scout.options.gain_error is not None:
+            return self.scout.options.gain_error
+        if gains == "none":
+            return self.scout.job.choices.record("gain_error", 0.0)
+        if blob:
+            return self.scout.job.choices.record("gain_error", 0.15, "too few stations to measure it")
+        scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
+        return self.scout.job.choices.record(
+            "gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration"
+        )
+
+    def _noise_budget(self, samples: Samples) -> tuple[float, ...]:
+        """Stokes V also carries the scatter of V/I, which unequal gains of the two hands dominate."""
+        stokes = self.scout.observation.visibilities.stokes
+        budgets = dict.fromkeys(stokes, self.scout.options.noise_budget)
+        strong = samples[(samples.snr > 10) & np.isfinite(samples.sigma[:, -1])]
+        if "V" in stokes and len(strong):
+            ratio = strong.vis[:, -1] / strong.vis[:, 0]
+            excess = np.var(ratio) / 2 - np.mean((strong.sigma[:, -1] / strong.amplitude) ** 2)
+            budgets["V"] = float(np.sqrt(budgets["V"] ** 2 + max(excess, 0)))
+        return tuple(budgets.values())
+
+
+def _steady_share(sketches: list[Sketch]) -> float:
+    """The share of the gains' variance that holds for a whole epoch."""
+    total, drift = sum(one.gain_scatter**2 for one in sketches), sum(one.gain_drift**2 for one in sketches)
+    return round(float(np.clip(1 - drift / total, 0, 0.97)), 2) if total else 0.0
+
+
+def _require_terms(products: tuple[str, ...], gains: str, prepared: Prepared) -> None:
+    """Refuse a product, or a gain solution, that the data cannot give."""
+    frames = prepared.samples.by_frame()
+    for name in dict.fromkeys((*products, *["cphase"] * (gains == "fit"))):
+        if not any(len(measure(name, frame, 0.0).value) for frame in frames):
+            closure = PRODUCTS[name].closure
+            need = f"{closure.stations} stations detecting the source at once" if closure else "detections"
+            if name in products:
+                raise InputError(
+                    f"{name} needs {need}, and these data never have that", "Use other --data-products"
+                )
+            cause = f"The gains are unknown, and solving them needs {need}, which these data never have"
+            raise InputError(cause, "Calibrate the data; if they are calibrated, use --gains none")

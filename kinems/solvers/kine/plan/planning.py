@@ -1,0 +1,193 @@
+"""The plan of a fit on a given grid: its flux, alignment, start and priors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import shift
+
+from kinems.measurement.differentiable import LARGEST_W_PHASE
+from kinems.sky.grid import ImageGrid
+from kinems.solvers.kine.data.preparation import Prepared, in_units_of, short_baseline_flux
+from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.model.window import Window, emission_bounds
+from kinems.solvers.kine.plan import start
+from kinems.solvers.kine.plan.alignment import parse_feature, recentred, track
+from kinems.solvers.kine.plan.data_choices import DataChooser
+from kinems.solvers.kine.plan.first_look import UNSEEN_FLUX, Scout
+from kinems.solvers.kine.training.objective import DataModel
+from kinems.units import ANGLE
+
+COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide prior invites ghosts
+SHAPE_ENTROPY = 400.0
+IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
+HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors in a pedestal
+STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
+
+
+@dataclass(frozen=True)
+class Plan:
+    prepared: Prepared  # its samples are aligned
+    grid: ImageGrid
+    window: Window  # the part of the grid that is fitted
+    data_model: DataModel
+    gains: str  # none, fit or selfcal
+    provisional: bool  # no gains, unless the fit shows that they are needed
+    flux: np.ndarray  # (frame,), Jy
+    free_flux: bool
+    start: np.ndarray  # (frame, y, x), each summing to 1
+    entropy: float
+    smoothness: float
+    haze: float  # the cost of flux that no baseline sees
+    steadiness: float  # the pull of each frame towards their mean
+    core: bool  # one peak dominates
+    pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
+    offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
+
+    def unit_samples(self) -> Samples:
+        return in_units_of(self.prepared.samples, self.flux)
+
+
+@dataclass(frozen=True)
+class Planner:
+    scout: Scout
+
+    def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
+        """`doubt` is a reason to solve for gains even if the quick images find none needed."""
+        prepared, census = self.scout.prepare(grid.width), self.scout.observation.census
+        if doubt is None:
+            self.scout.explain(prepared)
+        epochs = self.scout.unit_epochs(prepared)
+        blob = self.scout.is_blob(epochs)
+        if unsure := blob and self.scout.trusted(epochs) is None:
+            doubt = "so few stations cannot show that they are calibrated"
+        if self.scout.options.gain_error and self.scout.options.gains == "auto":
+            doubt = "--gain-error is given"
+        needless = unsure and self.scout.options.align in ("auto", "none")
+        trust = doubt is None and self.scout.trusted(epochs) is not None
+        coarse, sketches = (grid, []) if needless else self.scout.survey(epochs, grid.width, trust)
+        data_model, gains = DataChooser(self.scout).choose(prepared, sketches, blob, doubt)
+        flux, free_flux = self._flux(prepared, data_model.products, blob)
+        fringe = 1 / prepared.samples.length.max()
+        video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
+        core = not blob and all(map(start.has_core, epochs))
+        offsets = self._offsets(len(epochs), video, grid, core)
+        if offsets.any():
+            video = np.exp(_centred(np.log(video), offsets, grid, order=1))
+        anchored = gains == "none" and "vis" in data_model.products
+        first, entropy, surveyed = self._start(prepared, epochs, grid, video, blob, anchored)
+        window, pin = Window(grid.size), None
+        if (
+            surveyed
+            and len(epochs) > 1
+            and grid.w_phase(census.w_max) < LARGEST_W_PHASE
+            and not self.scout.job.mask
+        ):
+            images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
+            window = Window.around(emission_bounds(images, coarse), grid, fringe)
+        if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
+            pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
+        offsets, fast = offsets[prepared.epoch], self.scout.options.recipe == "fast"
+        return Plan(
+            prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
+            grid=grid,
+            window=window,
+            data_model=data_model,
+            gains=gains,
+            provisional=gains == "none" and self.scout.could_calibrate(epochs),
+            flux=flux,
+            free_flux=free_flux,
+            start=first / first.sum(axis=(1, 2), keepdims=True),
+            entropy=self._given("entropy", entropy),
+            smoothness=self._given("smoothness", float(fast)),
+            haze=HAZE * (fast and free_flux and not blob),
+            steadiness=STEADINESS * (blob and fast),
+            core=core,
+            pin=pin,
+            offsets=offsets,
+        )
+
+    def _given(self, option: str, default: float) -> float:
+        value = getattr(self.scout.options, option)
+        return self.scout.job.choices.record(option, default if value is None else value)
+
+    def _flux(self, prepared: Prepared, products: tuple[str, ...], blob: bool) -> tuple[np.ndarray, bool]:
+        """Each frame's flux in Jy, and whether the fit may change it."""
+        times, record = prepared.frames.middle, self.scout.job.choices.record
+        if self.scout.job.light_curve is not None:
+            return self.scout.job.light_curve(times), False
+        if given := self.scout.options.quantity("flux"):
+            return np.full(len(times), given), False
+        if prepared.rapid and len(np.unique(prepared.short.frame)) > len(times) / 2:
+            frames = prepared.short.by_frame()
+            measured = [np.average(one.amplitude, weights=one.sigma[:, 0] ** -2.0) for one in frames]
+            flux = np.interp(times, times[[one.frame[0] for one in frames]], measured)
+            record(
+                "flux",
+                float(f"{np.median(flux):.3g}"),
+                "the median of a light curve from baselines within a site",
+            )
+            return flux, False
+        flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
+        flux = flux * (UNSEEN_FLUX if blob else 1)
+        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.scout.options.static
+        record(
+            "flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free
+        )
+        return flux, free
+
+    def _offsets(self, epochs: int, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
+        """Each epoch's offset from the feature on which the video is aligned."""
+        align = self.scout.options.align.strip().lower()
+        if align == "auto":
+            why = "each epoch has its own origin" if core else "no one peak dominates"
+            align = self.scout.job.choices.record(
+                "align", "core" if core and epochs > 1 else "none", why if epochs > 1 else None
+            )
+        return np.zeros((epochs, 2)) if align == "none" else track(video, grid, parse_feature(align))
+
+    def _start(
+        self,
+        prepared: Prepared,
+        epochs: list[Samples],
+        grid: ImageGrid,
+        video: np.ndarray,
+        blob: bool,
+        anchored: bool,
+    ) -> tuple[np.ndarray, float, bool]:
+        """The start of every frame, the default pull towards it, and whether it is the survey's.
+
+        `anchored` data fix the position.
+        """
+        options, count = self.scout.options, len(prepared.frames)
+        shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
+        if self.scout.job.start is not None:
+            return (
+                np.array([start.floored(one) for one in self.scout.job.start(grid, prepared.frames.middle)]),
+                image_pull,
+                False,
+            )
+        centre = start.centroid(video.mean(axis=0) ** 2, grid) if anchored else (0.0, 0.0)
+        if options.start is not None:
+            image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
+        elif options.recipe == "paper":
+            width = 1.3 * self.scout.blob_width(epochs) if blob else grid.width / 4
+            self.scout.job.choices.record(
+                "start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across"
+            )
+            image = start.blurred_disc(grid, width, centre)
+        elif blob:
+            width = COMPACT_START * self.scout.blob_width(epochs)
+            self.scout.job.choices.record(
+                "start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply"
+            )
+            image = start.gaussian(grid, max(width, grid.cell), centre)
+        else:
+            self.scout.job.choices.record("start", "survey", "a quick sparse image, blurred")
+            return video[prepared.epoch], image_pull, True
+        return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
+
+
+def _centred(video: np.ndarray, offsets: np.ndarray, grid: ImageGrid, order: int) -> np.ndarray:
+    """With the point at each frame's offset moved to the centre, by a spline of this `order`."""
+    moves = offsets[:, ::-1] / [-grid.cell, grid.cell]
+    return np.array([shift(*pair, order=order, mode="nearest") for pair in zip(video, moves, strict=True)])

@@ -1,0 +1,125 @@
+"""From a plan to a reconstruction: fitting, self-calibration, polarisation, and fitting again."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinems.measurement.imaging import residual_images
+from kinems.sky.grid import ImageGrid
+from kinems.solvers.interface import Reconstruction
+from kinems.solvers.kine.assessment import assess, cut_off
+from kinems.solvers.kine.calibration import Solution, predict, self_calibrate, station_gains
+from kinems.solvers.kine.data.preparation import in_units_of
+from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.model.window import Window
+from kinems.solvers.kine.plan.alignment import recentred
+from kinems.solvers.kine.plan.coarse_images import gains_help
+from kinems.solvers.kine.plan.first_look import Scout
+from kinems.solvers.kine.plan.planning import Plan, Planner
+from kinems.solvers.kine.training.recipes import BLOCK, recipe_for
+from kinems.solvers.kine.training.video import VideoFit
+from kinems.units import MAS
+
+log = logging.getLogger(__name__)
+
+UNEXPLAINED_CHI2 = 2.0
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    scout: Scout
+
+    def run(self, grid: ImageGrid) -> Reconstruction:
+        planner = Planner(self.scout)
+        plan = planner.plan(grid)
+        reconstruction = self._fit(plan)
+        if plan.provisional and self._needs_gains(plan, reconstruction):
+            plan = planner.plan(grid, "a first fit without them left errors that they explain")
+            reconstruction = self._fit(plan)
+        if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
+            log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
+            reconstruction = self._fit(replace(plan, window=Window(grid.size)))
+        return reconstruction
+
+    def _residuals(self, done: Reconstruction) -> np.ndarray:
+        assert done.model is not None
+        return residual_images(done.observation, done.grid, done.model[:, 0])
+
+    def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
+        assert reconstruction.model is not None
+        suspect = self.scout.observation.census.is_vlbi or reconstruction.failure
+        if not suspect or max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
+            return False
+        samples = plan.unit_samples().with_noise_budget(self.scout.options.noise_budget)
+        predicted = self._predict(plan, reconstruction.model)[:, 0]
+        solution = self_calibrate(samples, predicted, 0.1)
+        residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, solution.on_samples))
+        before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
+        return gains_help(before, after, solution.solved / len(samples))
+
+    def _fit(self, plan: Plan) -> Reconstruction:
+        observation, options, job = self.scout.observation, self.scout.options, self.scout.job
+        stokes, grid = observation.visibilities.stokes, plan.grid
+        prepared, times = plan.prepared, plan.prepared.frames.middle
+        recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
+        job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
+        architecture = recipe.architecture(
+            plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
+        )
+        video = VideoFit(plan, architecture, recipe, options, job, observation.visibilities.resources.cluster)
+
+        polarised = len(stokes) > 1
+        at_once = polarised and plan.gains == "none"
+        field, history = video.train(
+            "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
+        )
+        cubes = field.render(times, grid, grid)
+        predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
+        calibrated = prepared.samples.calibrated(solution.on_samples)
+        if polarised and not at_once:
+            complex_data = replace(plan.data_model, products=("vis",), fit_gains=False, polarised=True)
+            field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
+            cubes, history = field.render(times, grid, grid), np.append(history, more)
+            predicted = self._predict(plan, cubes["model"])
+
+        figures, failure = assess(
+            plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes
+        )
+        failure = failure or cut_off(cubes["model"][:, 0], calibrated)
+        figures |= {
+            "samples": len(calibrated),
+            "noise_scale": self.scout.noise_scale,
+            "steps": len(history),
+            "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
+            "alignment_mas": (plan.offsets / MAS).tolist(),
+        }
+        gains = None
+        if plan.gains != "none":
+            if plan.offsets.any():  # the table is for the data as they are on disk
+                _, solution = self._calibrate(
+                    plan, recentred(prepared.samples, -plan.offsets), cubes["model"]
+                )
+            gains = station_gains(prepared, solution, observation.visibilities.stations)
+        visibilities = calibrated.as_visibilities(observation.visibilities)
+        return Reconstruction(
+            grid,
+            observation.with_data(visibilities, prepared.frames),
+            cubes.pop("model"),
+            cubes,
+            figures,
+            gains,
+            field.stored(),
+            failure,
+        )
+
+    def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
+        return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)
+
+    def _calibrate(self, plan: Plan, samples: Samples, model: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """The model's visibilities in units of the flux, and the gains of `samples` against them."""
+        predicted = self._predict(plan, model)
+        if plan.gains == "none":
+            return predicted, Solution(np.ones(len(samples)), np.ones((len(samples), 2)), 0)
+        unit = in_units_of(samples, plan.flux).with_noise_budget(self.scout.options.noise_budget)
+        return predicted, self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error)

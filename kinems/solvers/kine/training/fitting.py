@@ -1,0 +1,149 @@
+"""Training one segment of a field."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from kinems.runtime.checkpoints import Checkpoints
+from kinems.solvers.kine.data.gains import unit_gains
+from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.model.field import Segment
+from kinems.solvers.kine.model.sampling import Sampling
+from kinems.solvers.kine.training.objective import Evidence
+from kinems.solvers.kine.training.prior import Prior
+from kinems.solvers.kine.training.recipes import BLOCK, Recipe
+from kinems.solvers.kine.training.steps import State, initial_variables, new_optimiser, shapes_and_flux, train
+from kinems.solvers.pytrees import numbered_leaves, restored_tree
+
+CHECKPOINT_SECONDS = 20.0
+BATCH_FRAMES = 12  # a longer segment trains on this many at a time, spread over its length
+
+
+class Trained(NamedTuple):
+    segment: Segment
+    history: np.ndarray  # each step's χ²
+    worst: float  # the highest final χ² of a frame
+
+
+class Interrupted(Exception):
+    """A fit was told to stop, and has saved its checkpoint."""
+
+
+@dataclass(frozen=True)
+class SegmentFit:
+    """The fit of one seed to one run of frames."""
+
+    name: str  # of its checkpoint
+    architecture: Architecture
+    recipe: Recipe
+    evidence: Evidence
+    prior: Prior
+    checkpoints: Checkpoints | None
+    report: Callable[[int, float, bool], None] = lambda steps, chi2, finished: None
+    stopped: Callable[[], bool] = lambda: False
+    sharding: NamedSharding | None = None  # of the frames, over several devices
+
+    def run(self, segment: Segment, seed: int) -> Trained:
+        """Train `segment`, from the start image if it has no weights."""
+        evidence, prior = jax.device_put((self.evidence, self.prior))
+        return replace(self, evidence=evidence, prior=prior)._run(segment, seed)
+
+    def _run(self, segment: Segment, seed: int) -> Trained:
+        fresh = "params" not in segment.variables
+        placement = segment.placement(segment.times)
+        variables = segment.variables | (
+            initial_variables(self.architecture, seed, placement) if fresh else {}
+        )
+        gains = self.evidence.gains
+        log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
+        state = State(
+            variables,
+            new_optimiser(self.architecture, variables),
+            log_gains,
+            np.zeros(len(log_gains), np.float32),
+        )
+        history = np.empty(0, np.float32)
+        if saved := self.checkpoints and self.checkpoints.load(self.name):
+            state, placement, history = restored_tree((state, placement, history), saved)
+        elif fresh:
+            state = self._learn_start(state, placement)
+
+        last_saved = time.monotonic()
+        try:
+            while np.isfinite(history[-1:]).all() and not self._finished(state, history):
+                if self.stopped():
+                    raise Interrupted
+                if self.recipe.refines(len(history)):
+                    placement = self._refined(state, placement)
+                state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
+                history = np.append(history, chi2)
+                self.report(len(history), float(history[-1]), False)
+                if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+                    self._save(state, placement, history)
+                    last_saved = time.monotonic()
+        finally:
+            self._save(state, placement, history)
+        self.report(len(history), float(history[-1]), True)
+        flux = segment.flux
+        if self.prior.free_flux.all():
+            flux = flux * np.asarray(shapes_and_flux(self.architecture, state.variables, placement)[1])
+        segment = replace(
+            segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux
+        )
+        return Trained(segment, history, float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf)))
+
+    def _finished(self, state: State, history: np.ndarray) -> bool:
+        excess = np.max(np.asarray(self.evidence.excess(state.chi2)))
+        return len(history) >= self.recipe.steps or (
+            history.size > 0 and self.recipe.finished(history, excess)
+        )
+
+    def _block(
+        self, state: State, placement: Placement, rates: np.ndarray, step: int
+    ) -> tuple[State, np.ndarray]:
+        """Steps towards the start image have negative numbers."""
+        count, batches = len(placement.phase), None
+        if count > BATCH_FRAMES and not self.architecture.published:
+            edges = np.linspace(0, count, BATCH_FRAMES + 1).astype(int)
+            batches = np.random.default_rng(abs(step)).integers(
+                edges[:-1], edges[1:], (BLOCK, BATCH_FRAMES), np.int32
+            )
+        protection = np.float32(self.recipe.protection(step))
+        arguments = (
+            placement,
+            self.evidence,
+            self.prior,
+            rates.astype(np.float32),
+            batches,
+            step < 0,
+            protection,
+        )
+        state, chi2 = train(self.architecture, self.sharding, state, *arguments)
+        return state, np.asarray(chi2)
+
+    def _learn_start(self, state: State, placement: Placement) -> State:
+        for block, rates in enumerate(self.recipe.start_rates().reshape(-1, BLOCK)):
+            if self.stopped():
+                raise Interrupted
+            state = self._block(state, placement, rates, -1 - block)[0]
+        if self.architecture.published:
+            return state
+        return state._replace(optimiser=new_optimiser(self.architecture, state.variables))
+
+    def _refined(self, state: State, placement: Placement) -> Placement:
+        if not placement.sampling.chosen:
+            return placement
+        shape = np.asarray(shapes_and_flux(self.architecture, state.variables, placement)[0])
+        brightness = (shape + 0.1 * np.exp(self.prior.log_start)).max(axis=0)
+        return placement._replace(
+            sampling=Sampling.adapted(brightness, tuple(map(len, placement.sampling.chosen)))
+        )
+
+    def _save(self, *parts: Any) -> None:
+        if self.checkpoints is not None:
+            self.checkpoints.save(self.name, numbered_leaves(parts))

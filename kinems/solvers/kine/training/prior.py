@@ -1,0 +1,67 @@
+"""What a fit prefers where the data do not decide."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kinems.solvers.kine.model.architecture import Frames
+
+DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
+PIN_COST = 0.3
+DIMMED = 3.0  # nats below the start at which emission counts as lost
+ROUGHNESS_COST = 15.0  # χ² for each square fringe of rough emission
+DARK = 3.6e-4  # of the flux in a square fringe; fainter emission is never rough
+ROUGH = 11.0  # the curvature of log intensity, per square fringe, at which the cost levels off
+
+
+class Prior(NamedTuple):
+    """Every leaf starts with a frame axis. The frames of an epoch share one pull."""
+
+    log_start: Any  # (frame, y, x), each frame summing to 1
+    entropy: Any  # χ² a nat of divergence from the start
+    steadiness: Any  # χ² a nat of divergence from the frames' mean, or None
+    smoothness: Any  # a factor on the cost of roughness, or None
+    haze: Any  # the sigmas at which flux beyond what the shortest baselines show must be detected
+    pixel_area: Any  # in square fringes
+    free_flux: Any  # 1 if the flux is fitted and 0 if it is held
+    pinned: Any  # 1 if gains leave the position free, so that the peak is held on `pin`
+    pin: Any  # (frame, 2), a pixel (y, x)
+
+    def penalty(self, frames: Frames, freedom: Array, roughening: Array, unseen: Array) -> Array:
+        """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`."""
+        shape = jnp.exp(frames.log_shape)
+
+        def divergence(log_reference: Array) -> Array:
+            return (shape * (frames.log_shape - log_reference)).sum(axis=(1, 2))
+
+        chi2 = self.entropy @ divergence(self.log_start) + self.haze @ unseen
+        if self.smoothness is not None:
+            chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
+        if self.steadiness is not None and len(shape) > 1:
+            chi2 += self.steadiness @ divergence(jnp.log(shape.mean(axis=0) + 1e-12))
+        drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
+        return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
+
+
+def dimming(log_shape: Array, log_start: Array) -> Array:
+    """How far frames have fallen below their start. Unlike χ², this still pulls on a dark knot."""
+    weight = jnp.exp(log_start / 2)
+    fallen = jax.nn.relu(log_start - log_shape - DIMMED)
+    return (weight * jnp.log1p(fallen**2)).sum() / weight.sum()
+
+
+def _roughness(shape: Array, pixel_area: Array) -> Array:
+    """Curvature of log intensity. The cost grows slowly past ROUGH, so compact knots stay compact."""
+    level = jnp.log(shape + DARK * pixel_area)
+    up, across = jnp.diff(level, 2, axis=0)[:, 1:-1], jnp.diff(level, 2, axis=1)[1:-1]
+    twist = (level[2:, 2:] + level[:-2, :-2] - level[2:, :-2] - level[:-2, 2:]) / 4
+    curvature = (up**2 + across**2 + 2 * twist**2) / (ROUGH * pixel_area) ** 2
+    return ROUGHNESS_COST * pixel_area * jnp.log1p(curvature).sum()
+
+
+def _tilt(log_shape: Array, pixel: Array) -> Array:
+    """Zero if a peak lies exactly on this (y, x) pixel."""
+    near = jax.lax.dynamic_slice(log_shape, pixel - 1, (3, 3))
+    return jnp.log1p((near[2, 1] - near[0, 1]) ** 2 + (near[1, 2] - near[1, 0]) ** 2)

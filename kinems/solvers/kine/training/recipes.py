@@ -1,0 +1,131 @@
+"""The two ways to train a field: `fast`, and the published one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import optax
+
+from kinems.solvers.kine.model.architecture import Architecture
+from kinems.solvers.kine.training.soap import scale_by_soap
+
+BLOCK = 50  # steps in one call of the compiled loop
+AT_NOISE = 1.6  # times the thermal χ², in every frame
+PROTECTION = 3.0  # in units of ln χ²
+
+
+@dataclass(frozen=True)
+class Recipe(ABC):
+    steps: int  # at most
+    tolerance: float
+    start_steps: int
+
+    @abstractmethod
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
+        """`core` if one peak dominates the sky; `rapid` if it varies within an epoch."""
+
+    @abstractmethod
+    def start_rates(self) -> np.ndarray:
+        """The learning rate of each step towards the start image."""
+
+    @abstractmethod
+    def rates(self, step: int) -> np.ndarray:
+        """The learning rates of the block that begins at `step`."""
+
+    @abstractmethod
+    def finished(self, history: np.ndarray, excess: float) -> bool:
+        """From each step's χ² so far, and the worst frame's χ² over what thermal noise would give."""
+
+    def protection(self, step: int) -> float:
+        """The cost, in the block that begins at `step`, of letting the start's emission go dark."""
+        return 0.0
+
+    def expected_steps(self, step: int) -> int:
+        """A guess, after `step` steps, at how many there will be."""
+        return self.steps
+
+    def refines(self, step: int) -> bool:
+        """Whether to move the sampled points to where the field is now bright."""
+        return False
+
+
+@dataclass(frozen=True)
+class Fast(Recipe):
+    """Cycles of SOAP, each ending at a rate of zero, until the noise is reached or a cycle gains little."""
+
+    cycle: int = 1000
+
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
+        return Architecture(size, 32, 5, polarisation, octaves=4 * rapid, stretched=core, static=static)
+
+    def start_rates(self) -> np.ndarray:
+        return 5e-3 * _ramp(np.arange(self.start_steps), self.start_steps)
+
+    def rates(self, step: int) -> np.ndarray:
+        begun = step // self.cycle * self.cycle
+        length = min(self.cycle, self.steps - begun)
+        return (2e-3 if begun else 3e-3) * _ramp(step - begun + np.arange(BLOCK), length)
+
+    def finished(self, history: np.ndarray, excess: float) -> bool:
+        if len(history) % self.cycle:
+            return False
+        ends = history[self.cycle - 1 :: self.cycle]
+        return excess < AT_NOISE or (len(ends) > 1 and ends[-1] > (1 - self.tolerance) * ends[-2])
+
+    def protection(self, step: int) -> float:
+        """The first cycle may put a faint knot out, as the core rules its gradient. Later ones relight it."""
+        return PROTECTION * (step >= self.cycle) * max(0, 1 - step % self.cycle / (0.5 * self.cycle))
+
+    def expected_steps(self, step: int) -> int:
+        return min(self.steps, self.cycle * max(2, step // self.cycle + 1))
+
+    def refines(self, step: int) -> bool:
+        return step > 0 and step % self.cycle in (0, 4 * BLOCK, 8 * BLOCK)
+
+
+@dataclass(frozen=True)
+class Paper(Recipe):
+    """Adamax at a fixed rate, until χ² is about 1 and its running mean has stopped falling."""
+
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
+        depth = 6 if polarisation else 4
+        return Architecture(
+            size, 256, depth, polarisation, octaves=6 if rapid else 4, static=static, published=True
+        )
+
+    def start_rates(self) -> np.ndarray:
+        return np.full(self.start_steps, 1e-2)
+
+    def rates(self, step: int) -> np.ndarray:
+        return np.full(BLOCK, 1e-3)
+
+    def finished(self, history: np.ndarray, excess: float) -> bool:
+        if len(history) < 1100:
+            return False
+        now, before = history[-100:].mean(), history[-1100:-1000].mean()
+        return now < 1.5 and now > (1 - self.tolerance) * before
+
+
+def recipe_for(name: str, steps: int | None, tolerance: float | None, video: bool) -> Recipe:
+    steps = steps and -(-steps // BLOCK) * BLOCK
+    if name == "paper":
+        most = steps or 20_000
+        start_steps = min(3000, -(-most // (2 * BLOCK)) * BLOCK)
+        return Paper(most, 0.01 if tolerance is None else tolerance, start_steps)
+    cycle = 2000 if video else 1000
+    return Fast(steps or 4 * cycle, 0.15 if tolerance is None else tolerance, 600 if video else 300, cycle)
+
+
+def optimiser(architecture: Architecture) -> optax.GradientTransformation:
+    return optax.scale_by_adamax() if architecture.published else scale_by_soap()
+
+
+def _ramp(steps: np.ndarray, length: int) -> np.ndarray:
+    """Up over one block, level, then down to zero over the last 70%."""
+    return np.minimum(1, (steps + 1) / BLOCK) * np.minimum(1, (1 - steps / length) / 0.7)

@@ -1,0 +1,136 @@
+"""The compiled training steps of a field."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import NamedSharding
+
+from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.training.objective import Evidence, compare, loss
+from kinems.solvers.kine.training.prior import Prior, dimming
+from kinems.solvers.kine.training.recipes import optimiser
+
+
+class State(NamedTuple):
+    variables: dict[str, Any]
+    optimiser: Any
+    log_gains: Any  # (frame, station, slot)
+    chi2: Any  # (frame,), at each one's latest step
+
+
+@partial(jax.jit, static_argnums=0)
+def initial_variables(architecture: Architecture, seed: int, placement: Placement) -> dict[str, Any]:
+    return architecture.initial_variables(jax.random.key(seed), placement)
+
+
+@partial(jax.jit, static_argnums=0)
+def new_optimiser(architecture: Architecture, variables: dict[str, Any]) -> Any:
+    return optimiser(architecture).init(variables["params"])
+
+
+@partial(jax.jit, static_argnums=0)
+def shapes_and_flux(
+    architecture: Architecture, variables: dict[str, Any], placement: Placement
+) -> tuple[Array, Array]:
+    frames = architecture.frames(architecture.outputs(variables, placement)[0], placement, polarised=False)
+    return jnp.exp(frames.log_shape), frames.flux
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def train(
+    architecture: Architecture,
+    sharding: NamedSharding | None,
+    state: State,
+    placement: Placement,
+    evidence: Evidence,
+    prior: Prior,
+    rates: Array,
+    batches: Array | None,
+    starting: Array,
+    protection: Array,
+) -> tuple[State, Array]:
+    """One step for each rate, on its batch of frames or on all. Gives each step's χ²."""
+
+    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
+        rate, batch = inputs
+        frames = slice(None) if batch is None else batch
+
+        def take(leaf: Array) -> Array:
+            return jax.lax.with_sharding_constraint(leaf[frames], sharding) if sharding else leaf[frames]
+
+        gradient, statistics, log_gains, chi2 = _gradient(
+            architecture,
+            state.variables,
+            frames,
+            placement._replace(phase=take(placement.phase), steady=take(placement.steady)),
+            *jax.tree.map(take, (evidence, prior, state.log_gains)),
+            starting=starting,
+            protection=protection,
+        )
+        updates, optimiser_state = optimiser(architecture).update(gradient, state.optimiser)
+        params = jax.tree.map(lambda value, update: value - rate * update, state.variables["params"], updates)
+        variables = state.variables | {"params": params, "statistics": statistics}
+        log_gains, chi2 = state.log_gains.at[frames].set(log_gains), state.chi2.at[frames].set(chi2)
+        return State(variables, optimiser_state, log_gains, chi2), chi2.mean()
+
+    state, chi2 = jax.lax.scan(step, state, (rates, batches))
+    if architecture.published:  # the statistics must be those of the final weights
+        statistics = architecture.outputs(state.variables, placement, training=True)[1]
+        state = state._replace(variables=state.variables | {"statistics": statistics})
+    return state, chi2
+
+
+def _gradient(
+    architecture: Architecture,
+    variables: dict[str, Any],
+    frames: slice | Array,
+    placement: Placement,
+    evidence: Evidence,
+    prior: Prior,
+    log_gains: Array,
+    *,
+    starting: Array,
+    protection: Array,
+) -> tuple[Any, Any, Array, Array]:
+    """The gradient, new batch statistics, new gains and each frame's χ².
+
+    The start image and the data share this path, so that the network and optimiser are compiled once.
+    """
+
+    def network(params: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
+        outputs, statistics = architecture.outputs(variables | {"params": params}, placement, training=True)
+        return outputs | {"log_flux": prior.free_flux * outputs["log_flux"][frames]}, statistics
+
+    def start_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
+        y, x = placement.sampling.pixels.astype(int).clip(max=architecture.size - 1).T
+        return _start_loss(architecture, outputs, prior.log_start[:, y, x]), (
+            log_gains,
+            jnp.zeros(len(log_gains)),
+        )
+
+    def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
+        video = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
+        fit, solved = compare(video.stokes(), evidence, log_gains)
+        total = loss(video, fit, evidence, prior, architecture.published)
+        return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
+
+    outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
+    pull, (solved, chi2) = jax.lax.cond(
+        starting, *(jax.grad(aim, has_aux=True) for aim in (start_loss, data_loss)), outputs
+    )
+    return backward(pull)[0], statistics, solved, chi2
+
+
+def _start_loss(architecture: Architecture, outputs: dict[str, Array], target: Array) -> Array:
+    """The paper's squared pixel error, or the error in log intensity, weighted so that faint knots count."""
+    dynamic = architecture.log_intensity(outputs["dynamic"][..., 0])
+    if architecture.published:
+        return ((jnp.exp(dynamic) - jnp.exp(target)) ** 2).sum()
+    target = target - target.max()
+    error = (dynamic - target - 6) ** 2
+    if architecture.static:
+        error += (architecture.log_intensity(outputs["static"]) - target - 6) ** 2
+    return jnp.log((jnp.exp(target / 2) * error).mean())

@@ -1,0 +1,190 @@
+"""Fitting a whole video: its segments and seeds, side by side on every core."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import call
+from threading import Event
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from kinems.errors import FitError
+from kinems.measurement.differentiable import GriddedOperator, Operator
+from kinems.options import ImageOptions
+from kinems.runtime.checkpoints import Arrays
+from kinems.solvers.interface import Job
+from kinems.solvers.kine.data.preparation import in_units_of
+from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.model.architecture import Architecture
+from kinems.solvers.kine.model.field import FittedField, Segment
+from kinems.solvers.kine.model.sampling import Sampling
+from kinems.solvers.kine.plan.alignment import recentred
+from kinems.solvers.kine.plan.planning import Plan
+from kinems.solvers.kine.training.fitting import SegmentFit, Trained
+from kinems.solvers.kine.training.objective import DataModel
+from kinems.solvers.kine.training.prior import Prior
+from kinems.solvers.kine.training.recipes import Recipe
+from kinems.solvers.pytrees import fingerprint
+
+if TYPE_CHECKING:
+    from kinems.runtime.cluster import Cluster
+
+SEGMENT_EPOCHS = 7  # one small network follows about this many
+SEGMENT_SNAPSHOTS = 128
+STUCK = 3.0  # a segment whose χ² ends this far above the others' is fitted again, from other weights
+MASKED = -80.0  # nats
+PAPER_POINTS = 300_000  # pixels × frames whose activations fit in a few GB
+
+
+def segment_frames(count: int, longest: int) -> list[slice]:
+    """Equally long runs of frames, each sharing at least one with the next."""
+    runs = max(1, math.ceil((count - 1) / (longest - 1)))
+    length = math.ceil((count - 1) / runs) + 1
+    return [
+        slice(start, start + length)
+        for start in np.linspace(0, count - length, runs).round().astype(int).tolist()
+    ]
+
+
+def _frame_sharding(operator: Operator, frames: int) -> NamedSharding | None:
+    """Frames over the devices, if there are several. The wgridder runs on the host, so it gains nothing."""
+    devices = jax.local_devices()[:frames]
+    if len(devices) == 1 or isinstance(operator, GriddedOperator):
+        return None
+    return NamedSharding(Mesh(np.array(devices), "frame"), PartitionSpec("frame"))
+
+
+@dataclass(frozen=True)
+class VideoFit:
+    plan: Plan
+    architecture: Architecture
+    recipe: Recipe
+    options: ImageOptions
+    job: Job
+    cluster: "Cluster | None"
+
+    @property
+    def runs(self) -> list[slice]:
+        count = len(self.plan.flux)
+        if self.architecture.static:
+            return [slice(0, count)]
+        if self.architecture.published:
+            return segment_frames(count, max(3, PAPER_POINTS // self.architecture.size**2))
+        return segment_frames(count, SEGMENT_SNAPSHOTS if self.plan.prepared.rapid else SEGMENT_EPOCHS)
+
+    @cached_property
+    def masking(self) -> Arrays:
+        """The part of a field's variables that darkens it outside the user's mask."""
+        if self.job.mask is None:
+            return {}
+        mask = self.job.mask(self.plan.grid)[self.plan.window.pixels]
+        return {"log_mask": np.where(mask, 0, MASKED).astype(np.float32)}
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        inside = self.plan.start[:, *self.plan.window.pixels] * np.exp(
+            self.masking.get("log_mask", 0), dtype=float
+        )
+        return inside / inside.sum(axis=(1, 2), keepdims=True)
+
+    def untrained(self) -> FittedField:
+        segments = []
+        plan, size, start = self.plan, self.architecture.size, self.start
+        samplings = [Sampling.dense(size)] * len(self.runs)
+        if not self.architecture.published:
+            brightness = [start[run].max(axis=0) for run in self.runs]
+            counts = Sampling.counts_for(brightness, len(plan.flux))
+            samplings = [Sampling.adapted(image, counts) for image in brightness] if counts else samplings
+        for run, sampling in zip(self.runs, samplings, strict=True):
+            core = np.array(np.unravel_index(start[run].mean(axis=0).argmax(), (size, size)), np.float32)
+            segments.append(
+                Segment(self.masking, sampling, core, plan.prepared.frames.middle[run], plan.flux[run])
+            )
+        return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
+
+    def train(
+        self, stage: str, field: FittedField, samples: Samples, data_model: DataModel
+    ) -> tuple[FittedField, np.ndarray]:
+        """Fit every segment of `field` to `samples`, which are in Jy. Also gives the mean χ² at each step."""
+        tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
+        steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
+        stop, prior = Event(), self._prior()
+        grid, window = self.plan.grid, self.plan.window
+        settings = self.architecture, self.recipe, data_model, grid, window, self.options.seed
+        stem = fingerprint(settings, (vars(samples), prior, self.plan.flux))
+        centred = recentred(
+            in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
+        )
+        # Padding to the longest frame of the whole video lets every segment share one compiled loop.
+        evidence = data_model.evidence(
+            centred.by_frame(), replace(grid, size=window.size), self.options.threads
+        )
+        sharding = _frame_sharding(evidence.operator, len(self.plan.flux))
+
+        def report(task: tuple[int, int], done: int, value: float, over: bool) -> None:
+            steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
+            self.job.progress(
+                stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value]))
+            )
+
+        def work(task: tuple[int, int], attempt: int) -> Callable[[], Trained]:
+            member, index = task
+            run = self.runs[index]
+            own_evidence, own_prior = jax.tree.map(lambda leaf: leaf[run], (evidence, prior))
+            name = f"{stem}-{member}-{index}-{attempt}"
+            fitter = SegmentFit(
+                name, self.architecture, self.recipe, own_evidence, own_prior, self.job.checkpoints
+            )
+            if self.cluster is None:
+                fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
+            segment = replace(field.members[member][index], flux=self.plan.flux[run])
+            return partial(fitter.run, segment, (self.options.seed + member + 1000 * attempt) % 2**31)
+
+        def fit(tasks: list[tuple[int, int]], attempt: int) -> dict[tuple[int, int], Trained]:
+            works = [work(task, attempt) for task in tasks]
+            if self.cluster and works:
+                done = self.cluster.map(call, works, lambda part: self.job.progress(stage, part, None))
+                return dict(zip(tasks, done, strict=True))
+            return dict(zip(tasks, pool.map(call, works), strict=True))
+
+        self.job.progress(stage, 0, None)
+        # Devices must meet in the same order, so sharded segments take turns.
+        with ThreadPoolExecutor(1 if sharding else evidence.operator.workers(self.options.threads)) as pool:
+            try:
+                fits = fit(tasks, 0)
+                typical = np.median([one.worst for one in fits.values()])
+                fresh = "params" not in field.members[0][0].variables  # else a refit would repeat the fit
+                stuck = [task for task, one in fits.items() if fresh and one.worst > STUCK * max(typical, 1)]
+                for task, again in fit(stuck, 1).items():
+                    fits[task] = min(fits[task], again, key=lambda one: one.worst)
+            finally:
+                stop.set()
+        segments, histories, worst = zip(*fits.values(), strict=True)
+        if not np.isfinite(worst).all():
+            raise FitError("The fit diverged. Try another --seed, or check the data for wild amplitudes.")
+        count, longest = len(self.runs), max(map(len, histories))
+        members = [list(segments[start : start + count]) for start in range(0, len(tasks), count)]
+        history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
+        return replace(field, members=members), history
+
+    def _prior(self) -> Prior:
+        plan, epoch = self.plan, self.plan.prepared.epoch
+        each = np.ones(len(epoch), np.float32)
+        share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
+        pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
+        return Prior(
+            log_start=np.log(self.start).astype(np.float32),
+            entropy=plan.entropy * share,
+            steadiness=plan.steadiness * share if plan.steadiness else None,
+            smoothness=plan.smoothness * share if plan.smoothness else None,
+            haze=plan.haze * each,
+            pixel_area=float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
+            free_flux=plan.free_flux * each,
+            pinned=(plan.pin is not None) * each,
+            pin=pin,
+        )

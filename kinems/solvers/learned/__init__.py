@@ -1,0 +1,49 @@
+"""Imaging with a trained network: the GU-Net, or a U-Net."""
+
+from dataclasses import dataclass
+
+from kinems.data.observation import Observation
+from kinems.errors import InputError
+from kinems.measurement.resolution import widest_grid
+from kinems.measurement.snapshots import require_source
+from kinems.options import ImageOptions
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.grid import ImageGrid
+from kinems.solvers.interface import Job, Reconstruction
+
+LARGEST_SIZE = 8192
+RUNTIME_BYTES, PIXEL_BYTES = 0.4e9, 300
+MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
+
+
+@dataclass(frozen=True)
+class Learned:
+    options: ImageOptions
+    job: Job
+    name: str  # of the network
+    weights: Arrays
+
+    def choose_grid(self, observation: Observation) -> ImageGrid:
+        grid, name = widest_grid(observation, self.options, self.job.choices), self.name
+        if grid.size > LARGEST_SIZE:
+            cause = f"--size {grid.size} is past {name}'s limit of {LARGEST_SIZE}"
+            raise InputError(cause, "Use a smaller --size, or --method dirty")
+        if (per_fringe := 1 / (grid.cell * observation.census.uv_max)) > MOST_PIXELS_PER_FRINGE:
+            cause = f"--cell puts {per_fringe:.0f} pixels across the finest fringe, past {name}'s limit"
+            raise InputError(f"{cause} of {MOST_PIXELS_PER_FRINGE}", "Use a larger --cell, or leave it out")
+        return grid
+
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        if self.name == "unet":
+            require_source(observation, grid, "unet")
+
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        return RUNTIME_BYTES + PIXEL_BYTES * grid.size**2
+
+    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        from kinems.solvers.learned.deconvolution import Deconvolver  # JAX is slow to import
+        from kinems.solvers.learned.networks import Network
+
+        network = Network.restored(self.name, self.weights)
+        network = network.checked() if self.options.weights else network
+        return Deconvolver(self.options, self.job, network).run(observation, grid)

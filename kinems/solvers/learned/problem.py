@@ -1,0 +1,72 @@
+"""What a network is told about an observation, and the estimate that it improves pass by pass.
+
+The data enter as images under two weightings. *Natural* weights have the least noise. *Flat* weights,
+nearly uniform, give every measured spatial frequency the same gain.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kinems.measurement.convolution import PsfConvolution
+
+NATURAL, FLAT = 0, 1
+SIZE_STEP = 16  # image sizes are multiples of this
+SPARSE_CELL = 0.2  # of the mean weight in a uv cell; emptier cells are not raised to full gain
+PROFILE_SIZE, OCTAVES = 64, 6
+
+
+def flat_taper(density: Any) -> Any:
+    """The factor from natural to flat weights, given their sum in each uv cell: (..., cell)."""
+    return 1 / (density / density.mean(axis=-1, keepdims=True) + SPARSE_CELL)
+
+
+class Problem(NamedTuple):
+    """Leading axes of length 2 are the two weightings. Each PSF peaks at 1."""
+
+    psf: PsfConvolution
+    noise: Array  # (2,), Jy/beam
+    fill: Array  # (2,), the Jy/pixel of extended emission that gives 1 Jy/beam
+    profile: Array  # (2 × OCTAVES,), the logarithm of each octave's gain
+    mask: Array  # (y, x), 1 where emission may lie
+    signed: Array  # 1 for Stokes Q, U and V, and for absorption
+    w_phase: Array  # radians that a typical w adds at the corner; the PSF leaves this out
+
+    @classmethod
+    def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array, w_phase: Array) -> "Problem":
+        """`psfs` are (2, 2 size, 2 size), with their peaks on pixel `size`."""
+        fill = 1 / (psfs**2 * _triangle(len(mask))).sum(axis=(1, 2))
+        return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed, w_phase)
+
+
+class Estimate(NamedTuple):
+    model: Any  # (y, x), Jy/pixel
+    residual: Any  # (2, y, x), Jy/beam
+    memory: Any  # (3, y, x), which a network passes on to its next pass
+
+    @classmethod
+    def of(cls, model: Any, residual: Any) -> "Estimate":
+        return cls(model, residual, np.zeros((3, *model.shape), np.float32))
+
+    def moved(self, step: Array, problem: Problem) -> "Estimate":
+        return self._replace(model=self.model + step, residual=self.residual - problem.psf.normal(step))
+
+
+def _triangle(reach: int) -> Array:
+    """The share of an image's pixel pairs that lie at each lag, for images `reach` pixels wide."""
+    share = 1 - abs(jnp.arange(2 * reach) - reach) / reach
+    return jnp.outer(share, share)
+
+
+def _profile(psfs: Array, fill: Array) -> Array:
+    """Taken from the PSF's middle alone, so that it does not depend on the image's size."""
+    middle = psfs.shape[-1] // 2
+    reach = min(middle, PROFILE_SIZE)
+    near = psfs[:, middle - reach : middle + reach, middle - reach : middle + reach] * _triangle(reach)
+    gain = abs(jnp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill[:, None, None]
+    radius = jnp.hypot(jnp.fft.fftfreq(2 * PROFILE_SIZE)[:, None], jnp.fft.rfftfreq(2 * PROFILE_SIZE))
+    octave = jnp.floor(-jnp.log2(2 * radius + 1e-6)).clip(0, OCTAVES - 1)
+    rings = octave == jnp.arange(OCTAVES)[:, None, None]
+    return jnp.log((gain[:, None] * rings).sum(axis=(2, 3)) / rings.sum(axis=(1, 2)) + 1e-4).ravel()

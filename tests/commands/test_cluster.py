@@ -1,0 +1,104 @@
+"""Two worker processes give the local result."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from distributed import Client, WorkerPlugin
+
+import kinems
+from tests.clusters import cluster
+from tests.sets import column, dirty, make_set, put_noise
+
+WINDOWS = (1.0e9 + 1e7 * np.arange(16), 1.4e9 + 1e7 * np.arange(16))
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with cluster(tmp_path_factory.mktemp("cluster")) as (address, _):
+        yield address
+
+
+@pytest.fixture(autouse=True)
+def _small_chunks(monkeypatch):
+    monkeypatch.setattr("kinems.io.measurement_set.CHUNK_VALUES", 2000)
+    monkeypatch.setattr("kinems.data.chunks.CHUNK_SAMPLES", 500)
+
+
+def tasks_run(address):
+    with Client(address, set_as_default=False) as client:
+        return np.array(list(client.run(lambda dask_worker: dask_worker.state.executed_count).values()))
+
+
+@pytest.mark.parametrize("options", [{"stokes": "IQUV"}, {"frames": "scan"}, {"channels": 7}])
+def test_chunks_and_planes_spread_over_workers(address, options, caplog):
+    make_set(windows=WINDOWS)
+    before = tasks_run(address)
+    spread = dirty(scheduler=address, weighting="briggs", **options)
+    assert (tasks_run(address) > before).all()
+    assert ("has no usable data" in caplog.text) == ("channels" in options)
+    local = dirty(weighting="briggs", **options)
+    np.testing.assert_allclose(spread.dirty, local.dirty, atol=2e-5)
+    np.testing.assert_allclose(spread.psf, local.psf, atol=2e-5)
+    assert spread.summary["data"] == local.summary["data"]
+
+
+def test_a_model_is_fitted_and_saved_and_a_changed_set_is_read_anew(address):
+    make_set(windows=WINDOWS)
+    put_noise(0.05)
+    spread = dirty(scheduler=address, method="gunet", save_model=True)
+    assert abs(column("obs.ms", "MODEL_DATA")[..., 0]).mean() == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose(spread.image, dirty(method="gunet").image, atol=3e-4)
+    put_noise(1.0)
+    np.testing.assert_allclose(dirty(scheduler=address).dirty, dirty().dirty, atol=2e-5)
+
+
+def test_ensemble_members_spread_over_workers(address):
+    path = kinems.simulate(sky="point", scans=6, integrations=1).path
+    options = {"size": 16, "ensemble": 2, "steps": 100, "gains": "none", "overwrite": True}
+    spread, local = kinems.image(path, scheduler=address, **options), kinems.image(path, **options)
+    with Client(address, set_as_default=False) as client:
+        assert all(
+            client.run(lambda: "kinems.solvers.kine.training.fitting" in __import__("sys").modules).values()
+        )
+    np.testing.assert_allclose(spread.model, local.model, atol=1e-3 * local.model.max().item())
+    assert spread.spread.max() > 0
+
+
+def test_a_worker_killed_midway_changes_nothing(tmp_path):
+    class DieWhileGridding(WorkerPlugin):
+        def setup(self, worker):
+            from kinems.measurement.wgridder import WGridder
+
+            def adjoint(*arguments, original=WGridder.adjoint, **keywords):
+                with suppress(FileExistsError), (tmp_path / "victim").open("x"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return original(*arguments, **keywords)
+
+            WGridder.adjoint = adjoint
+
+    make_set(windows=WINDOWS)
+    with cluster(tmp_path) as (address, workers), Client(address, set_as_default=False) as client:
+        client.register_plugin(DieWhileGridding())
+        spread = dirty(scheduler=address, weighting="briggs")
+        assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
+    np.testing.assert_allclose(spread.dirty, dirty(weighting="briggs").dirty, atol=2e-5)
+
+
+def test_a_cluster_without_workers_is_refused(tmp_path, monkeypatch):
+    make_set()
+    monkeypatch.setattr("kinems.runtime.cluster.FIRST_WORKER_SECONDS", 0.2)
+    with cluster(tmp_path, 0) as (address, _), pytest.raises(kinems.InputError, match="has no workers"):
+        dirty(scheduler=address)
+
+
+@pytest.mark.parametrize("pattern", ["tcp://127.0.0.1:{}", "127.0.0.1:port", "pigeon://127.0.0.1:{}", " "])
+def test_an_unreachable_scheduler_is_refused(pattern, monkeypatch):
+    make_set()
+    monkeypatch.setattr("kinems.runtime.cluster.CONNECT_SECONDS", 0.3)
+    with socket.socket() as silent, pytest.raises(kinems.InputError, match="No dask scheduler answers"):
+        silent.bind(("127.0.0.1", 0))
+        dirty(scheduler=pattern.format(silent.getsockname()[1]))
