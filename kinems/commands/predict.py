@@ -53,7 +53,7 @@ def targets(
     recordings: Sequence[Recording], options: SelectionOptions
 ) -> list[tuple[MeasurementSet, list[Field]]]:
     """Each set with its chosen fields, if all can be written to."""
-    fields = [choose_fields(recording, options.field) for recording in recordings]
+    fields = [choose_fields(recording, options.field, options.intent) for recording in recordings]
     return [(writable_set(one, chosen), chosen) for one, chosen in zip(recordings, fields, strict=True)]
 
 

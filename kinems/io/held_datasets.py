@@ -22,7 +22,7 @@ def open_datasets(datasets: Sequence[xr.Dataset]) -> list[MeasurementSet]:
             raise InputError(cause, "Open it with xds_from_ms and its default group_cols")
         grouped = {
             name: xr.full_like(dataset.ANTENNA1, dataset.attrs[name])
-            for name in ("SCAN_NUMBER", "OBSERVATION_ID")
+            for name in ("SCAN_NUMBER", "OBSERVATION_ID", "STATE_ID")
             if name in dataset.attrs
         }
         whole = (

@@ -23,7 +23,7 @@ from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, 
 _CORRELATIONS = {code: name for name, code in MS_CODES.items()}
 _SPECTRAL_FRAMES = {0: "SOURCE", 1: "LSRK", 2: "LSRD", 3: "BARYCENT", 4: "GEOCENTR", 6: "GALACTOC"}
 _ROW_COLUMNS = ("UVW", "TIME", "ANTENNA1", "ANTENNA2", "SCAN_NUMBER", "OBSERVATION_ID", "FLAG_ROW")
-_GROUPS = ("FIELD_ID", "DATA_DESC_ID")
+_GROUPS = ("FIELD_ID", "DATA_DESC_ID", "STATE_ID")
 _COPY_AGAIN = "Copy the whole set again, with its table.lock files, which hold the row counts"
 
 
@@ -57,12 +57,16 @@ class MeasurementSet(Recording):
                 raise InputError(f"{path} has no rows", _COPY_AGAIN)
             self.time_scale = main.getcolkeywords("TIME").get("MEASINFO", {}).get("Ref", "UTC")
             self._filled = {name for name in main.colnames() if main.iscelldefined(name, 0)}
-            query = "SELECT FIELD_ID, DATA_DESC_ID, GCOUNT() AS N, GMAX(MAX(ANTENNA1, ANTENNA2)) AS A"
-            query += ", GMAX(ROWID()) AS LAST FROM $1 GROUPBY FIELD_ID, DATA_DESC_ID"
+            query = (
+                "SELECT FIELD_ID, DATA_DESC_ID, STATE_ID, GCOUNT() AS N, GMAX(MAX(ANTENNA1, ANTENNA2)) AS A"
+            )
+            query += ", GMAX(ROWID()) AS LAST FROM $1 GROUPBY FIELD_ID, DATA_DESC_ID, STATE_ID"
             with tables.taql(query, tables=[main]) as groups:
-                field_ids, descriptions, rows, antennas, last = map(
+                field_ids, descriptions, states, rows, antennas, last = map(
                     groups.getcol, (*_GROUPS, "N", "A", "LAST")
                 )
+        states_of = {int(i): frozenset(states[field_ids == i].tolist()) for i in np.unique(field_ids)}
+        self.intents = self._read_intents(np.unique(states).tolist())
         if datasets:
             self._filled = set.intersection(*({str(name) for name in held.data_vars} for held in datasets))
             field_ids = np.array([held.attrs["FIELD_ID"] for held in datasets])
@@ -72,7 +76,7 @@ class MeasurementSet(Recording):
         # Tiles of each shape have a file of their own.
         self._last_rows = [int(last[np.isin(descriptions, one)].max()) for one in self.by_shape().values()]
         self.fields = self._read_fields(
-            {int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)}
+            {int(i): int(rows[field_ids == i].sum()) for i in np.unique(field_ids)}, states_of
         )
         with self.table("OBSERVATION") as table:
             self.telescope = table.getcell("TELESCOPE_NAME", 0) if table.nrows() else ""
@@ -122,7 +126,7 @@ class MeasurementSet(Recording):
         for (channels, correlations), numbers in self.by_shape().items():
             for dataset in xds_from_table(
                 str(self.path.resolve()),
-                columns=[*_ROW_COLUMNS, "DATA_DESC_ID", "FLAG", column, *weights],
+                columns=[*_ROW_COLUMNS, "DATA_DESC_ID", "STATE_ID", "FLAG", column, *weights],
                 group_cols=["FIELD_ID"],
                 taql_where=f"FIELD_ID == {field.id} AND DATA_DESC_ID IN {numbers}",
                 chunks={"row": max(1, CHUNK_VALUES // (channels * correlations))},
@@ -151,6 +155,7 @@ class MeasurementSet(Recording):
         return Window(
             **description, data=data, weight=weight, flag=dataset.FLAG.data, flag_row=flag_row, uvw=uvw,
             time=time, antenna1=antenna1, antenna2=antenna2, scan=scan, observation=observation,
+            state=dataset.STATE_ID.data if "STATE_ID" in dataset else da.full_like(scan, -1),
             row=dataset.ROWID.data if "ROWID" in dataset else da.zeros_like(scan),
             reads=dataset.attrs.get("reads") or tuple(flatten(data.__dask_keys__())),
         )  # fmt: skip
@@ -214,9 +219,17 @@ class MeasurementSet(Recording):
                 )
             }
 
-    def _read_fields(self, rows: dict[int, int]) -> list[Field]:
+    def _read_intents(self, states: list[int]) -> dict[int, str]:
+        """Many writers leave STATE empty, whatever they put in STATE_ID."""
+        if max(states) < 0:
+            return {}
+        with self.table("STATE") as table:
+            modes = table.getcol("OBS_MODE") if table.nrows() else []
+        return {state: modes[state] for state in states if 0 <= state < len(modes) and modes[state]}
+
+    def _read_fields(self, rows: dict[int, int], states: dict[int, frozenset[int]]) -> list[Field]:
         with self.table("FIELD", max(rows)) as table:
-            return [_field(table, field_id, count) for field_id, count in rows.items()]
+            return [_field(table, i, count, states[i]) for i, count in rows.items()]
 
 
 def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
@@ -233,7 +246,7 @@ def _by_description(dataset: xr.Dataset) -> dict[int, xr.Dataset]:
     return parts
 
 
-def _field(table: tables.table, row: int, rows: int) -> Field:
+def _field(table: tables.table, row: int, rows: int, states: frozenset[int]) -> Field:
     measure = table.getcolkeywords("PHASE_DIR").get("MEASINFO", {})
     frame = measure.get("Ref", "J2000")
     if "VarRefCol" in measure:
@@ -245,7 +258,7 @@ def _field(table: tables.table, row: int, rows: int) -> Field:
     ephemeris = "EPHEMERIS_ID" in table.colnames() and table.getcell("EPHEMERIS_ID", row) >= 0
     moving = bool(polynomial[1:].any() or (ephemeris and any(Path(table.name()).glob("EPHEM*"))))
     longitude, latitude = polynomial[0].tolist()
-    return Field(row, table.getcell("NAME", row), longitude, latitude, frame, rows, moving)
+    return Field(row, table.getcell("NAME", row), longitude, latitude, frame, rows, moving, states)
 
 
 def _inverse_variance(sigma: np.ndarray) -> np.ndarray:

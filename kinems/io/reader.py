@@ -60,10 +60,11 @@ def read(
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
     choices.record("data_column", ",".join(dict.fromkeys(columns)), why)
-    fields = [choose_fields(recording, field) for recording in recordings]
+    selection = selection or Selection()
+    fields = [choose_fields(recording, field, selection.intent) for recording in recordings]
     choices.record("field", fields[0][0].name, None if field else "the only one with data")
     windows = [
-        (selection or Selection()).windows(recording, chosen, column)
+        selection.windows(recording, chosen, column)
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
     every_window = [window for group in windows for window in group]

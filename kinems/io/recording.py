@@ -27,6 +27,7 @@ class Field:
     frame: str
     rows: int
     moving: bool = False
+    states: frozenset[int] = frozenset()  # the STATE_IDs of its rows
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Window:
     antenna2: da.Array
     scan: da.Array
     observation: da.Array
+    state: da.Array  # keys of the recording's `intents`
     row: da.Array  # each row's number in the file
     reads: tuple[Hashable, ...]  # for each chunk, the read of the file that gives it; windows may share one
     channels: np.ndarray | None = None  # each channel's number in the file, if only some are chosen
@@ -118,6 +120,7 @@ class Recording(ABC):
     fields: list[Field]  # those that have rows
     spectral_windows: dict[int, SpectralWindow]  # those that have rows
     has_scans: bool
+    intents: dict[int, str]  # the OBS_MODE of each state that has rows and a recorded purpose
     antenna_names: list[str]  # with pad_names, the NAME and STATION columns as CASA has them
     pad_names: list[str]
     station_names: list[str]  # whichever of the two identifies a station

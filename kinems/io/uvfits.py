@@ -25,7 +25,7 @@ class Uvfits(Recording):
     has_scans = False
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.intents = path, {}
         try:
             with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
                 self._read(hdus)
@@ -143,6 +143,7 @@ class Uvfits(Recording):
             "antenna2": antenna2,
             "flag_row": np.zeros(count, bool),
             "scan": np.zeros(count, np.int32),
+            "state": np.full(count, -1, np.int32),
             "observation": np.zeros(count, np.int32),
         }
         frame = "B1950" if "1950" in str(header.get("EQUINOX", header.get("EPOCH"))) else "J2000"

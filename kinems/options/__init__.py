@@ -15,6 +15,7 @@ SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "h
 SELECTIONS = {  # each with an example
     "spw": "0:0;2~3 or *:0~63^2",
     "scan": "3,7~8",
+    "intent": "*TARGET* or CALIBRATE_PHASE#ON_SOURCE",
     "timerange": "07:55:00~07:58:00",
     "uvrange": "2~8klambda or >1km",
     "antenna": "ea01&ea02 or !ea05",
@@ -42,6 +43,11 @@ class SelectionOptions(Options):
     )
     spw: str | None = _selection("spw", "Windows and their channels")
     scan: str | None = _selection("scan", "Scan numbers")
+    intent: str | None = option(
+        None,
+        f"Scan intents, as in {SELECTIONS['intent']}. Default: the target's scans, where they are marked.",
+        group="Selection",
+    )
     timerange: str | None = _selection("timerange", "Times")
     uvrange: str | None = _selection("uvrange", "Projected baseline lengths")
     antenna: str | None = _selection("antenna", "Antennas or baselines")

@@ -14,6 +14,7 @@ class Source:
     telescope: str = ""
     spectral_frame: str = "TOPOCENT"
     observed: tuple[float, float] | None = None  # RA and Dec of the file's own centre, if `centre` is another
+    rest_frequency: float | None = None  # Hz, of the line that was observed, if the file records one
 
     @property
     def observed_centre(self) -> Direction:

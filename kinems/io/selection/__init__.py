@@ -13,6 +13,7 @@ from kinems.errors import InputError
 from kinems.io.recording import Field, Recording, Window
 from kinems.io.selection.baselines import select_baselines, uv_limits
 from kinems.io.selection.channels import select_channels
+from kinems.io.selection.intents import default_states, is_target, select_states
 from kinems.io.selection.terms import BadTerm, named, numbered_or_named, split, whole_range
 from kinems.io.selection.times import time_limits
 from kinems.options import SELECTIONS
@@ -24,6 +25,7 @@ class Selection:
 
     spw: str | None = None
     scan: str | None = None
+    intent: str | None = None
     timerange: str | None = None
     uvrange: str | None = None
     antenna: str | None = None
@@ -34,8 +36,12 @@ class Selection:
 
     def windows(self, recording: Recording, fields: Sequence[Field], column: str) -> list[Window]:
         """The chosen rows and channels, still lazy. A window that keeps no row is left out."""
-        windows = [window for field in fields for window in recording.windows(field, column)]
         given = {name: text for name, text in asdict(self).items() if text and text.strip()}
+        windows = []
+        for field in fields:
+            own = recording.windows(field, column)
+            usual = default_states(field.states, recording.intents)
+            windows += own if "intent" in given or usual == field.states else _in_states(own, usual)
         for name in sorted(given, key=lambda name: name == "timerange"):  # its default day needs the others
             with _explained(name, given[name], recording):
                 windows = _STEPS[name](given[name], recording, windows)
@@ -46,9 +52,10 @@ class Selection:
         return windows
 
 
-def choose_fields(recording: Recording, wanted: str | None) -> list[Field]:
-    """The fields that `--field` names. They must share a phase centre."""
-    fields = matching_fields(recording, wanted)
+def choose_fields(recording: Recording, wanted: str | None, intent: str | None = None) -> list[Field]:
+    """The fields that `--field` names or else that have the `intent`. They must share a phase centre."""
+    named_one = wanted and wanted.strip()
+    fields = matching_fields(recording, wanted) if named_one else intended_fields(recording, intent)
     if len({(field.longitude, field.latitude, field.frame) for field in fields}) == 1:
         return fields
     listed = fields or recording.fields
@@ -58,6 +65,16 @@ def choose_fields(recording: Recording, wanted: str | None) -> list[Field]:
     else:
         cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
     raise InputError(cause, f"Choose one with --field: {names}")
+
+
+def intended_fields(recording: Recording, intent: str | None) -> list[Field]:
+    """The fields with scans of this intent. By default they are the targets, or all if none is marked so."""
+    if intent and intent.strip():
+        with _explained("intent", intent, recording):
+            states = _states(intent, recording)
+    else:
+        states = {state for state, mode in recording.intents.items() if is_target(mode)}
+    return [field for field in recording.fields if field.states & states] or recording.fields
 
 
 def matching_fields(recording: Recording, wanted: str | None) -> list[Field]:
@@ -95,6 +112,20 @@ def _by_scan(text: str, recording: Recording, windows: list[Window]) -> list[Win
     return _keep(windows, [_within(window.scan, limits) for window in windows])
 
 
+def _by_intent(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
+    return _in_states(windows, _states(text, recording)) if text.strip() != "*" else windows
+
+
+def _states(text: str, recording: Recording) -> set[int]:
+    if not recording.intents and text.strip() != "*":
+        raise InputError(f"{recording.path} records no scan intents", "Leave out --intent")
+    return select_states(text, recording.intents) if recording.intents else set()
+
+
+def _in_states(windows: list[Window], states: set[int]) -> list[Window]:
+    return _keep(windows, [_within(window.state, [(one, one) for one in states]) for window in windows])
+
+
 def _by_antenna(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
     chosen = select_baselines(text, recording)
 
@@ -123,6 +154,7 @@ def _by_timerange(text: str, recording: Recording, windows: list[Window]) -> lis
 _STEPS = {
     "spw": _by_spw,
     "scan": _by_scan,
+    "intent": _by_intent,
     "antenna": _by_antenna,
     "uvrange": _by_uvrange,
     "timerange": _by_timerange,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-SELECTIONS = ("field", "spw", "scan", "timerange", "uvrange", "antenna")
+SELECTIONS = ("field", "spw", "scan", "intent", "timerange", "uvrange", "antenna")
 MOST_PASSES = 1000
 
 # Those whose meaning kinems gives for some or all values, with a test of the value.

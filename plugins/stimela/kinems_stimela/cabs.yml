@@ -28,6 +28,9 @@ cabs:
       scan:
         info: "Scan numbers, as in 3,7~8."
         dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
+        dtype: "str"
       timerange:
         info: "Times, as in 07:55:00~07:58:00."
         dtype: "str"
@@ -246,6 +249,9 @@ cabs:
         dtype: "str"
       scan:
         info: "Scan numbers, as in 3,7~8."
+        dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
         dtype: "str"
       timerange:
         info: "Times, as in 07:55:00~07:58:00."
