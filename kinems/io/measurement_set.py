@@ -56,6 +56,7 @@ class MeasurementSet(Recording):
             if not main.nrows():
                 raise InputError(f"{path} has no rows", _COPY_AGAIN)
             self.time_scale = main.getcolkeywords("TIME").get("MEASINFO", {}).get("Ref", "UTC")
+            self._subtables = set(main.keywordnames())
             self._filled = {name for name in main.colnames() if main.iscelldefined(name, 0)}
             query = (
                 "SELECT FIELD_ID, DATA_DESC_ID, STATE_ID, GCOUNT() AS N, GMAX(MAX(ANTENNA1, ANTENNA2)) AS A"
@@ -220,8 +221,8 @@ class MeasurementSet(Recording):
             }
 
     def _read_intents(self, states: list[int]) -> dict[int, str]:
-        """Many writers leave STATE empty, whatever they put in STATE_ID."""
-        if max(states) < 0:
+        """Many writers leave STATE empty or out, whatever they put in STATE_ID."""
+        if max(states) < 0 or "STATE" not in self._subtables:
             return {}
         with self.table("STATE") as table:
             modes = table.getcol("OBS_MODE") if table.nrows() else []
