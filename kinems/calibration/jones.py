@@ -1,27 +1,109 @@
-"""Station gains, with the stretch of time and frequency that each was solved over."""
+"""What each station does to the signal: the one gain type, for fitting, applying, simulating and writing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinems.data.block import Block, Status
 from kinems.data.timeline import Spans
 
 
 @dataclass(frozen=True)
-class Gains:
-    intervals: Spans
+class Jones:
+    """The terms J of V_pq = J_p · M_pq · J_qᴴ, where M is what a perfect telescope would record.
+
+    Each J is diag(g_1, g_2), a gain for each hand, and is constant over an interval and a band. A time
+    or frequency outside all of them takes the nearest. Leakage would be the off-diagonal of J; it is zero.
+    """
+
+    intervals: Spans  # UTC seconds since MJD 0
     bands: Spans  # from each one's lowest channel to its highest, Hz
-    frequencies: np.ndarray  # (band,), the mean of each one's channels
-    stations: tuple[str, ...]
-    values: np.ndarray  # (interval, band, station); NaN where none was solved
+    stations: tuple[str, ...]  # in the order that a Block's `stations` index
+    gains: np.ndarray  # (interval, band, station, hand); NaN if unsolved. A single hand stands for both
+
+    @classmethod
+    def identity(cls, intervals: Spans, bands: Spans, stations: tuple[str, ...]) -> "Jones":
+        """Gains of 1, shared by both hands."""
+        return cls(
+            intervals, bands, stations, np.ones((len(intervals), len(bands), len(stations), 1), complex)
+        )
+
+    def at(self, time: np.ndarray, frequency: np.ndarray, stations: np.ndarray) -> np.ndarray:
+        """g_p · conj(g_q), or 0 where either is unsolved. `stations` is (..., 2); the arguments broadcast.
+
+        Where the hands differ, this is the mean over both: the factor on Stokes I when the two parallel
+        hands see the same sky.
+        """
+        slot = self.intervals.index(time) * len(self.bands) + self.bands.index(frequency)
+        by_hand = self.gains.reshape(-1, self.gains.shape[-1])
+        first, second = (by_hand[slot * len(self.stations) + stations[..., end]] for end in (0, 1))
+        factor = (first * second.conj()).mean(axis=-1)
+        return np.where(np.isfinite(factor), factor, 0)
+
+    def of(self, block: Block) -> np.ndarray:
+        """g_p · conj(g_q) for the block's samples, (row, chan); 0 where either is unsolved."""
+        factor, band = self._by_band(block)
+        return factor[:, band]
+
+    def corrupt(self, block: Block) -> Block:
+        """What the telescope would record of the block's values. Samples without a solution are dropped.
+
+        The weights stay, since they describe the noise of recorded data.
+        """
+        factor, band = self._by_band(block)
+        return _scaled(block, factor, (factor != 0).astype(np.float32), band)
+
+    def correct(self, block: Block) -> Block:
+        """V / (g_p · conj(g_q)), with weights times |g_p · g_q|². Samples without a solution are dropped."""
+        factor, band = self._by_band(block)
+        power = factor.real**2 + factor.imag**2
+        inverse = np.divide(1, factor, out=np.zeros_like(factor), where=power > 0)
+        return _scaled(block, inverse, power, band)
+
+    def __mul__(self, other: "Jones") -> "Jones":
+        """Both sets of terms at once, on intervals and bands as short as either's."""
+        if self.stations != other.stations:
+            raise ValueError("Jones terms of different stations cannot be multiplied")
+        intervals, bands = _overlaid(self.intervals, other.intervals), _overlaid(self.bands, other.bands)
+        first, second = (
+            one.gains[np.ix_(one.intervals.index(intervals.start), one.bands.index(bands.start))]
+            for one in (self, other)
+        )
+        return Jones(intervals, bands, self.stations, first * second)
 
     def table(self) -> dict[str, np.ndarray]:
-        """Columns, with a row for each gain that was solved."""
-        interval, band, station = solved = np.nonzero(np.isfinite(self.values))
+        """Columns, with a row for each gain that was solved. `hand` is there only if the hands differ."""
+        interval, band, station, hand = solved = np.nonzero(np.isfinite(self.gains))
         return {
             "mjd": self.intervals.mjd[interval],
-            "frequency_hz": self.frequencies[band],
+            "frequency_hz": self.bands.middle[band],
             "station": np.array(self.stations)[station],
-            "amplitude": abs(self.values[solved]),
-            "phase_deg": np.angle(self.values[solved], deg=True),
+            **({"hand": hand} if self.gains.shape[-1] > 1 else {}),
+            "amplitude": abs(self.gains[solved]),
+            "phase_deg": np.angle(self.gains[solved], deg=True),
         }
+
+    def _by_band(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """g_p · conj(g_q) as (row, band) for the bands that the block touches, and each channel's column."""
+        if self.gains.shape[-1] > 1 and len(block.vis) > 1:
+            raise ValueError("Gains that differ by hand mix the Stokes parameters, and suit only Stokes I")
+        bands, column = np.unique(self.bands.index(block.frequency), return_inverse=True)
+        factor = self.at(block.time[:, None], self.bands.middle[bands], block.stations[:, None])
+        return factor.astype(np.complex64), column
+
+
+def _scaled(block: Block, on_vis: np.ndarray, on_weight: np.ndarray, band: np.ndarray) -> Block:
+    """The block times factors (row, band). A sample whose weight this takes to zero counts as flagged."""
+    status = block.status
+    if not on_weight.all():
+        dropped = (on_weight == 0)[:, band] & (status == Status.USED)
+        status = np.where(dropped, np.uint8(Status.FLAGGED), status)
+    if on_vis.shape[1] > 1:  # a single band broadcasts
+        on_vis, on_weight = on_vis[:, band], on_weight[:, band]
+    return replace(block, vis=block.vis * on_vis, weight=block.weight * on_weight, status=status)
+
+
+def _overlaid(first: Spans, second: Spans) -> Spans:
+    """Spans that are cut wherever either of the two is."""
+    ends = np.unique(np.concatenate([first.start, first.end, second.start, second.end]))
+    return Spans.cut(ends, (np.diff(first.index(ends)) > 0) | (np.diff(second.index(ends)) > 0))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
 from kinems.data.noise import measured_noise
@@ -23,7 +24,7 @@ from kinems.options.choices import Choices
 from kinems.options.fields import flag_name
 from kinems.runtime.memory import memory_for_data
 from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, Schedule, tracks
-from kinems.simulation.instrument import StationGains, observe
+from kinems.simulation.instrument import drawn_gains, observe
 from kinems.simulation.skies import JET_LENGTH, LAYOUTS, ImageSky, KnotSky
 from kinems.sky.cosmology import light_speed_on_sky
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
@@ -43,7 +44,7 @@ class Simulation:
     path: Path
     files: list[Path]
     sky: KnotSky | ImageSky
-    gains: StationGains
+    gains: Jones
     truth: SkyCube | None  # a built-in sky at each epoch
 
     def __fspath__(self) -> str:
@@ -77,9 +78,7 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
     timeline = Timeline(census.stamps)
     sky, flux = _sky(options, census, timeline.times[0])
     rng = np.random.default_rng(options.seed)
-    gains = StationGains.drawn(
-        rng, timeline, len(coverage.stations), options.gain_error, options.phase_error * DEGREE
-    )
+    gains = drawn_gains(rng, census, coverage.stations, options.gain_error, options.phase_error * DEGREE)
 
     def observed(block: Block, vis: np.ndarray) -> Block:
         if options.noise is None and coverage.noise_scale:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from casacore import tables
 
-from kinems.calibration.jones import Gains
+from kinems.calibration.jones import Jones
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import SpectralWindow
 from kinems.io.sky_frames import to_utc
@@ -18,7 +18,7 @@ MARGIN = 0.25  # seconds around an interval; CASA interpolates in single precisi
 
 
 def write_caltable(
-    path: Path, solutions: Sequence[Gains], ms: MeasurementSet, stations: np.ndarray, field_ids: list[int]
+    path: Path, solutions: Sequence[Jones], ms: MeasurementSet, stations: np.ndarray, field_ids: list[int]
 ) -> None:
     """A G Jones table, or B Jones if a window has several bands. `stations` is that of each antenna row.
 
@@ -33,14 +33,14 @@ def write_caltable(
     by_channel = any(len(found) > 1 for found in bands.values())
     with _created(path, ms, "B Jones" if by_channel else "G Jones") as table:
         for number, found in bands.items():
-            edges = [_edges(gains, band, utc) for gains, band, _ in found]
+            edges = [_edges(jones, band, utc) for jones, band, _ in found]
             if not len(times := np.unique(np.concatenate([[], *edges]))):
                 continue
             width = len(ms.spectral_windows[number].frequency) if by_channel else 1
             values: np.ndarray = np.full((len(times), len(stations), width, 2), np.nan, np.complex64)
-            for gains, band, channels in found:
-                solved = gains.values[gains.intervals.index(times), band][:, stations]
-                values[:, :, channels if by_channel else slice(None)] = solved[..., None, None]
+            for jones, band, channels in found:
+                solved = jones.gains[jones.intervals.index(times), band][:, stations]
+                values[:, :, channels if by_channel else slice(None)] = solved[:, :, None]
             nearest = np.repeat(utc.searchsorted(times - MARGIN - 1e-3).clip(max=len(utc) - 1), len(stations))
             rows, start = len(nearest), table.nrows()
             values = values.reshape(rows, width, 2)
@@ -64,21 +64,21 @@ def write_caltable(
         _merge_channels(path / "SPECTRAL_WINDOW")
 
 
-def _bands_in(window: SpectralWindow, solutions: Sequence[Gains]) -> list[tuple[Gains, int, np.ndarray]]:
+def _bands_in(window: SpectralWindow, solutions: Sequence[Jones]) -> list[tuple[Jones, int, np.ndarray]]:
     """Each band that holds channels of the window, with the numbers of those channels."""
     return [
-        (gains, band, channels)
-        for gains in solutions
-        for band, (low, high) in enumerate(zip(gains.bands.start, gains.bands.end, strict=True))
+        (jones, band, channels)
+        for jones in solutions
+        for band, (low, high) in enumerate(zip(jones.bands.start, jones.bands.end, strict=True))
         if (channels := np.flatnonzero((window.frequency >= low) & (window.frequency <= high))).size
     ]
 
 
-def _edges(gains: Gains, band: int, stamps: np.ndarray) -> np.ndarray:
+def _edges(jones: Jones, band: int, stamps: np.ndarray) -> np.ndarray:
     """Times just outside each interval that has gains in this band and holds one of `stamps`."""
-    start, end = gains.intervals.start, gains.intervals.end
+    start, end = jones.intervals.start, jones.intervals.end
     gaps = np.minimum((start[1:] - end[:-1]) / 4, MARGIN)
-    used = np.isfinite(gains.values[:, band]).any(axis=1) & (
+    used = np.isfinite(jones.gains[:, band]).any(axis=(1, 2)) & (
         stamps.searchsorted(end, "right") > stamps.searchsorted(start)
     )
     return np.r_[(start - np.r_[MARGIN, gaps])[used], (end + np.r_[gaps, MARGIN])[used]]

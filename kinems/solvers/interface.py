@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kinems.calibration.jones import Gains
+from kinems.calibration.jones import Jones
 from kinems.data.observation import Observation
 from kinems.errors import Failure
 from kinems.options.choices import Choices
@@ -46,7 +46,7 @@ class Reconstruction:
     model: np.ndarray | None = None  # (frame, stokes, y, x), Jy/pixel
     extras: Arrays = field(default_factory=dict)  # more cubes like the model, by product name
     fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
-    gains: Gains | None = None
+    gains: Jones | None = None
     fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
     failure: Failure | None = None
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`

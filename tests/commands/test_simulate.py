@@ -37,7 +37,7 @@ def test_noise_matches_the_weights():
 def test_gains_belong_to_stations():
     simulation = kinems.simulate(sky="point", noise=0, gain_error=0.1, phase_error=60)
     first, second, scan = (column(simulation.path, name) for name in ("ANTENNA1", "ANTENNA2", "SCAN_NUMBER"))
-    gains = simulation.gains.values
+    gains = simulation.gains.gains[:, 0, :, 0]
     expected = gains[scan - 1, first] * gains[scan - 1, second].conj()
     assert column(simulation.path, "DATA")[:, 0, 0] == pytest.approx(expected, abs=1e-5)
     assert np.degrees(np.angle(gains)).std() == pytest.approx(60, rel=0.2)

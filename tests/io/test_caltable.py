@@ -3,7 +3,7 @@ import pytest
 from casacore import tables
 
 import kinems
-from kinems.calibration.jones import Gains
+from kinems.calibration.jones import Jones
 from kinems.data.timeline import Spans
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
@@ -26,7 +26,7 @@ def solve(monkeypatch):
         values[..., 6] = np.nan
         times = Spans(*(START + np.array([end(one) for one in INTERVALS]) for end in (min, max)))
         edges = Spans(*(np.array([end(band) for band in bands]) for end in (min, max)))
-        gains = Gains(times, edges, edges.middle, tuple(f"ea{n:02d}" for n in range(7)), values)
+        gains = Jones(times, edges, tuple(f"ea{n:02d}" for n in range(7)), values[..., None])
 
         def reconstruct(_, observation, grid):
             return Reconstruction(grid, observation, gains=gains)

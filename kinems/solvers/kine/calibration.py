@@ -1,14 +1,13 @@
 """Self-calibration against a fitted video."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from kinems.calibration.jones import Gains
+from kinems.calibration.jones import Jones
 from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
-from kinems.solvers.kine.data.preparation import Prepared
 from kinems.solvers.kine.data.samples import Samples, runs
 
 GAIN_STEPS = 60
@@ -23,29 +22,20 @@ def predict(samples: Samples, model: np.ndarray, grid: ImageGrid) -> np.ndarray:
     return np.concatenate(parts)
 
 
-@dataclass(frozen=True)
-class Solution:
-    on_samples: np.ndarray  # (sample,), g₁g₂*
-    ends: np.ndarray  # (sample, 2), g₁ and g₂
-    solved: int  # real numbers that were fitted
+def self_calibrate(
+    samples: Samples, predicted: np.ndarray, gain_error: float, like: Jones
+) -> tuple[Jones, int]:
+    """The gains that take `predicted` to the Stokes I samples, and how many real numbers were fitted.
 
-
-def self_calibrate(samples: Samples, predicted: np.ndarray, gain_error: float) -> Solution:
-    """Gains for each slot, from Stokes I samples and a model's prediction, both in units of the flux."""
+    Both are in units of the flux. `like` has an interval and a band for each of the samples' slots.
+    """
     parts, freedom = [], 0.0
     for run in runs(samples.frame):
         problem = gain_problem(samples[run], gain_error)
         log_gains = solve_gains(problem, log_misfit(problem, predicted[run]), unit_gains(problem), GAIN_STEPS)
         parts.append(np.exp(log_gains[problem.ends[:2], problem.ends[2]].T))
         freedom += float(problem.freedom)
-    ends = np.concatenate(parts)
-    return Solution(ends[:, 0] * ends[:, 1].conj(), ends, round(2 * len(samples) - freedom))
-
-
-def station_gains(prepared: Prepared, solution: Solution, names: tuple[str, ...]) -> Gains:
-    samples, intervals, bands = prepared.samples, prepared.averaged.intervals, prepared.averaged.bands
-    interval, band, frequencies = intervals.index(samples.time), bands.index(samples.frequency), bands.middle
-    frequencies[band] = samples.frequency
-    values = np.full((len(intervals), len(bands), len(names)), np.nan, complex)
-    values[interval[:, None], band[:, None], samples.stations] = solution.ends
-    return Gains(intervals, bands, frequencies, names, values)
+    interval, band = like.intervals.index(samples.time), like.bands.index(samples.frequency)
+    gains = np.full(like.gains.shape, np.nan, complex)
+    gains[interval[:, None], band[:, None], samples.stations, 0] = np.concatenate(parts)
+    return replace(like, gains=gains), round(2 * len(samples) - freedom)

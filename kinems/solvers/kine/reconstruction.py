@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinems.calibration.jones import Jones
 from kinems.measurement.imaging import residual_images
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import assess, cut_off
-from kinems.solvers.kine.calibration import Solution, predict, self_calibrate, station_gains
+from kinems.solvers.kine.calibration import predict, self_calibrate
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.window import Window
@@ -53,10 +54,10 @@ class Reconstructor:
             return False
         samples = plan.unit_samples().with_noise_budget(self.scout.options.noise_budget)
         predicted = self._predict(plan, reconstruction.model)[:, 0]
-        solution = self_calibrate(samples, predicted, 0.1)
-        residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, solution.on_samples))
+        jones, solved = self_calibrate(samples, predicted, 0.1, plan.prepared.averaged.unit_gains)
+        residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, samples.gain(jones)))
         before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
-        return gains_help(before, after, solution.solved / len(samples))
+        return gains_help(before, after, solved / len(samples))
 
     def _fit(self, plan: Plan) -> Reconstruction:
         observation, options, job = self.scout.observation, self.scout.options, self.scout.job
@@ -75,17 +76,16 @@ class Reconstructor:
             "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
         )
         cubes = field.render(times, grid, grid)
-        predicted, solution = self._calibrate(plan, prepared.samples, cubes["model"])
-        calibrated = prepared.samples.calibrated(solution.on_samples)
+        predicted = self._predict(plan, cubes["model"])
+        jones, solved = self._calibrate(plan, prepared.samples, predicted)
+        calibrated = prepared.samples.calibrated(jones)
         if polarised and not at_once:
             complex_data = replace(plan.data_model, products=("vis",), fit_gains=False, polarised=True)
             field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
             cubes, history = field.render(times, grid, grid), np.append(history, more)
             predicted = self._predict(plan, cubes["model"])
 
-        figures, failure = assess(
-            plan, in_units_of(calibrated, plan.flux), predicted, solution.solved, stokes
-        )
+        figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solved, stokes)
         failure = failure or cut_off(cubes["model"][:, 0], calibrated)
         figures |= {
             "samples": len(calibrated),
@@ -94,13 +94,8 @@ class Reconstructor:
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
         }
-        gains = None
-        if plan.gains != "none":
-            if plan.offsets.any():  # the table is for the data as they are on disk
-                _, solution = self._calibrate(
-                    plan, recentred(prepared.samples, -plan.offsets), cubes["model"]
-                )
-            gains = station_gains(prepared, solution, observation.visibilities.stations)
+        if plan.offsets.any():  # the table is for the data as they are on disk
+            jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
         visibilities = calibrated.as_visibilities(observation.visibilities)
         return Reconstruction(
             grid,
@@ -108,7 +103,7 @@ class Reconstructor:
             cubes.pop("model"),
             cubes,
             figures,
-            gains,
+            None if plan.gains == "none" else jones,
             field.stored(),
             failure,
         )
@@ -116,10 +111,10 @@ class Reconstructor:
     def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
         return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)
 
-    def _calibrate(self, plan: Plan, samples: Samples, model: np.ndarray) -> tuple[np.ndarray, Solution]:
-        """The model's visibilities in units of the flux, and the gains of `samples` against them."""
-        predicted = self._predict(plan, model)
+    def _calibrate(self, plan: Plan, samples: Samples, predicted: np.ndarray) -> tuple[Jones, int]:
+        """The gains of `samples` against a prediction in units of the flux, and how many were fitted."""
+        unit_gains = plan.prepared.averaged.unit_gains
         if plan.gains == "none":
-            return predicted, Solution(np.ones(len(samples)), np.ones((len(samples), 2)), 0)
+            return unit_gains, 0
         unit = in_units_of(samples, plan.flux).with_noise_budget(self.scout.options.noise_budget)
-        return predicted, self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error)
+        return self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error, unit_gains)

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kinems.calibration.jones import Jones
+from kinems.data.timeline import Spans
 from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions
@@ -24,7 +26,7 @@ def snapshots(rng, stations, slots=1, sigma=0.01):
     vis = rng.uniform(0.5, 1, count) * np.exp(2j * np.pi * rng.random(count))
     slot, zeros = np.arange(count) * slots // count, np.zeros(count, int)
     return Samples(
-        vis[:, None], np.full((count, 1), sigma), np.ones((count, 3)), pairs, slot, zeros, zeros, zeros
+        vis[:, None], np.full((count, 1), sigma), np.ones((count, 3)), pairs, slot, zeros, slot, zeros
     )
 
 
@@ -32,7 +34,7 @@ def corrupted(rng, samples):
     shape = samples.slot.max() + 1, samples.stations.max() + 1
     gains = np.exp(rng.normal(0, 0.1, shape) + 2j * np.pi * rng.random(shape))
     first, second = gains[samples.slot, samples.stations.T]
-    return samples.calibrated(1 / (first * second.conj()))
+    return samples.divided(1 / (first * second.conj()))
 
 
 @given(st.integers(0, 2**32), st.integers(4, 12), st.sampled_from(["cphase", "camp", "logcamp"]))
@@ -66,8 +68,10 @@ def test_self_calibration_undoes_the_gains():
     rng = np.random.default_rng(3)
     truth = snapshots(rng, 8, slots=40)
     observed = corrupted(rng, truth)
-    solution = self_calibrate(observed, truth.vis[:, 0], gain_error=0.3)
-    np.testing.assert_allclose(observed.calibrated(solution.on_samples).vis, truth.vis, atol=1e-3)
+    slots, band = np.arange(40), np.zeros(1)
+    like = Jones.identity(Spans(slots, slots), Spans(band, band), tuple("ABCDEFGH"))
+    jones, _ = self_calibrate(observed, truth.vis[:, 0], 0.3, like)
+    np.testing.assert_allclose(observed.calibrated(jones).vis, truth.vis, atol=1e-3)
 
 
 def test_baselines_stamped_apart_still_close():

@@ -45,7 +45,7 @@ def test_corrupt_gains_are_noticed_and_recovered():
     stations = np.unique(result.gains["station"])
     names = list(result.summary["data"]["stations"])
     found = [result.gains["amplitude"][result.gains["station"] == name].mean() for name in stations]
-    true = abs(simulation.gains.values[0, [names.index(name) for name in stations]])
+    true = abs(simulation.gains.gains[0, 0, [names.index(name) for name in stations], 0])
     assert np.std(np.log(found / true)) < 0.4 * np.std(np.log(true))
     assert Path("jet-gains.csv").read_text().startswith("mjd,")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
 from kinems.data.timeline import Spans, Timeline
@@ -33,8 +34,7 @@ class Averaged:
     samples: Samples
     seconds: float  # the longest interval allowed
     fraction: float  # the widest band allowed, over its frequency
-    intervals: Spans
-    bands: Spans  # Hz
+    unit_gains: Jones  # on the intervals and bands that were averaged over
     loss: float  # of amplitude, as measured on strong samples
 
 
@@ -91,9 +91,8 @@ class Averager:
             time=time, frequency=(np.bincount(bands, channels) / np.bincount(bands))[band],
         )  # fmt: skip
         edges = Spans.cut(channels, np.diff(bands) > 0)
-        return Averaged(
-            samples, seconds, fraction, intervals, edges, _coherence_loss(samples.snr**2, power, count)
-        )
+        unit_gains = Jones.identity(intervals, edges, self.visibilities.stations)
+        return Averaged(samples, seconds, fraction, unit_gains, _coherence_loss(samples.snr**2, power, count))
 
     def _bands(self, fraction: float) -> np.ndarray:
         """The band of each of the census's channels."""

@@ -113,6 +113,4 @@ def short_baseline_flux(samples: Samples) -> float:
 
 def in_units_of(samples: Samples, flux: np.ndarray | float) -> Samples:
     """Divided by one flux, or by one for each frame."""
-    return samples.calibrated(
-        np.asarray(flux)[samples.frame] if np.ndim(flux) else np.full(len(samples), flux)
-    )
+    return samples.divided(np.asarray(flux)[samples.frame] if np.ndim(flux) else np.full(len(samples), flux))

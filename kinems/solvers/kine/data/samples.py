@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from kinems.calibration.jones import Jones
 from kinems.data.block import Status
 from kinems.data.visibilities import Visibilities, window_dataset
 from kinems.units import SPEED_OF_LIGHT
@@ -56,9 +57,16 @@ class Samples:
         """With `fraction` of |I| added to sigma in quadrature; it may differ by Stokes parameter."""
         return replace(self, sigma=np.hypot(self.sigma, np.multiply(fraction, self.amplitude[:, None])))
 
-    def calibrated(self, gain: np.ndarray) -> "Samples":
-        """Divided by each sample's g₁g₂*, the noise too."""
-        return replace(self, vis=self.vis / gain[:, None], sigma=self.sigma / abs(gain[:, None]))
+    def divided(self, factor: np.ndarray) -> "Samples":
+        """Divided by a number for each sample, the noise too."""
+        return replace(self, vis=self.vis / factor[:, None], sigma=self.sigma / abs(factor[:, None]))
+
+    def gain(self, jones: Jones) -> np.ndarray:
+        """Each sample's g₁g₂*."""
+        return jones.at(self.time, self.frequency, self.stations)
+
+    def calibrated(self, jones: Jones) -> "Samples":
+        return self.divided(self.gain(jones))
 
     def as_visibilities(self, original: Visibilities) -> Visibilities:
         """As one channel whose wavelength is a metre, for the gridder."""
