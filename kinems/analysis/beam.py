@@ -1,5 +1,7 @@
 """The restoring beam."""
 
+from dataclasses import astuple
+
 import numpy as np
 from scipy import fft, ndimage
 
@@ -36,10 +38,26 @@ def typical_beam(beams: list[Beam]) -> Beam:
 
 
 def common_beam(beams: list[Beam]) -> Beam:
-    """The largest, grown until it encloses all."""
-    largest = max(beams, key=lambda beam: beam.major * beam.minor)
-    growth = max(map(largest.excess, beams))
-    return Beam(largest.major * growth, largest.minor * growth, largest.angle)
+    """The beam of least area that encloses all of them."""
+    common = max(beams, key=lambda beam: beam.major * beam.minor)
+    if not all(map(common.encloses, beams)):
+        common = _enclosing_ellipse(beams)
+    growth = max(map(common.excess, beams))  # near 1; the beam then just touches another
+    return Beam(common.major * growth, common.minor * growth, common.angle)
+
+
+def _enclosing_ellipse(beams: list[Beam]) -> Beam:
+    """The smallest ellipse around all the beams, with a margin of 1% for the rounding of the search."""
+    from astropy import units
+    from radio_beam import Beams, commonbeam  # slow to import
+
+    # radio-beam's tolerances are absolute, and suit beams of about an arcsecond.
+    scale = max(beam.major for beam in beams)
+    major, minor, angle = np.transpose([astuple(beam) for beam in beams])
+    scaled = Beams(major / scale * units.arcsec, minor / scale * units.arcsec, angle * units.rad)
+    found = commonbeam.common_manybeams_mve(scaled, epsilon=0.01, auto_increase_epsilon=False)
+    major, minor = (float(width.to_value("arcsec")) * scale for width in (found.major, found.minor))
+    return Beam(major, minor, float(found.pa.to_value("rad") + np.pi / 2) % np.pi - np.pi / 2)
 
 
 def smooth(images: np.ndarray, old: Beam, new: Beam, cell: float) -> np.ndarray:

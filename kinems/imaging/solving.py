@@ -122,17 +122,12 @@ class Solver:
         for _, chosen in results:
             choices.values.update(chosen.values)
             choices.reasons.update(chosen.reasons)
-        solved = [plane for group, _ in results for plane in group]
-        if not any(solved):
-            raise InputError(
-                "No plane has data for every Stokes parameter", "Use fewer --channels or --stokes"
-            )
-        return solved
+        return planes.blank_refused([plane for group, _ in results for plane in group])
 
     def _solve_group(
         self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: tuple[Visibilities, list[int]]
-    ) -> tuple[list[Solved | None], Choices]:
-        parts = planes.divide(*group)
-        return [
-            self._solve(self.imager(part), part, grid, watch) if part else None for part in parts
-        ], self.job.choices
+    ) -> tuple[list[Solved | InputError | None], Choices]:
+        def solve(part: Observation) -> Solved:
+            return self._solve(self.imager(part), part, grid, watch)
+
+        return planes.solve_each(*group, solve), self.job.choices

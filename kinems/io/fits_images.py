@@ -3,18 +3,26 @@
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
-from kinems.sky.cube import SkyCube
+from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.units import DAY, DEGREE, MAS
+
+WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
+SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 
 def write_cube(path: Path, cube: SkyCube) -> None:
-    """Axes are RA, DEC, FREQ, STOKES. A video has TIME or FRAME for FREQ, and a TIMES table."""
+    """Axes are RA, DEC, FREQ, STOKES.
+
+    In place of FREQ a video has TIME or FRAME, and a cube of unevenly spaced planes has CHANNEL.
+    """
+    cube = _with_consecutive_stokes(cube)
     axes = cube.axes
     hdus = [fits.PrimaryHDU(cube.values.swapaxes(0, 1).astype(np.float32), _header(cube))]
     if cube.beams:
@@ -22,12 +30,32 @@ def write_cube(path: Path, cube: SkyCube) -> None:
     if axes.planes:
         lowest, highest = np.transpose(axes.planes)
         hdus.append(_table("CHANNELS", "Hz", FREQ=axes.frequencies, LOWEST=lowest, HIGHEST=highest))
+    if axes.frequency_axis is None:
+        hdus.append(_frequency_lookup(axes.frequencies))
     if axes.is_video:
         ends = dict(zip(("START", "END"), np.transpose(axes.spans) / DAY, strict=False))
         hdus.append(_table("TIMES", "d", MJD=axes.times / DAY, **ends))
     if axes.shifts:
         hdus.append(_table("SHIFTS", "mas", OFFSET=np.array(axes.shifts) / MAS))
     fits.HDUList(hdus).writeto(path)
+
+
+def _with_consecutive_stokes(cube: SkyCube) -> SkyCube:
+    """IV as IQUV, since eht-imaging takes the planes in that order whatever the header says.
+
+    A model has no Q or U, so they are zero in it. In other images they are unknown, and so blank.
+    """
+    if cube.axes.stokes != ("I", "V"):
+        return cube
+    values = np.insert(cube.values, [1, 1], 0 if cube.unit == PER_PIXEL else np.nan, axis=1)
+    return replace(cube, values=values, axes=replace(cube.axes, stokes=tuple("IQUV")))
+
+
+def _frequency_lookup(frequencies: np.ndarray) -> fits.BinTableHDU:
+    """The coordinate array of a FREQ-TAB axis (FITS WCS paper III, section 6)."""
+    count = len(frequencies)
+    column = fits.Column("FREQ", f"{count}D", unit="Hz", dim=f"(1,{count})", array=frequencies[None, :, None])
+    return fits.BinTableHDU.from_columns([column], name="WCS-TAB")
 
 
 def _table(name: str, unit: str, **columns: np.ndarray) -> fits.BinTableHDU:
@@ -65,56 +93,84 @@ def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
 
 
 def _header(cube: SkyCube) -> fits.Header:
-    axes, grid = cube.axes, cube.axes.grid
-    steps = np.diff(axes.times)
-    if not axes.is_video:
-        third = "FREQ", 1, *axes.frequency_axis, "Hz"
-    elif np.ptp(steps) < 1e-3:
-        third = "TIME", 1, 0.0, steps.mean(), "s"
-    else:
-        third = "FRAME", 1, 0.0, 1.0, ""  # CASA drops every coordinate if an axis is tabulated
+    axes, source = cube.axes, cube.axes.source
+    header = fits.Header({"BUNIT": cube.unit})
+    header.update(_beam_cards(cube))
+    header.update(_coordinate_cards(axes, _third_axis(axes)))
+    if axes.frequency_axis is None:
+        header.update(_coordinate_cards(axes, ("FREQ-TAB", 1, 1, 1, "Hz"), letter="F"))
+        header.update(PS3_0F="WCS-TAB", PS3_1F="FREQ")
+    if axes.stokes[0] not in FITS_CODES:
+        header.update({f"PLANE{number}": name for number, name in enumerate(axes.stokes, 1)})
+    header.update({"TIMESYS": "UTC", "DATE-OBS": iso_date(axes.times[0]), "MJD-OBS": axes.times[0] / DAY})
+    header["MJD"] = header["MJD-OBS"]  # eht-imaging looks for MJD and FREQ
+    if header["CTYPE3"] != "FREQ":
+        header["FREQ"] = axes.frequency if axes.is_video else axes.frequencies[0]
+    if axes.is_video:
+        header["MJDREF"] = axes.times[0] / DAY
+    header.update(OBJECT=_card_text(source.name), TELESCOP=_card_text(source.telescope))
+    header.update(OBSRA=source.observed_centre.ra / DEGREE, OBSDEC=source.observed_centre.dec / DEGREE)
+    header["ORIGIN"] = f"kinems {version('kinems')}"
+    return header
+
+
+def _beam_cards(cube: SkyCube) -> dict[str, Any]:
+    if (beam := cube.beam) is None:
+        return {}
+    values = {"BMAJ": beam.major / DEGREE, "BMIN": beam.minor / DEGREE, "BPA": beam.angle / DEGREE}
+    if not cube.beams:
+        return values
+    median = {key: (value, "median; BEAMS has each plane's") for key, value in values.items()}
+    if cube.axes.frequency_axis is not None:
+        return median | {"CASAMBM": True}
+    # CASA reads BEAMS only along a FREQ axis. It would measure every plane's flux with the median beam.
+    agree = all(max(beam.excess(own), own.excess(beam)) < SAME_BEAM for own in cube.beams)
+    return median if agree else {}
+
+
+def _third_axis(axes: Axes) -> WorldAxis:
+    """Uneven planes are numbered, since CASA drops every coordinate if an axis is tabulated."""
+    if axes.is_video:
+        steps = np.diff(axes.times)
+        return ("TIME", 1, 0, steps.mean(), "s") if np.ptp(steps) < 1e-3 else ("FRAME", 1, 0, 1, "")
+    even = axes.frequency_axis
+    return ("FREQ", 1, *even, "Hz") if even else ("CHANNEL", 1, 0, 1, "")
+
+
+def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[str, Any]:
+    """One whole description of the coordinates. An alternative one has a `letter`."""
+    grid = axes.grid
     # Planes that are not Stokes parameters, such as velocities, are simply numbered.
-    codes = [FITS_CODES[name] for name in axes.stokes if name in FITS_CODES]
+    fourth = (
+        ("STOKES", 1, FITS_CODES[axes.stokes[0]], 1, "")
+        if axes.stokes[0] in FITS_CODES
+        else ("PLANE", 1, 1, 1, "")
+    )
     world = (
         ("RA---SIN", grid.size // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
         ("DEC--SIN", grid.size // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
         third,
-        ("STOKES", 1, codes[0], codes[1] - codes[0] if codes[1:] else 1, "")
-        if codes
-        else ("PLANE", 1, 1, 1, ""),
+        fourth,
     )
-    header = fits.Header({"BUNIT": cube.unit})
-    if cube.beams:
-        header["CASAMBM"] = True
-    elif cube.beam is not None:
-        header.update(
-            BMAJ=cube.beam.major / DEGREE, BMIN=cube.beam.minor / DEGREE, BPA=cube.beam.angle / DEGREE
-        )
+    cards: dict[str, Any] = {}
     for number, (kind, pixel, value, step, unit) in enumerate(world, 1):
-        cards = {
+        axis = {
             "CTYPE": kind,
             "CRPIX": float(pixel),
             "CRVAL": float(value),
             "CDELT": float(step),
             "CUNIT": unit,
         }
-        header.update({f"{key}{number}": value for key, value in cards.items()})
-    if not codes:
-        header.update({f"PLANE{number}": name for number, name in enumerate(axes.stokes, 1)})
-    header["RADESYS"] = grid.centre.frame
+        cards |= {f"{key}{number}": entry for key, entry in axis.items()}
+    # At the north pole LONPOLE defaults to 0, which would turn the image half round (WCS paper II).
+    cards |= {"LONPOLE": 180.0, "RADESYS": grid.centre.frame}
     if grid.centre.frame == "FK5":
-        header["EQUINOX"] = 2000.0
-    header.update(SPECSYS=axes.source.spectral_frame, RESTFRQ=axes.frequency, TIMESYS="UTC")
-    header.update({"DATE-OBS": iso_date(axes.times[0]), "MJD-OBS": axes.times[0] / DAY})
-    header["MJD"] = header["MJD-OBS"]  # where eht-imaging looks
-    if axes.is_video:
-        header.update(MJDREF=axes.times[0] / DAY, FREQ=axes.frequency)
-    header.update(OBJECT=_card_text(axes.source.name), TELESCOP=_card_text(axes.source.telescope))
-    observed = axes.source.observed_centre
-    header.update(
-        OBSRA=observed.ra / DEGREE, OBSDEC=observed.dec / DEGREE, ORIGIN=f"kinems {version('kinems')}"
-    )
-    return header
+        cards["EQUINOX"] = 2000.0
+    if axes.source.spectral_frame:
+        cards["SPECSYS"] = axes.source.spectral_frame
+    if axes.source.rest_frequency:
+        cards["RESTFRQ"] = axes.source.rest_frequency
+    return {key + letter: entry for key, entry in cards.items()}
 
 
 def _card_text(text: str) -> str:

@@ -164,6 +164,8 @@ def _spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: float
 
 
 def _bands(header: fits.Header, hdus: fits.HDUList) -> Spans | None:
+    if header.get("CTYPE3") == "CHANNEL":  # unevenly spaced planes
+        return _spans(hdus, "CHANNELS", ("LOWEST", "HIGHEST"), 1.0)
     axis, frequency = _axis(header, "FREQ") or (0, np.empty(0))
     if len(frequency) < 2:
         return None

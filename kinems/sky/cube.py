@@ -87,12 +87,22 @@ class Axes:
         return np.mean(self.planes, axis=1) if self.planes else np.array([self.frequency])
 
     @property
-    def frequency_axis(self) -> tuple[float, float]:
-        """The start and step of an even axis: through the planes' own frequencies, if one can be."""
-        steps, width = np.diff(self.frequencies), (self.bandwidth or 1.0) / len(self.frequencies)
-        if steps.size and np.ptp(steps) < 0.01 * width:
+    def frequency_axis(self) -> tuple[float, float] | None:
+        """The start and step of an even axis, in Hz; None if the planes are too uneven for one.
+
+        It runs through the planes' own frequencies if it can. Planes of several channels may
+        instead each lie within one of the band's equal parts, whose middles then make the axis.
+        """
+        count = len(self.frequencies)
+        steps, width = np.diff(self.frequencies), (self.bandwidth or 1.0) / count
+        if steps.size and np.ptp(steps) < 0.01 * steps.min():
             return float(self.frequencies[0]), float(steps.mean())
-        return self.frequency - width * len(steps) / 2, width
+        middles = self.frequency + width * (np.arange(count) - (count - 1) / 2)
+        if steps.size:
+            is_inside = abs(np.array(self.planes) - middles[:, None]).max() < 0.501 * width
+            if not (is_inside and np.ptp(self.planes, axis=1).any()):
+                return None
+        return float(middles[0]), width
 
     @property
     def is_video(self) -> bool:

@@ -9,7 +9,7 @@ from tests.sets import ARCSEC, EAST, NORTH, PIXEL, START, STOKES, dirty, make_se
 pytestmark = pytest.mark.peers
 LAYOUTS = {
     "still": {"stokes": "IQUV"},
-    "cube": {"channels": 3, "stokes": "IV"},
+    "cube": {"channels": 3, "stokes": "IQUV"},
     "video": {"frames": "scan", "stokes": "IQU"},
     "uneven": {"frames": "1500s"},
 }
@@ -103,3 +103,25 @@ def test_eht_imaging_loads_images_and_exported_movies(peers, products):
     assert found["times"] == pytest.approx(np.arange(6) / 6, abs=1e-6)
     fringe = np.exp(2j * np.pi * (130 * EAST - 70 * NORTH) * 60 * ARCSEC)
     assert np.ravel(found["vis"]) == pytest.approx(4 * fringe * np.array(STOKES[:3]), abs=1e-5)
+
+
+def test_eht_imaging_reads_an_iv_product_as_i_and_v(peers):
+    dirty(make_set(), stokes="IV")
+    script = """
+        import ehtim
+        image = ehtim.image.load_fits("out-dirty.fits")
+        result = image.vvec[image.ivec.argmax()] / image.ivec.max()
+    """
+    assert peers.python(script) == pytest.approx(STOKES[3], abs=1e-3)
+
+
+def test_casa_opens_a_cube_across_a_gap(peers):
+    dirty(make_set(windows=([1.40e9, 1.41e9], [1.60e9, 1.61e9])), channels=0)
+    script = """
+        import casatools
+        image = casatools.image()
+        image.open("out-dirty.fits")
+        result = image.toworld([32, 32, 3, 0])["numeric"], image.restoringbeam()
+    """
+    world, beam = peers.python(script)
+    assert world[:3] == pytest.approx([1.0, 0.5, 3]) and not beam
