@@ -9,7 +9,7 @@ from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Job, Reconstruction
 from kinems.solvers.kine.data.data_products import parse_products
 from kinems.solvers.kine.plan.alignment import parse_feature
-from kinems.solvers.kine.plan.first_look import Scout
+from kinems.solvers.kine.plan.first_look import FirstLook
 
 LARGEST_SIZE = 1024
 MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
@@ -20,7 +20,7 @@ RUNTIME_BYTES, PIXEL_BYTES, PAPER_PIXEL_BYTES = 0.5e9, 1000, 20_000  # pixels ar
 class Kine:
     def __init__(self, options: ImageOptions, job: Job) -> None:
         self.options, self.job = options, job
-        self._scouted: Scout | None = None
+        self._look: FirstLook | None = None
         parse_feature(options.align)
         if options.data_products is not None:
             parse_products(options.data_products)
@@ -35,7 +35,7 @@ class Kine:
             raise InputError(
                 f"{stations} stations are past kine's limit of {MOST_STATIONS}", "Use --method dirty"
             )
-        return self._scout(observation).choose_grid()
+        return self._first_look(observation).choose_grid()
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         fits = min(thread_count(self.options.threads), len(observation.frames) * self.options.ensemble)
@@ -45,7 +45,7 @@ class Kine:
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
         from kinems.solvers.kine.reconstruction import Reconstructor  # JAX is slow to import
 
-        return Reconstructor(self._scout(observation)).run(grid)
+        return Reconstructor(self._first_look(observation)).run(grid)
 
     def check(self, observation: Observation, grid: ImageGrid) -> None:
         options, frames = self.options, len(observation.frames)
@@ -62,6 +62,6 @@ class Kine:
         if options.gains in ("auto", "none"):
             require_source(observation, grid, "kine")
 
-    def _scout(self, observation: Observation) -> Scout:
-        self._scouted = self._scouted or Scout(observation, self.options, self.job)
-        return self._scouted
+    def _first_look(self, observation: Observation) -> FirstLook:
+        self._look = self._look or FirstLook(observation, self.options, self.job)
+        return self._look

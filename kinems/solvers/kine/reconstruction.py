@@ -16,7 +16,7 @@ from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.coarse_images import gains_help
-from kinems.solvers.kine.plan.first_look import Scout
+from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.plan.planning import Plan, Planner
 from kinems.solvers.kine.training.recipes import BLOCK, recipe_for
 from kinems.solvers.kine.training.video import VideoFit
@@ -29,10 +29,10 @@ UNEXPLAINED_CHI2 = 2.0
 
 @dataclass(frozen=True)
 class Reconstructor:
-    scout: Scout
+    look: FirstLook
 
     def run(self, grid: ImageGrid) -> Reconstruction:
-        planner = Planner(self.scout)
+        planner = Planner(self.look)
         plan = planner.plan(grid)
         reconstruction = self._fit(plan)
         if plan.provisional and self._needs_gains(plan, reconstruction):
@@ -49,10 +49,10 @@ class Reconstructor:
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
         assert reconstruction.model is not None
-        suspect = self.scout.observation.census.is_vlbi or reconstruction.failure
+        suspect = self.look.observation.census.is_vlbi or reconstruction.failure
         if not suspect or max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
             return False
-        samples = plan.unit_samples().with_noise_budget(self.scout.options.noise_budget)
+        samples = plan.unit_samples().with_noise_budget(self.look.options.noise_budget)
         predicted = self._predict(plan, reconstruction.model)[:, 0]
         jones, solved = self_calibrate(samples, predicted, 0.1, plan.prepared.averaged.unit_gains)
         residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, samples.gain(jones)))
@@ -60,7 +60,7 @@ class Reconstructor:
         return gains_help(before, after, solved / len(samples))
 
     def _fit(self, plan: Plan) -> Reconstruction:
-        observation, options, job = self.scout.observation, self.scout.options, self.scout.job
+        observation, options, job = self.look.observation, self.look.options, self.look.job
         stokes, grid = observation.visibilities.stokes, plan.grid
         prepared, times = plan.prepared, plan.prepared.frames.middle
         recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
@@ -89,7 +89,7 @@ class Reconstructor:
         failure = failure or cut_off(cubes["model"][:, 0], calibrated)
         figures |= {
             "samples": len(calibrated),
-            "noise_scale": self.scout.noise_scale,
+            "noise_scale": self.look.noise_scale,
             "steps": len(history),
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
@@ -116,5 +116,5 @@ class Reconstructor:
         unit_gains = plan.prepared.averaged.unit_gains
         if plan.gains == "none":
             return unit_gains, 0
-        unit = in_units_of(samples, plan.flux).with_noise_budget(self.scout.options.noise_budget)
+        unit = in_units_of(samples, plan.flux).with_noise_budget(self.look.options.noise_budget)
         return self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error, unit_gains)

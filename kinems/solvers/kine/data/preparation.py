@@ -27,7 +27,7 @@ class Prepared:
     samples: Samples  # in Jy, with thermal errors; frames numbered from 0
     frames: Spans  # those that have enough samples
     epoch: np.ndarray  # (frame,), equal for the frames that divide one epoch
-    short: Samples  # those left out as too short
+    within_sites: Samples  # those left out that join one site's dishes, and so see the whole flux
     averaged: Averaged  # how they were averaged
 
     @property
@@ -67,7 +67,10 @@ class Preparer:
             seconds = options.quantity("average") or {"scan": 1e9, "none": 1e-3}[options.average]
             averaged = averager.average(seconds, fraction)
         samples = averaged.samples
-        long_enough = samples.length >= self._shortest(samples, width)
+        between_sites = samples.length >= self._shortest_between_sites(samples, width)
+        long_enough = between_sites
+        if options.min_baseline != "auto":
+            long_enough = samples.length >= (options.quantity("min_baseline") or 0.0)
         counts = np.bincount(samples.frame[long_enough], minlength=len(observation.frames))
         kept = counts >= FEWEST_SAMPLES
         if not kept.any():
@@ -76,9 +79,10 @@ class Preparer:
         frames = Spans(observation.frames.start[kept], observation.frames.end[kept])
         renumbered = replace(samples, frame=(np.cumsum(kept) - 1)[samples.frame])
         epochs = Timeline(observation.census.stamps).epochs().index(frames.middle)
-        fitted, short = (renumbered[kept[samples.frame] & part] for part in (long_enough, ~long_enough))
+        fitted = renumbered[kept[samples.frame] & long_enough]
+        within_sites = renumbered[kept[samples.frame] & ~long_enough & ~between_sites]
         epoch = np.unique(epochs, return_inverse=True)[1]
-        return Prepared(fitted, frames, epoch, short, averaged)
+        return Prepared(fitted, frames, epoch, within_sites, averaged)
 
     def explain(self, prepared: Prepared) -> None:
         choices, options = self.job.choices, self.options
@@ -86,17 +90,18 @@ class Preparer:
             band, count = f"{prepared.averaged.fraction:.2%} in frequency", len(prepared.samples)
             why = f"within scans and over {band}, as smearing and coherence allow; {count:,} samples"
             choices.record("average", DURATION.format(prepared.averaged.seconds, 2), why)
-        if options.min_baseline == "auto" and len(prepared.short):
-            cut = BASELINE.format(np.sqrt(prepared.short.length.max() * prepared.samples.length.min()), 2)
+        if options.min_baseline == "auto" and len(prepared.within_sites):
+            cut = BASELINE.format(
+                np.sqrt(prepared.within_sites.length.max() * prepared.samples.length.min()), 2
+            )
             choices.record("min_baseline", cut, "baselines within a site also see emission outside the field")
         elif options.min_baseline == "auto":
             choices.record("min_baseline", "none")
         for time in np.setdiff1d(self.observation.frames.middle, prepared.frames.middle):
             log.warning(f"The frame at {iso_date(time)} has under {FEWEST_SAMPLES} samples, and is left out")
 
-    def _shortest(self, samples: Samples, width: float) -> float:
-        if self.options.min_baseline != "auto":
-            return self.options.quantity("min_baseline") or 0.0
+    def _shortest_between_sites(self, samples: Samples, width: float) -> float:
+        """In wavelengths; 0 unless a few far shorter baselines leave a field of this `width` unresolved."""
         lengths = np.sort(samples.length)
         unresolving = lengths[:-1] * width < 0.1
         gaps = np.flatnonzero(unresolving & (lengths[1:] > SITE_GAP * lengths[:-1]))

@@ -12,7 +12,7 @@ STACKED_EPOCHS = 7  # noise comes and goes between epochs, while emission stays
 FAINTEST_ISLAND = 0.004  # of the flux
 LEFT_OUT = 0.001  # of the islands' flux, on each side
 SIGNIFICANT = 6.0  # sigmas
-REACH = 1.5  # a jet fades outwards, so it goes on past what a sketch shows
+REACH = 1.5  # a jet fades outwards, so it goes on past what a coarse image shows
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class Window:
         return whole
 
 
-def emission_bounds(sketches: np.ndarray, grid: ImageGrid) -> np.ndarray:
+def emission_bounds(images: np.ndarray, grid: ImageGrid) -> np.ndarray:
     """The emission's first and last row, then column, in radians from the centre: (2, 2).
 
-    `sketches` are sparse images (epoch, y, x) of about equal flux, in order of time.
+    `images` are sparse images (epoch, y, x) of about equal flux, in order of time.
     """
     bounds = []
-    for image in _stacks(sketches):
+    for image in _stacks(images):
         islands, count = label(gaussian_filter(image, 1.5, truncate=2) > 0)
         bright = sum_labels(image, islands, np.arange(count + 1)) > FAINTEST_ISLAND * image.sum()
         profiles = np.cumsum([(image * bright[islands]).sum(axis=axis) for axis in (1, 0)], axis=1)

@@ -23,13 +23,13 @@ ITERATIONS = 40  # in each round
 TRIAL_ROUNDS = 8
 COHERENT = 0.6  # of held-out scans with an image made from the others
 CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of calibrated data
-ROUGH_CHI2 = 5.0  # the most that a sketch of calibrated data leaves
-SURVEY_BUDGET = 0.02
-SURVEY_GAIN_ERROR = 0.05
+ROUGH_CHI2 = 5.0  # the most that a coarse image of calibrated data leaves
+COARSE_BUDGET = 0.02
+COARSE_GAIN_ERROR = 0.05
 
 
 @dataclass(frozen=True)
-class Sketch:
+class CoarseImage:
     image: np.ndarray  # (y, x), in the samples' units per pixel
     coherent: bool  # the phases mean something without gains
     calibrated: bool  # and gains explain no more than noise would
@@ -37,10 +37,12 @@ class Sketch:
     gain_drift: float  # the same about each station's mean
 
 
-def survey(groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | None) -> list[Sketch]:
-    """A sketch of each group of samples. With `trust`, the data are taken as calibrated."""
+def coarse_images(
+    groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | None
+) -> list[CoarseImage]:
+    """A coarse image of each group of samples. With `trust`, the data are taken as calibrated."""
     with ThreadPoolExecutor(thread_count(threads)) as pool:
-        return list(pool.map(partial(_sketch, grid, trust), groups))
+        return list(pool.map(partial(_coarse_image, grid, trust), groups))
 
 
 def _weights(samples: Samples, grid: ImageGrid) -> np.ndarray:
@@ -64,10 +66,10 @@ def _held_out(samples: Samples) -> np.ndarray:
     return stretch[place] % 4 == 1
 
 
-def _sketch(grid: ImageGrid, trust: bool, thermal: Samples) -> Sketch:
-    samples = thermal.with_noise_budget(SURVEY_BUDGET)
+def _coarse_image(grid: ImageGrid, trust: bool, thermal: Samples) -> CoarseImage:
+    samples = thermal.with_noise_budget(COARSE_BUDGET)
     vis, weight, held_out = samples.vis[:, 0], _weights(samples, grid), _held_out(samples)
-    problem, amplitude = gain_problem(samples, SURVEY_GAIN_ERROR), float(weight @ abs(vis))
+    problem, amplitude = gain_problem(samples, COARSE_GAIN_ERROR), float(weight @ abs(vis))
     whole, blank, no_gains = (
         _Fitter(grid, samples.uvw, weight),
         np.zeros(grid.shape, np.float32),
@@ -106,13 +108,13 @@ def _sketch(grid: ImageGrid, trust: bool, thermal: Samples) -> Sketch:
         )
         spent = np.count_nonzero(log_gains) / len(samples)
         if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
-            return Sketch(image, True, True, *_scatters(log_gains))
+            return CoarseImage(image, True, True, *_scatters(log_gains))
         image, model = fit(whole, image, range(TRIAL_ROUNDS, ROUNDS), True)
     else:
         point = blank.copy()
         point[grid.size // 2, grid.size // 2] = amplitude
         image, model = fit(whole, point, range(ROUNDS), True)
-    return Sketch(image, bool(coherent), False, *_scatters(solved(model, no_gains)))
+    return CoarseImage(image, bool(coherent), False, *_scatters(solved(model, no_gains)))
 
 
 def gains_help(before: float, after: float, spent: float) -> bool:

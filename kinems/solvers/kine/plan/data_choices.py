@@ -8,39 +8,39 @@ from kinems.errors import InputError
 from kinems.solvers.kine.data.data_products import PRODUCTS, measure, parse_products
 from kinems.solvers.kine.data.preparation import Prepared
 from kinems.solvers.kine.data.samples import Samples
-from kinems.solvers.kine.plan.coarse_images import Sketch
-from kinems.solvers.kine.plan.first_look import Scout
+from kinems.solvers.kine.plan.coarse_images import CoarseImage
+from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.training.objective import DataModel
 
 
 @dataclass(frozen=True)
 class DataChooser:
-    scout: Scout
+    look: FirstLook
 
     def choose(
-        self, prepared: Prepared, sketches: list[Sketch], blob: bool, doubt: str | None
+        self, prepared: Prepared, coarse: list[CoarseImage], sparse: bool, doubt: str | None
     ) -> tuple[DataModel, str]:
         """The data model, and how gains are treated."""
-        products, gains = self._products_and_gains(prepared.samples, sketches, doubt)
+        products, gains = self._products_and_gains(prepared.samples, coarse, doubt)
         _require_terms(products, gains, prepared)
-        if self.scout.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
+        if self.look.options.gain_error and gains == "none" and not {"amp", "logamp"} & set(products):
             cause = f"With --gains none, {','.join(products)} would ignore --gain-error"
             raise InputError(cause, "Leave one of them out, or add amp to --data-products")
-        gain_error, budget = self._gain_error(sketches, blob, gains), self._noise_budget(prepared.samples)
-        return DataModel(products, gains == "fit", gain_error, budget, _steady_share(sketches)), gains
+        gain_error, budget = self._gain_error(coarse, sparse, gains), self._noise_budget(prepared.samples)
+        return DataModel(products, gains == "fit", gain_error, budget, _steady_share(coarse)), gains
 
     def _products_and_gains(
-        self, samples: Samples, sketches: list[Sketch], doubt: str | None
+        self, samples: Samples, coarse: list[CoarseImage], doubt: str | None
     ) -> tuple[tuple[str, ...], str]:
-        options, choices = self.scout.options, self.scout.job.choices
+        options, choices = self.look.options, self.look.job.choices
         products = parse_products(options.data_products) if options.data_products else None
         gains = options.gains
         if gains == "auto":
-            unsound = sum(not sketch.calibrated for sketch in sketches)
-            where = f" in {unsound} of {len(sketches)} epochs" * (len(sketches) > 1)
-            why = self.scout.trusted([samples]) or "station gains would explain no more than noise"
+            unsound = sum(not one.calibrated for one in coarse)
+            where = f" in {unsound} of {len(coarse)} epochs" * (len(coarse) > 1)
+            why = self.look.trusted([samples]) or "station gains would explain no more than noise"
             if unsound:
-                lost = not all(sketch.coherent for sketch in sketches)
+                lost = not all(one.coherent for one in coarse)
                 why = (
                     "the phases are not calibrated"
                     if lost
@@ -64,22 +64,22 @@ class DataChooser:
             )
         return products, gains
 
-    def _gain_error(self, sketches: list[Sketch], blob: bool, gains: str) -> float:
-        if self.scout.options.gain_error is not None:
-            return self.scout.options.gain_error
+    def _gain_error(self, coarse: list[CoarseImage], sparse: bool, gains: str) -> float:
+        if self.look.options.gain_error is not None:
+            return self.look.options.gain_error
         if gains == "none":
-            return self.scout.job.choices.record("gain_error", 0.0)
-        if blob:
-            return self.scout.job.choices.record("gain_error", 0.15, "too few stations to measure it")
-        scatter = np.clip(np.sqrt(np.mean([sketch.gain_scatter**2 for sketch in sketches])), 0.01, 0.3)
-        return self.scout.job.choices.record(
+            return self.look.job.choices.record("gain_error", 0.0)
+        if sparse:
+            return self.look.job.choices.record("gain_error", 0.15, "too few stations to measure it")
+        scatter = np.clip(np.sqrt(np.mean([one.gain_scatter**2 for one in coarse])), 0.01, 0.3)
+        return self.look.job.choices.record(
             "gain_error", round(float(scatter), 3), "the scatter in a quick self-calibration"
         )
 
     def _noise_budget(self, samples: Samples) -> tuple[float, ...]:
         """Stokes V also carries the scatter of V/I, which unequal gains of the two hands dominate."""
-        stokes = self.scout.observation.visibilities.stokes
-        budgets = dict.fromkeys(stokes, self.scout.options.noise_budget)
+        stokes = self.look.observation.visibilities.stokes
+        budgets = dict.fromkeys(stokes, self.look.options.noise_budget)
         strong = samples[(samples.snr > 10) & np.isfinite(samples.sigma[:, -1])]
         if "V" in stokes and len(strong):
             ratio = strong.vis[:, -1] / strong.vis[:, 0]
@@ -88,9 +88,9 @@ class DataChooser:
         return tuple(budgets.values())
 
 
-def _steady_share(sketches: list[Sketch]) -> float:
+def _steady_share(coarse: list[CoarseImage]) -> float:
     """The share of the gains' variance that holds for a whole epoch."""
-    total, drift = sum(one.gain_scatter**2 for one in sketches), sum(one.gain_drift**2 for one in sketches)
+    total, drift = sum(one.gain_scatter**2 for one in coarse), sum(one.gain_drift**2 for one in coarse)
     return round(float(np.clip(1 - drift / total, 0, 0.97)), 2) if total else 0.0
 
 

@@ -8,10 +8,10 @@ from kinems.solvers.kine.data.preparation import Prepared, Preparer, in_units_of
 from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.window import emission_bounds
 from kinems.solvers.kine.plan import start
-from kinems.solvers.kine.plan.coarse_images import Sketch, survey
+from kinems.solvers.kine.plan.coarse_images import CoarseImage, coarse_images
 from kinems.units import ANGLE
 
-SKETCH_PIXELS_PER_FRINGE = 2.5
+COARSE_PIXELS_PER_FRINGE = 2.5
 WIDEST_SEARCH = 64  # fringes
 SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE = 48, 320
 SEARCHED_EPOCHS = 6
@@ -19,7 +19,7 @@ UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude,
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
 
-class Scout(Preparer):
+class FirstLook(Preparer):
     def choose_grid(self) -> ImageGrid:
         census, centre = self.observation.census, self.observation.visibilities.source.centre
         options, choices = self.options, self.job.choices
@@ -28,15 +28,15 @@ class Scout(Preparer):
         width = min(WIDEST_SEARCH / census.uv_max, 1.0)
         prepared = self.prepare(width / 2)  # a search can bear more smearing
         epochs = self.unit_epochs(prepared)
-        if self.is_blob(epochs):
-            wanted, why = 2.5 * self.blob_width(epochs), "2.5 times the source's width on short baselines"
+        if self.is_sparse(epochs):
+            wanted, why = 2.5 * self.source_width(epochs), "2.5 times the source's width on short baselines"
         else:
             width = min(width, max(3 / np.quantile(prepared.samples.length, 0.02), 16 / census.uv_max))
             searched = [
                 epochs[int(i)] for i in np.unique(np.linspace(0, len(epochs) - 1, SEARCHED_EPOCHS).round())
             ]
-            coarse, sketches = self.survey(searched, width, self.trusted(searched) is not None)
-            farthest = abs(emission_bounds(np.array([sketch.image for sketch in sketches]), coarse)).max()
+            coarse_grid, coarse = self.image_coarsely(searched, width, self.trusted(searched) is not None)
+            farthest = abs(emission_bounds(np.array([one.image for one in coarse]), coarse_grid)).max()
             wanted = 3.2 * farthest + 6 / census.uv_max
             why = f"a quick image finds emission out to {ANGLE.format(farthest, 2)}"
         # A field only a few fringes wide can afford finer pixels.
@@ -50,19 +50,21 @@ class Scout(Preparer):
     def unit_epochs(self, prepared: Prepared) -> list[Samples]:
         return [in_units_of(epoch, short_baseline_flux(epoch)) for epoch in prepared.by_epoch()]
 
-    def is_blob(self, epochs: list[Samples]) -> bool:
+    def is_sparse(self, epochs: list[Samples]) -> bool:
         vlbi = self.observation.census.is_vlbi
         return vlbi and np.mean([start.is_sparse_and_resolved(epoch) for epoch in epochs]).item() >= 0.5
 
-    def blob_width(self, epochs: list[Samples]) -> float:
+    def source_width(self, epochs: list[Samples]) -> float:
         return float(np.median([start.gaussian_width(in_units_of(epoch, UNSEEN_FLUX)) for epoch in epochs]))
 
-    def survey(self, epochs: list[Samples], width: float, trust: bool) -> tuple[ImageGrid, list[Sketch]]:
-        self.job.progress("Surveying", 0, None)
+    def image_coarsely(
+        self, epochs: list[Samples], width: float, trust: bool
+    ) -> tuple[ImageGrid, list[CoarseImage]]:
+        self.job.progress("Making coarse images", 0, None)
         fringes = width * max(epoch.length.max() for epoch in epochs)
-        size = max(16, 8 * round(fringes * SKETCH_PIXELS_PER_FRINGE / 8))
+        size = max(16, 8 * round(fringes * COARSE_PIXELS_PER_FRINGE / 8))
         coarse = ImageGrid(size, width / size)
-        return coarse, survey(epochs, coarse, trust, self.options.threads)
+        return coarse, coarse_images(epochs, coarse, trust, self.options.threads)
 
     def trusted(self, epochs: list[Samples]) -> str | None:
         """Why the data are taken as calibrated without a test, if they are."""

@@ -1,5 +1,6 @@
 """The plan of a fit on a given grid: its flux, alignment, start and priors."""
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +14,11 @@ from kinems.solvers.kine.model.window import Window, emission_bounds
 from kinems.solvers.kine.plan import start
 from kinems.solvers.kine.plan.alignment import parse_feature, recentred, track
 from kinems.solvers.kine.plan.data_choices import DataChooser
-from kinems.solvers.kine.plan.first_look import UNSEEN_FLUX, Scout
+from kinems.solvers.kine.plan.first_look import UNSEEN_FLUX, FirstLook
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.units import ANGLE
+
+log = logging.getLogger(__name__)
 
 COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide prior invites ghosts
 SHAPE_ENTROPY = 400.0
@@ -49,76 +52,76 @@ class Plan:
 
 @dataclass(frozen=True)
 class Planner:
-    scout: Scout
+    look: FirstLook
 
     def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
         """`doubt` is a reason to solve for gains even if the quick images find none needed."""
-        prepared, census = self.scout.prepare(grid.width), self.scout.observation.census
+        prepared, census = self.look.prepare(grid.width), self.look.observation.census
         if doubt is None:
-            self.scout.explain(prepared)
-        epochs = self.scout.unit_epochs(prepared)
-        blob = self.scout.is_blob(epochs)
-        if unsure := blob and self.scout.trusted(epochs) is None:
+            self.look.explain(prepared)
+        epochs = self.look.unit_epochs(prepared)
+        sparse = self.look.is_sparse(epochs)
+        if unsure := sparse and self.look.trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
-        if self.scout.options.gain_error and self.scout.options.gains == "auto":
+        if self.look.options.gain_error and self.look.options.gains == "auto":
             doubt = "--gain-error is given"
-        needless = unsure and self.scout.options.align in ("auto", "none")
-        trust = doubt is None and self.scout.trusted(epochs) is not None
-        coarse, sketches = (grid, []) if needless else self.scout.survey(epochs, grid.width, trust)
-        data_model, gains = DataChooser(self.scout).choose(prepared, sketches, blob, doubt)
-        flux, free_flux = self._flux(prepared, data_model.products, blob)
+        needless = unsure and self.look.options.align in ("auto", "none")
+        trust = doubt is None and self.look.trusted(epochs) is not None
+        coarse_grid, coarse = (grid, []) if needless else self.look.image_coarsely(epochs, grid.width, trust)
+        data_model, gains = DataChooser(self.look).choose(prepared, coarse, sparse, doubt)
+        flux, free_flux = self._flux(prepared, data_model.products, sparse)
         fringe = 1 / prepared.samples.length.max()
-        video = np.array([start.softened(sketch.image, coarse, grid, fringe) for sketch in sketches])
-        core = not blob and all(map(start.has_core, epochs))
+        video = np.array([start.softened(one.image, coarse_grid, grid, fringe) for one in coarse])
+        core = not sparse and all(map(start.has_core, epochs))
         offsets = self._offsets(len(epochs), video, grid, core)
         if offsets.any():
             video = np.exp(_centred(np.log(video), offsets, grid, order=1))
         anchored = gains == "none" and "vis" in data_model.products
-        first, entropy, surveyed = self._start(prepared, epochs, grid, video, blob, anchored)
+        first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, anchored)
         window, pin = Window(grid.size), None
         if (
-            surveyed
+            from_coarse
             and len(epochs) > 1
             and grid.w_phase(census.w_max) < LARGEST_W_PHASE
-            and not self.scout.job.mask
+            and not self.look.job.mask
         ):
-            images = _centred(np.array([sketch.image for sketch in sketches]), offsets, coarse, order=0)
-            window = Window.around(emission_bounds(images, coarse), grid, fringe)
-        if surveyed and core and gains != "none" and (offsets.any() or len(first) == 1):
+            images = _centred(np.array([one.image for one in coarse]), offsets, coarse_grid, order=0)
+            window = Window.around(emission_bounds(images, coarse_grid), grid, fringe)
+        if from_coarse and core and gains != "none" and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
-        offsets, fast = offsets[prepared.epoch], self.scout.options.recipe == "fast"
+        offsets, fast = offsets[prepared.epoch], self.look.options.recipe == "fast"
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
             window=window,
             data_model=data_model,
             gains=gains,
-            provisional=gains == "none" and self.scout.could_calibrate(epochs),
+            provisional=gains == "none" and self.look.could_calibrate(epochs),
             flux=flux,
             free_flux=free_flux,
             start=first / first.sum(axis=(1, 2), keepdims=True),
             entropy=self._given("entropy", entropy),
             smoothness=self._given("smoothness", float(fast)),
-            haze=HAZE * (fast and free_flux and not blob),
-            steadiness=STEADINESS * (blob and fast),
+            haze=HAZE * (fast and free_flux and not sparse),
+            steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
             offsets=offsets,
         )
 
     def _given(self, option: str, default: float) -> float:
-        value = getattr(self.scout.options, option)
-        return self.scout.job.choices.record(option, default if value is None else value)
+        value = getattr(self.look.options, option)
+        return self.look.job.choices.record(option, default if value is None else value)
 
-    def _flux(self, prepared: Prepared, products: tuple[str, ...], blob: bool) -> tuple[np.ndarray, bool]:
+    def _flux(self, prepared: Prepared, products: tuple[str, ...], sparse: bool) -> tuple[np.ndarray, bool]:
         """Each frame's flux in Jy, and whether the fit may change it."""
-        times, record = prepared.frames.middle, self.scout.job.choices.record
-        if self.scout.job.light_curve is not None:
-            return self.scout.job.light_curve(times), False
-        if given := self.scout.options.quantity("flux"):
+        times, record = prepared.frames.middle, self.look.job.choices.record
+        if self.look.job.light_curve is not None:
+            return self.look.job.light_curve(times), False
+        if given := self.look.options.quantity("flux"):
             return np.full(len(times), given), False
-        if prepared.rapid and len(np.unique(prepared.short.frame)) > len(times) / 2:
-            frames = prepared.short.by_frame()
+        if prepared.rapid and len(np.unique(prepared.within_sites.frame)) > len(times) / 2:
+            frames = prepared.within_sites.by_frame()
             measured = [np.average(one.amplitude, weights=one.sigma[:, 0] ** -2.0) for one in frames]
             flux = np.interp(times, times[[one.frame[0] for one in frames]], measured)
             record(
@@ -128,8 +131,8 @@ class Planner:
             )
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
-        flux = flux * (UNSEEN_FLUX if blob else 1)
-        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.scout.options.static
+        flux = flux * (UNSEEN_FLUX if sparse else 1)
+        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.look.options.static
         record(
             "flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free
         )
@@ -137,10 +140,10 @@ class Planner:
 
     def _offsets(self, epochs: int, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
         """Each epoch's offset from the feature on which the video is aligned."""
-        align = self.scout.options.align.strip().lower()
+        align = self.look.options.align.strip().lower()
         if align == "auto":
             why = "each epoch has its own origin" if core else "no one peak dominates"
-            align = self.scout.job.choices.record(
+            align = self.look.job.choices.record(
                 "align", "core" if core and epochs > 1 else "none", why if epochs > 1 else None
             )
         return np.zeros((epochs, 2)) if align == "none" else track(video, grid, parse_feature(align))
@@ -151,18 +154,18 @@ class Planner:
         epochs: list[Samples],
         grid: ImageGrid,
         video: np.ndarray,
-        blob: bool,
+        sparse: bool,
         anchored: bool,
     ) -> tuple[np.ndarray, float, bool]:
-        """The start of every frame, the default pull towards it, and whether it is the survey's.
+        """The start of every frame, the default pull towards it, and whether it is the coarse images.
 
         `anchored` data fix the position.
         """
-        options, count = self.scout.options, len(prepared.frames)
+        options, count = self.look.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
-        if self.scout.job.start is not None:
+        if self.look.job.start is not None:
             return (
-                np.array([start.floored(one) for one in self.scout.job.start(grid, prepared.frames.middle)]),
+                np.array([start.floored(one) for one in self.look.job.start(grid, prepared.frames.middle)]),
                 image_pull,
                 False,
             )
@@ -170,19 +173,17 @@ class Planner:
         if options.start is not None:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
         elif options.recipe == "paper":
-            width = 1.3 * self.scout.blob_width(epochs) if blob else grid.width / 4
-            self.scout.job.choices.record(
-                "start", "disc", f"the paper's blurred disc, {ANGLE.format(width, 2)} across"
-            )
+            width = 1.3 * self.look.source_width(epochs) if sparse else grid.width / 4
+            log.info(f"The fit starts from the paper's blurred disc, {ANGLE.format(width, 2)} across")
             image = start.blurred_disc(grid, width, centre)
-        elif blob:
-            width = COMPACT_START * self.scout.blob_width(epochs)
-            self.scout.job.choices.record(
+        elif sparse:
+            width = COMPACT_START * self.look.source_width(epochs)
+            self.look.job.choices.record(
                 "start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply"
             )
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
-            self.scout.job.choices.record("start", "survey", "a quick sparse image, blurred")
+            log.info("The fit starts from a quick sparse image, blurred")
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
 

@@ -56,9 +56,9 @@ def blurred_disc(grid: ImageGrid, diameter: float, centre: tuple[float, float] =
     return floored(gaussian_filter(disc.astype(float), diameter / 6 / grid.cell))
 
 
-def softened(sketch: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
-    """A sketch on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
-    image, sigma = rebin(sketch, coarse, grid), BLUR * fringe / grid.cell
+def softened(sparse: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
+    """A sparse image on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
+    image, sigma = rebin(sparse, coarse, grid), BLUR * fringe / grid.cell
     image = gaussian_filter(image, sigma, mode="constant")
     faint = image.clip(max=FAINT * image.max())
     return floored(image + HALO * gaussian_filter(faint, 4 * sigma, mode="constant"))

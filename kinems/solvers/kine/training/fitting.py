@@ -14,7 +14,7 @@ from kinems.solvers.kine.data.gains import unit_gains
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.field import Segment
 from kinems.solvers.kine.model.sampling import Sampling
-from kinems.solvers.kine.training.objective import Evidence
+from kinems.solvers.kine.training.objective import FitData
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import BLOCK, Recipe
 from kinems.solvers.kine.training.steps import State, initial_variables, new_optimiser, shapes_and_flux, train
@@ -41,7 +41,7 @@ class SegmentFit:
     name: str  # of its checkpoint
     architecture: Architecture
     recipe: Recipe
-    evidence: Evidence
+    data: FitData
     prior: Prior
     checkpoints: Checkpoints | None
     report: Callable[[int, float, bool], None] = lambda steps, chi2, finished: None
@@ -50,8 +50,8 @@ class SegmentFit:
 
     def run(self, segment: Segment, seed: int) -> Trained:
         """Train `segment`, from the start image if it has no weights."""
-        evidence, prior = jax.device_put((self.evidence, self.prior))
-        return replace(self, evidence=evidence, prior=prior)._run(segment, seed)
+        data, prior = jax.device_put((self.data, self.prior))
+        return replace(self, data=data, prior=prior)._run(segment, seed)
 
     def _run(self, segment: Segment, seed: int) -> Trained:
         fresh = "params" not in segment.variables
@@ -59,7 +59,7 @@ class SegmentFit:
         variables = segment.variables | (
             initial_variables(self.architecture, seed, placement) if fresh else {}
         )
-        gains = self.evidence.gains
+        gains = self.data.gains
         log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
         state = State(
             variables,
@@ -98,7 +98,7 @@ class SegmentFit:
         return Trained(segment, history, float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf)))
 
     def _finished(self, state: State, history: np.ndarray) -> bool:
-        excess = np.max(np.asarray(self.evidence.excess(state.chi2)))
+        excess = np.max(np.asarray(self.data.excess(state.chi2)))
         return len(history) >= self.recipe.steps or (
             history.size > 0 and self.recipe.finished(history, excess)
         )
@@ -116,7 +116,7 @@ class SegmentFit:
         protection = np.float32(self.recipe.protection(step))
         arguments = (
             placement,
-            self.evidence,
+            self.data,
             self.prior,
             rates.astype(np.float32),
             batches,

@@ -29,7 +29,7 @@ MOST_SMOOTHING = 5.0
 SHORT_SHARE = 0.05  # of the samples
 
 
-class Evidence(NamedTuple):
+class FitData(NamedTuple):
     """Some frames' data, in units of each one's estimated flux. Every leaf starts with a frame axis."""
 
     operator: Operator
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class DataModel:
-    """How samples become evidence."""
+    """Which data products are fitted, and with what errors."""
 
     products: tuple[str, ...]
     fit_gains: bool
@@ -55,9 +55,9 @@ class DataModel:
     steady_share: float = 0.0  # of the gains' variance, common to a station's whole frame
     polarised: bool = False
 
-    def evidence(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> Evidence:
+    def fit_data(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> FitData:
         operator = fastest_operator(grid, stacked([frame.uvw for frame in frames], single=False), threads)
-        return Evidence(operator, *stacked([self._measurements(frame) for frame in frames]))
+        return FitData(operator, *stacked([self._measurements(frame) for frame in frames]))
 
     def _measurements(self, thermal: Samples) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
@@ -89,41 +89,42 @@ class Misfit(NamedTuple):
         )
 
 
-def compare(images: Array, evidence: Evidence, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
-    """Images (frame, stokes, y, x) against the evidence; also the gains, improved if they are fitted."""
-    return jax.vmap(partial(_compare_frame, gain_steps))(images, evidence, log_gains)
+def compare(images: Array, data: FitData, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
+    """Images (frame, stokes, y, x) against the data; also the gains, improved if they are fitted."""
+    return jax.vmap(partial(_compare_frame, gain_steps))(images, data, log_gains)
 
 
-def _compare_frame(
-    gain_steps: int, images: Array, evidence: Evidence, log_gains: Array
-) -> tuple[Misfit, Array]:
-    model, *polarised = map(evidence.operator.forward, images)
-    found = {name: misfit(name, terms, model) for name, terms in evidence.terms.items()}
+def _compare_frame(gain_steps: int, images: Array, data: FitData, log_gains: Array) -> tuple[Misfit, Array]:
+    model, *polarised = map(data.operator.forward, images)
+    found = {name: misfit(name, terms, model) for name, terms in data.terms.items()}
     strain = jnp.zeros(())
-    if evidence.gains is not None:
-        ratio = log_misfit(evidence.gains, model)
+    if data.gains is not None:
+        ratio = log_misfit(data.gains, model)
         # χ² is stationary in the solved gains, so no gradient need pass through them.
-        log_gains = solve_gains(evidence.gains, jax.lax.stop_gradient(ratio), log_gains, gain_steps)
-        found["vis"] = gain_misfit(evidence.gains, ratio, log_gains)
-        strain = prior_misfit(evidence.gains, log_gains)
-    if evidence.polarised:
-        parts = [misfit("vis", terms, vis) for terms, vis in zip(evidence.polarised, polarised, strict=True)]
+        log_gains = solve_gains(data.gains, jax.lax.stop_gradient(ratio), log_gains, gain_steps)
+        found["vis"] = gain_misfit(data.gains, ratio, log_gains)
+        strain = prior_misfit(data.gains, log_gains)
+    if data.polarised:
+        parts = [misfit("vis", terms, vis) for terms, vis in zip(data.polarised, polarised, strict=True)]
         found["polarised vis"] = jax.tree.map(lambda *sums: sum(sums), *parts)
     chi2, freedom = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
-    power = evidence.short.sum() + FLOOR
-    seen = evidence.short @ (model.real**2 + model.imag**2) / power + FLOOR
+    power = data.short.sum() + FLOOR
+    seen = data.short @ (model.real**2 + model.imag**2) / power + FLOOR
     return Misfit(
         chi2, freedom, strain, jnp.sqrt(power) * jnp.log(images[0].sum() / jnp.sqrt(seen))
     ), log_gains
 
 
-def loss(frames: Frames, fit: Misfit, evidence: Evidence, prior: Prior, published: bool) -> Array:
+def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bool) -> Array:
     """Data products count equally. Unless `published`, χ² enters by its logarithm: its scale is unknown."""
     # A misfit above the thermal noise is systematic. It does not average down, so it must not shape the sky.
-    excess = jax.lax.stop_gradient(evidence.excess(fit.by_frame())).clip(1, MOST_SMOOTHING)
-    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, fit.unseen)
+    excess = jax.lax.stop_gradient(data.excess(fit.by_frame())).clip(1, MOST_SMOOTHING)
     total = sum(map(fit.reduced, fit.chi2))
+    # Beside ln χ², a cost weighs χ² times as much. That of haze would then put out real emission, which
+    # the shortest baselines resolve, before the fit had found that the data demand it.
+    unseen = fit.unseen / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
+    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, unseen)
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.
-    return jnp.log(total / len(fit.chi2) + 0.3 * evidence.thermal.mean()) + penalty
+    return jnp.log(total / len(fit.chi2) + 0.3 * data.thermal.mean()) + penalty

@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from kinems.solvers.kine.model.architecture import Architecture, Placement
-from kinems.solvers.kine.training.objective import Evidence, compare, loss
+from kinems.solvers.kine.training.objective import FitData, compare, loss
 from kinems.solvers.kine.training.prior import Prior, dimming
 from kinems.solvers.kine.training.recipes import optimiser
 
@@ -45,7 +45,7 @@ def train(
     sharding: NamedSharding | None,
     state: State,
     placement: Placement,
-    evidence: Evidence,
+    data: FitData,
     prior: Prior,
     rates: Array,
     batches: Array | None,
@@ -66,7 +66,7 @@ def train(
             state.variables,
             frames,
             placement._replace(phase=take(placement.phase), steady=take(placement.steady)),
-            *jax.tree.map(take, (evidence, prior, state.log_gains)),
+            *jax.tree.map(take, (data, prior, state.log_gains)),
             starting=starting,
             protection=protection,
         )
@@ -88,7 +88,7 @@ def _gradient(
     variables: dict[str, Any],
     frames: slice | Array,
     placement: Placement,
-    evidence: Evidence,
+    data: FitData,
     prior: Prior,
     log_gains: Array,
     *,
@@ -112,9 +112,9 @@ def _gradient(
         )
 
     def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
-        video = architecture.frames(outputs, placement, polarised=bool(evidence.polarised))
-        fit, solved = compare(video.stokes(), evidence, log_gains)
-        total = loss(video, fit, evidence, prior, architecture.published)
+        video = architecture.frames(outputs, placement, polarised=bool(data.polarised))
+        fit, solved = compare(video.stokes(), data, log_gains)
+        total = loss(video, fit, data, prior, architecture.published)
         return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)

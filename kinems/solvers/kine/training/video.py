@@ -121,10 +121,8 @@ class VideoFit:
             in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
         )
         # Padding to the longest frame of the whole video lets every segment share one compiled loop.
-        evidence = data_model.evidence(
-            centred.by_frame(), replace(grid, size=window.size), self.options.threads
-        )
-        sharding = _frame_sharding(evidence.operator, len(self.plan.flux))
+        data = data_model.fit_data(centred.by_frame(), replace(grid, size=window.size), self.options.threads)
+        sharding = _frame_sharding(data.operator, len(self.plan.flux))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -135,10 +133,10 @@ class VideoFit:
         def work(task: tuple[int, int], attempt: int) -> Callable[[], Trained]:
             member, index = task
             run = self.runs[index]
-            own_evidence, own_prior = jax.tree.map(lambda leaf: leaf[run], (evidence, prior))
+            own_data, own_prior = jax.tree.map(lambda leaf: leaf[run], (data, prior))
             name = f"{stem}-{member}-{index}-{attempt}"
             fitter = SegmentFit(
-                name, self.architecture, self.recipe, own_evidence, own_prior, self.job.checkpoints
+                name, self.architecture, self.recipe, own_data, own_prior, self.job.checkpoints
             )
             if self.cluster is None:
                 fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
@@ -154,7 +152,7 @@ class VideoFit:
 
         self.job.progress(stage, 0, None)
         # Devices must meet in the same order, so sharded segments take turns.
-        with ThreadPoolExecutor(1 if sharding else evidence.operator.workers(self.options.threads)) as pool:
+        with ThreadPoolExecutor(1 if sharding else data.operator.workers(self.options.threads)) as pool:
             try:
                 fits = fit(tasks, 0)
                 typical = np.median([one.worst for one in fits.values()])
