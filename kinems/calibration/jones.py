@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinems.data.block import Block, Status
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 
 
 @dataclass(frozen=True)

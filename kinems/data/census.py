@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from kinems.data.block import Block, Status
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.runtime.reduction import pairwise_reduce
+from kinems.sky.spectrum import Passband
 from kinems.units import SPEED_OF_LIGHT
 
 VLBI_BASELINE = 500e3  # metres
@@ -27,6 +29,7 @@ class Census:
     stamps: np.ndarray  # (n, 4), distinct rows of time, observation, scan, and 1 if usable; by time
     stations: np.ndarray  # indices of those with data
     channels: np.ndarray  # (n, 2), distinct rows of frequency and width in Hz; by frequency
+    channel_weights: np.ndarray  # (n,), each one's sum of the first Stokes parameter's weights
     uv_min: float  # wavelengths
     uv_max: float
     w_max: float
@@ -60,6 +63,7 @@ class Census:
             stamps=np.unique(stamps[changed], axis=0),
             stations=np.unique(block.stations[live]),
             channels=np.column_stack([block.frequency, block.channel_width])[usable.any(axis=0)],
+            channel_weights=block.weight[0].sum(axis=0, dtype=float)[usable.any(axis=0)],
             uv_min=float((projected * lowest).min(initial=np.inf)),
             uv_max=float((projected * highest).max(initial=0)),
             w_max=float((abs(uvw[:, 2]) * highest).max(initial=0)),
@@ -67,6 +71,8 @@ class Census:
         )
 
     def merged(self, other: "Census") -> "Census":
+        channels, place = np.unique(np.concatenate([self.channels, other.channels]), axis=0, return_inverse=True)
+        weights = np.concatenate([self.channel_weights, other.channel_weights])
         return Census(
             rows=self.rows + other.rows,
             used_rows=self.used_rows + other.used_rows,
@@ -74,7 +80,8 @@ class Census:
             stokes_samples=self.stokes_samples + other.stokes_samples,
             stamps=np.unique(np.concatenate([self.stamps, other.stamps]), axis=0),
             stations=np.union1d(self.stations, other.stations),
-            channels=np.unique(np.concatenate([self.channels, other.channels]), axis=0),
+            channels=channels,
+            channel_weights=np.bincount(place, weights, len(channels)),
             uv_min=min(self.uv_min, other.uv_min),
             uv_max=max(self.uv_max, other.uv_max),
             w_max=max(self.w_max, other.w_max),
@@ -95,6 +102,10 @@ class Census:
         frequency, width = self.channels.T
         low, high = (frequency - width / 2).min(), (frequency + width / 2).max()
         return float((low + high) / 2), float(high - low)
+
+    @cached_property
+    def passband(self) -> Passband:
+        return Passband(self.channels[:, 0], self.channel_weights / self.channel_weights.sum())
 
     @property
     def dropped(self) -> dict[str, int]:

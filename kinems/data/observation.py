@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kinems.data.census import Census
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 
 

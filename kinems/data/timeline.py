@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from kinems.sky.spans import Spans
 from kinems.units import DAY
 
 MJD_ZERO = datetime(1858, 11, 17)
@@ -16,41 +17,6 @@ SAME_DUMP = 0.5  # baselines stamped this close together belong to one integrati
 
 def iso_date(time: float) -> str:
     return (MJD_ZERO + timedelta(seconds=float(time))).isoformat(timespec="milliseconds")
-
-
-@dataclass(frozen=True)
-class Spans:
-    """Disjoint stretches of time in order, each from its first time stamp to its last."""
-
-    start: np.ndarray
-    end: np.ndarray
-
-    @classmethod
-    def cut(cls, times: np.ndarray, cuts: np.ndarray) -> "Spans":
-        """Sorted `times` divided wherever `cuts`, one for each step between them, is true."""
-        return cls(times[np.r_[True, cuts]], times[np.r_[cuts, True]])
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    @property
-    def middle(self) -> np.ndarray:
-        return (self.start + self.end) / 2
-
-    @property
-    def mjd(self) -> np.ndarray:
-        return self.middle / DAY
-
-    def index(self, times: np.ndarray) -> np.ndarray:
-        """The span that holds each time; for a time outside all of them, the nearest."""
-        return np.searchsorted((self.end[:-1] + self.start[1:]) / 2, times)
-
-    def members(self, times: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each span that holds some of the times, with their places in `times`."""
-        index = self.index(times)
-        order = index.argsort(kind="stable")
-        spans, starts = np.unique(index[order], return_index=True)
-        return list(zip(spans.tolist(), np.split(order, starts[1:]), strict=False))
 
 
 class Timeline:

@@ -10,7 +10,8 @@ import xarray as xr
 
 from kinems.data.census import Census
 from kinems.data.observation import Observation
-from kinems.data.timeline import Spans, Timeline, iso_date
+from kinems.data.timeline import Timeline, iso_date
+from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.io.measurement_set import damage_refused

@@ -9,7 +9,7 @@ from astropy import units
 from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.errors import InputError
 from kinems.io.fits_files import opened
 from kinems.sky.grid import Direction, ImageGrid

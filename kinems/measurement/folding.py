@@ -49,7 +49,7 @@ def lay_out(grid: ImageGrid, uvw: np.ndarray, frequency: np.ndarray, rows: np.nd
     runs = slabs(len(rows), len(frequency))
     if len(frequency) < FEWEST_CHANNELS:
         return [Slab(rows[run], uvw[rows[run]], frequency, ()) for run in runs]
-    half = grid.width / 2
+    half = grid.reach
     path = abs(uvw) @ [half, half, 1 - np.sqrt(max(0, 1 - 2 * half**2))]  # metres, to the worst corner
     rows = rows[path[rows].argsort(kind="stable")]
     segments = np.array_split(frequency, -(-len(frequency) // SEGMENT_CHANNELS))

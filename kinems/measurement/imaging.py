@@ -1,6 +1,7 @@
 """Dirty images, PSFs and residuals."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from kinems.data.observation import Observation
 from kinems.measurement.streaming import GriddingPass
 from kinems.measurement.weighting import Weighting, densities, require_samples
 from kinems.sky.grid import ImageGrid
+from kinems.measurement.equation import Comparison, Measurement
+from kinems.sky.model import SkyModel
 from kinems.units import SPEED_OF_LIGHT
 
 LARGE_SAMPLES, LARGE_ACCURACY = 2_000_000, 1e-4  # of each image's own rms; it saves a third of the gridding
@@ -26,58 +29,72 @@ class DirtyImages:
     noise: np.ndarray  # (frame, stokes), the thermal rms that the natural weights imply
     beyond_nyquist: int  # usable samples left out because the pixels are too coarse for them
     excerpt: np.ndarray  # EXCERPT_TYPE: some Stokes I samples, in wavelengths and Jy
+    residual_slope: np.ndarray | None = None  # (frame, y, x), the Stokes I residual weighted by Passband's p_1
 
 
 def dirty_images(
-    observation: Observation, grid: ImageGrid, weighting: Weighting, model: np.ndarray | None = None
+    observation: Observation,
+    grid: ImageGrid,
+    weighting: Weighting,
+    models: Sequence[SkyModel] = (),
+    measurement: Measurement | None = None,
 ) -> DirtyImages:
-    """With a `model`, (frame, stokes, y, x) in Jy/pixel, also the image of data minus model."""
+    """With `models`, the field's and then any of sources outside it, also the image of the data less those."""
     visibilities, frames = observation.visibilities, observation.frames
     counted = {} if weighting.scheme == "natural" else densities(observation, grid)
     tapers = {frame: weighting.taper(density) for frame, density in counted.items()}
     samples = min(observation.census.samples[0], sum(window.status.size for window in visibilities.windows))
+    has_spectra = bool(models) and models[0].terms > 1
+    slope = observation.census.passband.polynomials(2)[1] if has_spectra else None
 
-    def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+    def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+        block = rows.block
         factors = weighting.factors(grid, block, tapers.get(frame))
-        weights = block.weight * factors
-        values = [*(weights * block.vis), *weights]
-        values += [weights[n] * (block.vis[n] - explained) for n, explained in enumerate(predicted)]
+        weights = rows.calibrated_weight * factors
+        values = [*(factors * rows.calibrated(block.vis)), *weights]
+        if models:
+            values += list(residual := factors * rows.calibrated(rows.residual))
+        if slope is not None:
+            values.append(residual[0] * slope(np.log(block.frequency)).astype(np.float32))
         total, variance = (one.sum(axis=2).sum(axis=1, dtype=float) for one in (weights, weights * factors))
         beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
-        return values, (total, variance, beyond, _excerpt(block, predicted, EXCERPT / samples))
+        return values, (total, variance, beyond, _excerpt(rows, EXCERPT / samples))
 
-    stokes, kinds = len(visibilities.stokes), 2 if model is None else 3
-    models = np.empty((len(frames), 0)) if model is None else model.astype(np.float32, copy=False)
+    stokes, kinds = len(visibilities.stokes), 3 if models else 2
+    grids = [grid, *(model.grid for model in models[1:])]
     accuracy = LARGE_ACCURACY if samples > LARGE_SAMPLES else None
-    sums = GriddingPass(grid, frames, dict(enumerate(models)), kinds * stokes, weigh, accuracy).over(
-        visibilities
+    sums = (measurement or Measurement()).adjoint(
+        observation, grids, models, kinds * stokes + has_spectra, weigh, accuracy=accuracy
     )
     images = np.empty((kinds, len(frames), stokes, *grid.shape), np.float32)
-    noise, beyond, excerpts = np.empty((len(frames), stokes)), 0, [np.empty(0, EXCERPT_TYPE)]
+    noise, beyond, excerpts, slopes = np.empty((len(frames), stokes)), 0, [np.empty(0, EXCERPT_TYPE)], []
     for frame in range(len(frames)):
-        gridded, total, variance, left_out, excerpt = sums.pop(frame)
+        gridded, *_, total, variance, left_out, excerpt = sums.pop(frame)
         total[total == 0] = np.nan
         np.divide(
-            gridded.reshape(kinds, stokes, *grid.shape),
+            gridded[: kinds * stokes].reshape(kinds, stokes, *grid.shape),
             total.astype(np.float32)[:, None, None],
             images[:, frame],
         )
+        slopes += [gridded[-1] / np.float32(total[0])] if has_spectra else []
         noise[frame], beyond, excerpts = np.sqrt(variance) / total, beyond + left_out, excerpts + excerpt
     require_samples(np.isfinite(noise).any())
     dirty, psf, *residual = images
     excerpt = thinned(np.concatenate(excerpts))
-    return DirtyImages(dirty, psf, next(iter(residual), None), noise, int(beyond), excerpt)
+    return DirtyImages(
+        dirty, psf, next(iter(residual), None), noise, int(beyond), excerpt, np.array(slopes) if slopes else None
+    )
 
 
-def residual_images(observation: Observation, grid: ImageGrid, model: np.ndarray) -> np.ndarray:
-    """Of Stokes I less a (frame, y, x) model, with natural weights: (frame, y, x) in Jy/beam."""
+def residual_images(observation: Observation, model: SkyModel) -> np.ndarray:
+    """Of Stokes I less the model's, with natural weights: (frame, y, x) in Jy/beam."""
 
-    def weigh(frame: int, block: Block, predicted: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
-        return [block.weight[0] * (block.vis[0] - predicted[0])], (block.weight[0].sum(dtype=float),)
+    def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+        return [rows.calibrated(rows.residual)[0]], (rows.weight.sum(dtype=float),)
 
-    models = dict(enumerate(model[:, None].astype(np.float32)))
-    sums = GriddingPass(grid, observation.frames, models, 1, weigh).over(observation.visibilities)
-    return np.array([images[0] / total for images, total in map(sums.__getitem__, models)])
+    total_intensity = replace(model, images=model.images[:, :, :1])
+    sums = Measurement().adjoint(observation, [model.grid], [total_intensity], 1, weigh, stokes=slice(1))
+    return np.array([images[0] / total for _, (images, total) in sorted(sums.items())])
 
 
 def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
@@ -85,13 +102,17 @@ def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
     return values[np.random.default_rng(0).choice(len(values), min(most, len(values)), replace=False)]
 
 
-def _excerpt(block: Block, predicted: list[np.ndarray], share: float) -> list[np.ndarray]:
+def _excerpt(rows: Comparison, share: float) -> list[np.ndarray]:
     """About this `share` of the usable samples, as a list of one array or none."""
+    block = rows.block
     rng, size = np.random.default_rng(block.uvw[0].view(np.uint32)), block.status.size
     chosen = rng.choice(size, rng.binomial(size, min(share, 1)), replace=False)
-    row, channel = np.unravel_index(chosen[block.weight[0].take(chosen) > 0], block.status.shape)
+    usable = block.weight[0].take(chosen) > 0
+    gain = np.ones(len(chosen)) if rows.gain is None else rows.gain.take(chosen)
+    usable &= gain != 0
+    row, channel = np.unravel_index(chosen[usable], block.status.shape)
     excerpt = np.zeros(len(row), EXCERPT_TYPE)
     excerpt["u"], excerpt["v"] = block.uvw[row, :2].T * block.frequency[channel] / SPEED_OF_LIGHT
-    excerpt["data"] = block.vis[0, row, channel]
-    excerpt["model"] = predicted[0][row, channel] if predicted else 0
+    excerpt["data"] = block.vis[0, row, channel] / gain[usable]
+    excerpt["model"] = 0 if rows.sky is None else rows.sky[0, row, channel]
     return [excerpt] if len(row) else []

@@ -5,10 +5,10 @@ folded, and gridded; while it is read, the gridder works on its neighbours.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, compress, pairwise
 from operator import add
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 
 from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, batched, merged_by_key
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.measurement.folding import Slab, gridder_of, lay_out
 from kinems.measurement.wgridder import WGridder
@@ -44,7 +44,7 @@ class _Batch:
     """Every dictionary is by frame."""
 
     chunks: list[tuple[Chunk, list[tuple[_Placed, slice]]]] = field(default_factory=list)
-    gridders: dict[int, WGridder] = field(default_factory=dict)
+    gridders: dict[int, list[WGridder]] = field(default_factory=dict)  # one for each grid
     sizes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
 
 
@@ -52,35 +52,45 @@ class _Batch:
 class GriddingPass:
     """`weigh` takes a frame, some of its rows, and each of its models' visibilities there, (row, chan).
 
-    It gives `count` weighted arrays (row, chan) to be gridded, and further values to be added up.
+    It gives `count` weighted arrays (row, chan) to be gridded, and further values to be added up. With
+    several grids, a model has a part on each, and each array is imaged on all of them.
     """
 
-    grid: ImageGrid
+    grids: Sequence[ImageGrid]
     frames: Spans
-    models: Mapping[int, np.ndarray]  # for each frame to image, (model, y, x) in Jy/pixel; perhaps no model
+    models: Mapping[int, Sequence[np.ndarray]]  # by frame to image and by grid, (model, y, x) in Jy/pixel
     count: int
     weigh: Callable[[int, Block, list[np.ndarray]], tuple[list[np.ndarray], tuple]]
     accuracy: float | None = None  # of the images, if they need less than the gridder's own
     coplanar: bool = False  # take every w as zero
 
     def over(self, visibilities: Visibilities) -> Sums:
-        """For each frame that has rows, its images (count, y, x) and then its further values."""
+        """For each frame that has rows, its images (count, y, x) on each grid, and then its further values."""
         return visibilities.reduce_streams(self._run, add_sums)
 
     def _run(self, stream: Stream) -> Sums:
-        images: dict[int, np.ndarray] = {}
+        images: dict[int, list[np.ndarray]] = {}
         totals: Sums = {}
 
         def degrid(batch: _Batch | None) -> dict[int, list[np.ndarray]]:
             gridders = batch.gridders.items() if batch else ()
-            return {frame: list(map(gridder.forward, self.models[frame])) for frame, gridder in gridders}
+            return {
+                frame: [
+                    reduce(add, map(WGridder.forward, own, parts))
+                    for parts in zip(*self.models[frame], strict=True)
+                ]
+                for frame, own in gridders
+            }
 
         def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
-            for frame, gridder in batch.gridders.items():
+            for frame, gridders in batch.gridders.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
-                    images[frame] = np.zeros((self.count, *self.grid.shape), np.float32).swapaxes(1, 2)
-                for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
-                    images[frame][number] += image
+                    images[frame] = [
+                        np.zeros((self.count, *one.shape), np.float32).swapaxes(1, 2) for one in self.grids
+                    ]
+                for gridder, sums in zip(gridders, images[frame], strict=True):
+                    for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
+                        sums[number] += image
 
         with ThreadPoolExecutor(1) as gridder:
             degridded = gridded = None
@@ -96,11 +106,11 @@ class GriddingPass:
                 del predicted, values
             if gridded:
                 gridded.result()
-        return {frame: (images[frame], *rest) for frame, rest in totals.items()}
+        return {frame: (*images[frame], *rest) for frame, rest in totals.items()}
 
     def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
         """The image of each row of `values`. Stokes parameters that share weights share a PSF."""
-        small = values.shape[1] <= SMALL_NODES and self.grid.size <= SMALL_SIZE
+        small = values.shape[1] <= SMALL_NODES and gridder.grid.size <= SMALL_SIZE
         adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
         is_new = [
             not number or not np.array_equal(one, values[number - 1]) for number, one in enumerate(values)
@@ -112,8 +122,8 @@ class GriddingPass:
             yield image
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
-        node_bytes = NODE_BYTES + 8 * (self.count + max(map(len, self.models.values())))
-        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grid.size**2)
+        node_bytes = NODE_BYTES + 8 * (self.count + max((len(one[0]) for one in self.models.values() if one), default=0))
+        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].size**2)
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
         for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
@@ -126,15 +136,15 @@ class GriddingPass:
                     batch.chunks[-1][1].append((one, slice(start, batch.sizes[one.frame])))
                     layouts[one.frame].append(one.slab)
             for frame, layout in layouts.items():
-                batch.gridders[frame] = gridder_of(self.grid, layout, stream.resources.threads)
+                batch.gridders[frame] = [gridder_of(one, layout, stream.resources.threads) for one in self.grids]
             yield batch
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:
-        placed = []
+        placed, widest = [], max(self.grids, key=lambda grid: grid.reach)
         for block, arrays in enumerate(chunk.read("uvw", "time", "frequency")):
             uvw = arrays["uvw"] * [1, 1, not self.coplanar]
             for frame, rows in self.frames.members(arrays["time"]):
-                layout = lay_out(self.grid, uvw, arrays["frequency"], rows) if frame in self.models else []
+                layout = lay_out(widest, uvw, arrays["frequency"], rows) if frame in self.models else []
                 placed += [_Placed(block, frame, slab) for slab in layout]
         return placed
 

@@ -14,7 +14,7 @@ from kinems.data.block import Block, slabs
 from kinems.data.census import Census
 from kinems.data.chunks import Stream, merged_by_key
 from kinems.data.observation import Observation
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.runtime.reduction import pairwise_reduce

@@ -65,6 +65,8 @@ class WGridder:
         return self._coverage | {
             "pixsize_x": self.grid.cell,
             "pixsize_y": self.grid.cell,
+            "center_x": -self.grid.offset[0],
+            "center_y": -self.grid.offset[1],
             "epsilon": accuracy,
             # On milliarcsecond fields n − 1 underflows, and ducc's w-gridding gives NaN or large errors.
             "do_wgridding": self.grid.w_phase(w_max) > accuracy and self.grid.width > 5e-7,

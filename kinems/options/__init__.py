@@ -9,6 +9,7 @@ from kinems.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, MEMORY
 
 LARGEST_SIZE = 16384
 MOST_PLANES = 10_000
+MOST_TERMS = 6
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
@@ -118,6 +119,18 @@ class ImageOptions(WritingOptions, PredictOptions):
     )
     channels: int = option(
         1, "Frequency planes of equal width; 0 gives one a channel.", group="Data", within=(0, MOST_PLANES)
+    )
+    nterms: str = option(
+        "auto",
+        "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction.",
+        group="Data",
+        choices=("auto", *map(str, range(1, MOST_TERMS + 1))),
+    )
+    reffreq: str | None = option(
+        None,
+        "Frequency of an image that has spectral terms. Default: the band's weighted middle.",
+        group="Data",
+        unit=FREQUENCY,
     )
 
     size: int | None = option(

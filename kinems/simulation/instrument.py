@@ -7,7 +7,8 @@ import numpy as np
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
-from kinems.data.timeline import Spans, Timeline
+from kinems.data.timeline import Timeline
+from kinems.sky.spans import Spans
 
 
 def drawn_gains(

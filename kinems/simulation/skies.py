@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from kinems.data.block import Block
 from kinems.data.chunks import CHUNK_SAMPLES, batched
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.measurement.folding import predicted
 from kinems.sky.grid import ImageGrid
 from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR

@@ -40,6 +40,7 @@ class ImageGrid:
     size: int
     cell: float
     centre: Direction = field(default_factory=Direction)
+    offset: tuple[float, float] = (0.0, 0.0)  # l and m of that pixel instead, for a source outside the field
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,12 +54,17 @@ class ImageGrid:
     @property
     def north(self) -> np.ndarray:
         """The direction cosine m of each row."""
-        return (np.arange(self.size) - self.size // 2) * self.cell
+        return self.offset[1] + (np.arange(self.size) - self.size // 2) * self.cell
 
     @property
     def east(self) -> np.ndarray:
         """The direction cosine l of each column."""
-        return -self.north
+        return self.offset[0] - (np.arange(self.size) - self.size // 2) * self.cell
+
+    @property
+    def reach(self) -> float:
+        """The largest l or m in the field."""
+        return self.width / 2 + max(map(abs, self.offset))
 
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """East and north offsets in radians, which broadcast to (y, x)."""
@@ -71,4 +77,4 @@ class ImageGrid:
 
     def w_phase(self, w_max: float) -> float:
         """The largest phase in radians that a w of `w_max` wavelengths adds, at the field's corner."""
-        return math.pi * w_max * self.width**2 / 2
+        return 2 * math.pi * w_max * self.reach**2

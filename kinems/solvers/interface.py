@@ -11,6 +11,8 @@ from kinems.data.observation import Observation
 from kinems.errors import Failure
 from kinems.options.choices import Choices
 from kinems.runtime.checkpoints import Arrays, Checkpoints
+from kinems.measurement.equation import Measurement
+from kinems.sky.model import SkyModel
 from kinems.sky.grid import ImageGrid
 
 Progress = Callable[[str, float, float | None], None]  # stage, fraction done, χ²
@@ -43,12 +45,14 @@ class Reconstruction:
 
     grid: ImageGrid
     observation: Observation
-    model: np.ndarray | None = None  # (frame, stokes, y, x), Jy/pixel
-    extras: Arrays = field(default_factory=dict)  # more cubes like the model, by product name
+    model: SkyModel | None = None  # with a plane for each frame
+    extras: Arrays = field(default_factory=dict)  # more cubes (frame, stokes, y, x) in Jy/pixel, by name
     fit: dict[str, Any] = field(default_factory=dict)  # figures for the summary
     gains: Jones | None = None
     fitted_field: tuple[dict[str, Any], Arrays] | None = None  # settings and weights to save
     failure: Failure | None = None
+    outside: tuple[SkyModel, ...] = ()  # sources beyond the field, which the residual also leaves out
+    measurement: Measurement = field(default_factory=Measurement)  # through which the model explains the data
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
 
 

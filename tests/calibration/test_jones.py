@@ -6,7 +6,7 @@ import pytest
 
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block, Status
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 
 TIMES, CHANNELS, NAMES = 10.0 * np.arange(12), 1e9 + 1e6 * np.arange(6), tuple("ABCD")
 

@@ -4,7 +4,7 @@ from casacore import tables
 
 import kinems
 from kinems.calibration.jones import Jones
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
 from tests.sets import GRID, START, column, edit, make_set

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinems.sky.model import Basis, SkyModel
 from kinems.calibration.jones import Jones
 from kinems.measurement.imaging import residual_images
 from kinems.sky.grid import ImageGrid
@@ -45,7 +46,7 @@ class Reconstructor:
 
     def _residuals(self, done: Reconstruction) -> np.ndarray:
         assert done.model is not None
-        return residual_images(done.observation, done.grid, done.model[:, 0])
+        return residual_images(done.observation, done.model)
 
     def _needs_gains(self, plan: Plan, reconstruction: Reconstruction) -> bool:
         assert reconstruction.model is not None
@@ -53,7 +54,7 @@ class Reconstructor:
         if not suspect or max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
             return False
         samples = plan.unit_samples().with_noise_budget(self.look.options.noise_budget)
-        predicted = self._predict(plan, reconstruction.model)[:, 0]
+        predicted = self._predict(plan, reconstruction.model.images[0])[:, 0]
         jones, solved = self_calibrate(samples, predicted, 0.1, plan.prepared.averaged.unit_gains)
         residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, samples.gain(jones)))
         before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
@@ -100,7 +101,7 @@ class Reconstructor:
         return Reconstruction(
             grid,
             observation.with_data(visibilities, prepared.frames),
-            cubes.pop("model"),
+            SkyModel(grid, cubes.pop("model")[None], Basis(prepared.frames)),
             cubes,
             figures,
             None if plan.gains == "none" else jones,

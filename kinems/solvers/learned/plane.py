@@ -97,7 +97,7 @@ class Plane:
 
     def _gridded(self, grid: ImageGrid, models: np.ndarray, weigh: Callable, **settings: Any) -> tuple:
         """The images under both weightings in Jy/beam, and then the sums of what else `weigh` gives."""
-        gridding = GriddingPass(grid, self.observation.frames, {self.frame: models}, 2, weigh, **settings)
+        gridding = GriddingPass([grid], self.observation.frames, {self.frame: [models]}, 2, weigh, **settings)
         images, *sums = gridding.over(self.observation.visibilities)[self.frame]
         return np.divide(images, self._totals.astype(np.float32)[:, None, None], order="C"), *sums
 

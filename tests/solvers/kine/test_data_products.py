@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinems.calibration.jones import Jones
-from kinems.data.timeline import Spans
+from kinems.sky.spans import Spans
 from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions

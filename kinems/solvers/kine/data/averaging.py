@@ -8,7 +8,8 @@ from scipy import sparse
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
-from kinems.data.timeline import Spans, Timeline
+from kinems.data.timeline import Timeline
+from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.solvers.kine.data.samples import Samples

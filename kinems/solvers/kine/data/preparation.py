@@ -8,7 +8,8 @@ import numpy as np
 
 from kinems.data.noise import measured_noise
 from kinems.data.observation import Observation
-from kinems.data.timeline import Spans, Timeline, iso_date
+from kinems.data.timeline import Timeline, iso_date
+from kinems.sky.spans import Spans
 from kinems.errors import InputError
 from kinems.options import ImageOptions
 from kinems.solvers.interface import Job

@@ -1,0 +1,34 @@
+"""The spectral index α, in I ∝ ν^α, at the restored resolution."""
+
+import numpy as np
+
+from kinems.sky.model import SkyModel
+from kinems.sky.spectrum import Passband
+
+FAINTEST = 5.0  # sigmas in the restored image
+LARGEST_ERROR = 0.5
+
+
+def mean_and_slope(model: SkyModel, passband: Passband) -> np.ndarray:
+    """The terms y_0 and y_1 of the model's Stokes I over the band, (2, frame, y, x) in Jy/pixel."""
+    weighted = passband.at(passband.frequency, 2) * passband.weights
+    projection = weighted @ model.basis.spectral(passband.frequency, model.terms).T
+    return np.tensordot(projection, model.images[:, :, 0], 1).astype(np.float32)
+
+
+def spectral_index(terms: np.ndarray, noise: np.ndarray, passband: Passband) -> tuple[np.ndarray, np.ndarray]:
+    """α and its error, each (frame, y, x), and NaN where the emission is too faint to tell.
+
+    `terms` are y_0 and y_1 restored, (2, frame, y, x), and `noise` is their rms, (2, frame), in Jy/beam.
+    α is that of the power law with the same y_1 / y_0. It is thus fitted across the whole band, and is
+    less noisy than the slope of a polynomial at one frequency.
+    """
+    (mean, slope), (mean_noise, slope_noise) = terms, noise[..., None, None]
+    mean = np.where(abs(mean) > FAINTEST * mean_noise, mean, np.nan)
+    ratio = slope / mean
+    index, steepness = passband.index(ratio)
+    error = steepness * np.hypot(slope_noise, ratio * mean_noise) / abs(mean)
+    known = error < LARGEST_ERROR
+    return np.where(known, index, np.nan).astype(np.float32), np.where(known, error, np.nan).astype(
+        np.float32
+    )

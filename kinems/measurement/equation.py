@@ -1,0 +1,151 @@
+"""The measurement equation: what a telescope would record of a sky.
+
+    V_pq(t, ν) = J_p(t, ν) · F[ Σ_k b_k(t, ν) x_k ] · J_q(t, ν)ᴴ
+
+The images x_k and their basis b are a `SkyModel`, F is the Fourier transform about the data's phase centre,
+and J is a station's `Jones` term. Any link may be the identity.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from kinems.calibration.jones import Jones
+from kinems.data.block import Block
+from kinems.data.chunks import CHUNK_SAMPLES, batched
+from kinems.measurement.folding import predicted
+from kinems.measurement.phase_shift import PhaseShift
+from kinems.sky.grid import Direction, ImageGrid
+from kinems.calibration.reweighting import Reweighting
+from kinems.data.observation import Observation
+from kinems.measurement.streaming import GriddingPass, Sums
+from kinems.sky.model import SkyModel
+from kinems.units import SPEED_OF_LIGHT
+
+SAME_CENTRE = 1e-6  # pixels
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Some rows as they were recorded, beside a model. Arrays are (stokes, row, chan), or broadcast to that."""
+
+    block: Block
+    sky: np.ndarray | None  # the model's visibilities M, before the gains; None without a model
+    gain: np.ndarray | None  # G = g_p · conj(g_q); None where it is 1
+    reweighting: Reweighting | None
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        """V − G·M, in Jy."""
+        if self.sky is None:
+            return self.block.vis
+        return self.block.vis - (self.sky if self.gain is None else self.gain * self.sky)
+
+    @cached_property
+    def misfit(self) -> np.ndarray:
+        """|V − G·M|² times the recorded weight, which is 2 on average for thermal noise."""
+        return self.block.weight * (self.residual.real**2 + self.residual.imag**2)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """Of the recorded values, after any reweighting."""
+        if self.reweighting is None:
+            return self.block.weight
+        return self.reweighting.weights(self.block, self.misfit)
+
+    @property
+    def calibrated_weight(self) -> np.ndarray:
+        """Of V / G."""
+        return self.weight if self.gain is None else self.weight * (self.gain.real**2 + self.gain.imag**2)
+
+    def calibrated(self, values: np.ndarray) -> np.ndarray:
+        """`values` / G, times the weight that they then have: what the adjoint grids."""
+        return self.weight * (values if self.gain is None else self.gain.conj() * values)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    centre: Direction | None = None  # the data's phase centre, if it is not the centre of the model's grid
+    jones: Jones | None = None
+    threads: int | None = None
+    reweighting: Reweighting | None = None
+
+    def predict(self, model: SkyModel, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each block with what it would record of the model, (stokes, row, chan) in Jy.
+
+        Small blocks are transformed together, and so share the gridder's FFTs.
+        """
+        for _, alike in groupby(blocks, lambda block: block.frequency.tobytes()):
+            for batch in batched(alike, lambda block: block.status.size, 2 * CHUNK_SAMPLES):
+                uvw = np.concatenate([block.uvw for block in batch])
+                time = np.concatenate([block.time for block in batch])
+                ends = np.cumsum([len(block.time) for block in batch])[:-1]
+                parts = np.split(self.transform(model, uvw, batch[0].frequency, time), ends, axis=1)
+                for block, vis in zip(batch, parts, strict=True):
+                    yield block, vis if self.jones is None else vis * self.jones.of(block)
+
+    def transform(
+        self, model: SkyModel, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray
+    ) -> np.ndarray:
+        """What a telescope without errors would record, (stokes, row, chan) in Jy.
+
+        `uvw` is (row, 3) in metres, and the frequencies ascend. The precision is that of the model.
+        """
+        grid = model.grid
+        if self.centre is not None and self.centre.separation(grid.centre) > SAME_CENTRE * grid.cell:
+            shift = PhaseShift(self.centre, grid.centre)
+            about_model = replace(self, centre=None).transform(model, shift.baselines(uvw), frequency, time)
+            return about_model * shift.fringe(uvw, frequency)
+
+        vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.result_type(model.images, 1j))
+        weights = model.basis.spectral(frequency, model.terms).astype(model.images.dtype)
+        for plane, rows, channels in model.basis.planes(time, frequency):
+            images = model.images[:, plane]
+            for term, stokes in np.argwhere(images.any(axis=(2, 3))):
+                own = predicted(grid, images[term, stokes], uvw[rows], frequency[channels], self.threads)
+                vis[stokes, rows, channels] += own * weights[term, channels] if term else own
+            if model.offsets is not None and model.offsets[plane].any():
+                turns = np.outer(uvw[rows, :2] @ model.offsets[plane], frequency[channels] / SPEED_OF_LIGHT)
+                vis[:, rows, channels] *= np.exp(2j * np.pi * turns)
+        return vis
+
+    def adjoint(
+        self,
+        observation: Observation,
+        grids: Sequence[ImageGrid],
+        models: Sequence[SkyModel],
+        count: int,
+        weigh: Callable[[int, Comparison], tuple[list[np.ndarray], tuple]],
+        frames: Sequence[int] | None = None,
+        stokes: slice = slice(None),
+        **settings: Any,
+    ) -> Sums:
+        """One pass through the data, which compares them with a sky and images whatever `weigh` makes of that.
+
+        The sky is the sum of `models`: one on each of the `grids`, or none. Their planes are the `frames`,
+        and their Stokes parameters are the data's `stokes`. `weigh` takes a frame and some of its rows,
+        and gives `count` arrays (row, chan) to be gridded, and further values to be added up.
+
+        The result holds, for each frame, the images (count, y, x) on each grid and then those sums.
+        """
+        frames = range(len(observation.frames)) if frames is None else frames
+        terms, basis = (models[0].terms, models[0].basis) if models else (0, None)
+
+        def compare(frame: int, block: Block, parts: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
+            block, sky = replace(block, vis=block.vis[stokes], weight=block.weight[stokes]), None
+            if basis:
+                by_term = np.reshape(parts, (terms, *block.vis.shape))
+                weights = basis.spectral(block.frequency, terms).astype(np.float32)
+                sky = sum(map(np.multiply, by_term[1:], weights[1:]), by_term[0])
+            gain = None if self.jones is None else self.jones.of(block)[None]
+            return weigh(frame, Comparison(block, sky, gain, self.reweighting))
+
+        images = {
+            frame: [one.images[:, plane].reshape(-1, *one.grid.shape).astype(np.float32, copy=False) for one in models]
+            for plane, frame in enumerate(frames)
+        }
+        return GriddingPass(grids, observation.frames, images, count, compare, **settings).over(observation.visibilities)
