@@ -71,7 +71,9 @@ class Census:
         )
 
     def merged(self, other: "Census") -> "Census":
-        channels, place = np.unique(np.concatenate([self.channels, other.channels]), axis=0, return_inverse=True)
+        channels, place = np.unique(
+            np.concatenate([self.channels, other.channels]), axis=0, return_inverse=True
+        )
         weights = np.concatenate([self.channel_weights, other.channel_weights])
         return Census(
             rows=self.rows + other.rows,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kinems.data.census import Census
-from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
+from kinems.sky.spans import Spans
 
 
 @dataclass(frozen=True)

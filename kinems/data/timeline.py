@@ -1,12 +1,10 @@
 """Epochs, scans and frames. Times are UTC seconds since MJD 0."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
 
 from kinems.sky.spans import Spans
-from kinems.units import DAY
 
 MJD_ZERO = datetime(1858, 11, 17)
 JD_OF_MJD_ZERO = 2400000.5

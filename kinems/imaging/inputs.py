@@ -11,7 +11,6 @@ import xarray as xr
 from kinems.data.census import Census
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
-from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.io.measurement_set import damage_refused
@@ -25,6 +24,7 @@ from kinems.options.choices import Choices
 from kinems.runtime.resources import Resources
 from kinems.sky.directions import parse_centre
 from kinems.sky.grid import ImageGrid
+from kinems.sky.spans import Spans
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from kinems.io.output import product_path
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
 
-CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic")
+CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic", "alpha", "alpha-error")
 FIELD, SUMMARY, REPORT = "field.safetensors", "summary.json", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
 ANIMATION, FRAMES = "video.gif", "frames"
@@ -33,7 +33,9 @@ class Result:
     summary: dict[str, Any]
     gains: Arrays | None = None
 
-    model, image, residual, dirty, psf, spread, static, dynamic = map(_cube_property, CUBES)
+    model, image, residual, dirty, psf, spread, static, dynamic, alpha, alpha_error = map(
+        _cube_property, CUBES
+    )
 
     def __repr__(self) -> str:
         return f"<kinems.Result with {', '.join(self.cubes)}>"

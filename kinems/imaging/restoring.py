@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typical_beam
+from kinems.analysis.spectral_index import mean_and_slope, spectral_index
+from kinems.data.noise import robust_rms
 from kinems.errors import InputError
 from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import SkyModel
+from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import Reconstruction
 from kinems.units import ANGLE, BASELINE, DAY
 
@@ -24,7 +28,9 @@ log = logging.getLogger(__name__)
 class Gridded:
     """One frequency plane's frames, each (frame, stokes, y, x)."""
 
-    per_pixel: dict[str, np.ndarray]  # the model and its like
+    model: SkyModel | None
+    extras: dict[str, np.ndarray]  # more cubes like the model's
+    passband: Passband
     images: DirtyImages
     beam: Beam  # fitted to the PSF
 
@@ -55,10 +61,10 @@ class Restorer:
             raise InputError(cause, "Check its unit, or use a smaller --cell")
 
     def grid(self, done: Reconstruction) -> Gridded:
-        images = dirty_images(done.observation, done.grid, self.weighting, done.model)
+        models = () if done.model is None else (done.model, *done.outside)
+        images = dirty_images(done.observation, done.grid, self.weighting, models, done.measurement)
         beams = [fit_beam(psf, done.grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()]
-        per_pixel = {} if done.model is None else {"model": done.model} | done.extras
-        return Gridded(per_pixel, images, typical_beam(beams))
+        return Gridded(done.model, done.extras, done.observation.census.passband, images, typical_beam(beams))
 
     def restore(
         self, planes: Sequence[Gridded | None], axes: Axes
@@ -67,19 +73,25 @@ class Restorer:
         present, cell = [plane for plane in planes if plane is not None], axes.grid.cell
         fitted = [plane.beam for plane in present]
         wanted = self.beam or (common_beam(fitted) if self.common else None)
-        stacks = [None if plane is None else _products(plane, wanted, cell) for plane in planes]
+        stacks = [
+            plane and _products(plane, frequency, wanted, cell)
+            for plane, frequency in zip(planes, axes.frequencies, strict=True)
+        ]
         first = next(filter(None, stacks))
         beams = tuple(plane.beam if plane else typical_beam(fitted) for plane in planes) if planes[1:] else ()
         cubes = {}
         for name, example in first.items():
             parts = [stack[name] if stack else np.full_like(example, np.nan) for stack in stacks]
             values = np.concatenate(parts) if parts[1:] else parts[0]
-            if name in present[0].per_pixel:
+            if name in ("model", *present[0].extras):
                 cubes[name] = SkyCube.of(values, axes, PER_PIXEL)
             else:
                 cubes[name] = SkyCube(values, axes, PER_BEAM, typical_beam(fitted), beams)
         if wanted and "image" in cubes:
             cubes["image"] = replace(cubes["image"], beam=wanted, beams=())
+        if (model := present[0].model) and model.terms > 1 and not axes.planes:
+            cubes["model"] = replace(cubes["model"], terms=model.images[1:])
+            cubes |= _index_maps(present[0], wanted, axes)
         return cubes, _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
 
 
@@ -91,24 +103,36 @@ def _taper(text: str) -> Beam:
     return Beam.parse(text, "--uvtaper")
 
 
-def _products(plane: Gridded, beam: Beam | None, cell: float) -> dict[str, np.ndarray]:
-    products, residual = (
-        plane.per_pixel | {"dirty": plane.images.dirty, "psf": plane.images.psf},
-        plane.images.residual,
+def _products(plane: Gridded, frequency: float, beam: Beam | None, cell: float) -> dict[str, np.ndarray]:
+    """With the model at `frequency` in Hz."""
+    products, residual = {"dirty": plane.images.dirty, "psf": plane.images.psf}, plane.images.residual
+    if plane.model is None or residual is None:
+        return products
+    if beam is not None and not beam.encloses(plane.beam):
+        log.info("The restoring beam is finer than the PSF, so the residual is added at its own resolution")
+    model = plane.model.at(frequency)
+    image = convolve(model, beam or plane.beam, cell) + _at_resolution(residual, plane.beam, beam, cell)
+    return {"model": model} | plane.extras | products | {"image": image, "residual": residual}
+
+
+def _at_resolution(residual: np.ndarray, own: Beam, beam: Beam | None, cell: float) -> np.ndarray:
+    """A residual smoothed from its `own` beam to the restoring one, if that is wider."""
+    return smooth(residual, own, beam, cell) if beam is not None and beam.encloses(own) else residual
+
+
+def _index_maps(plane: Gridded, beam: Beam | None, axes: Axes) -> dict[str, SkyCube]:
+    """The spectral index and its error, from the mean and the slope of the spectrum, each restored."""
+    images, cell = plane.images, axes.grid.cell
+    assert plane.model and images.residual is not None and images.residual_slope is not None
+    residual = _at_resolution(
+        np.array([images.residual[:, 0], images.residual_slope]), plane.beam, beam, cell
     )
-    if residual is not None:
-        added = residual
-        if beam is not None and beam.encloses(plane.beam):
-            added = smooth(residual, plane.beam, beam, cell)
-        elif beam is not None:
-            log.info(
-                "The restoring beam is finer than the PSF, so the residual is added at its own resolution"
-            )
-        products |= {
-            "image": convolve(products["model"], beam or plane.beam, cell) + added,
-            "residual": residual,
-        }
-    return products
+    restored = convolve(mean_and_slope(plane.model, plane.passband), beam or plane.beam, cell) + residual
+    noise = np.array([list(map(robust_rms, term)) for term in residual])
+    if beam is None:  # a fit takes some of the noise out of the residual
+        noise = np.maximum(noise, np.minimum(images.noise[:, 0], 2 * noise))
+    maps = zip(("alpha", "alpha-error"), spectral_index(restored, noise, plane.passband), strict=True)
+    return {name: replace(SkyCube.of(one[:, None], axes, ""), beam=beam or plane.beam) for name, one in maps}
 
 
 def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from astropy import units
 from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
-from kinems.sky.spans import Spans
 from kinems.errors import InputError
 from kinems.io.fits_files import opened
 from kinems.sky.grid import Direction, ImageGrid
+from kinems.sky.spans import Spans
 from kinems.units import ARCSEC, DAY, DEGREE, MAS
 
 _STOKES = {code: name for name, code in FITS_CODES.items()}

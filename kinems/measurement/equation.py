@@ -7,22 +7,22 @@ and J is a station's `Jones` term. Any link may be the identity.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from kinems.calibration.jones import Jones
+from kinems.calibration.reweighting import Reweighting
 from kinems.data.block import Block
 from kinems.data.chunks import CHUNK_SAMPLES, batched
+from kinems.data.observation import Observation
 from kinems.measurement.folding import predicted
 from kinems.measurement.phase_shift import PhaseShift
-from kinems.sky.grid import Direction, ImageGrid
-from kinems.calibration.reweighting import Reweighting
-from kinems.data.observation import Observation
 from kinems.measurement.streaming import GriddingPass, Sums
+from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.units import SPEED_OF_LIGHT
 
@@ -31,7 +31,7 @@ SAME_CENTRE = 1e-6  # pixels
 
 @dataclass(frozen=True)
 class Comparison:
-    """Some rows as they were recorded, beside a model. Arrays are (stokes, row, chan), or broadcast to that."""
+    """Some rows as recorded, beside a model. Arrays are (stokes, row, chan), or broadcast to that."""
 
     block: Block
     sky: np.ndarray | None  # the model's visibilities M, before the gains; None without a model
@@ -124,7 +124,7 @@ class Measurement:
         stokes: slice = slice(None),
         **settings: Any,
     ) -> Sums:
-        """One pass through the data, which compares them with a sky and images whatever `weigh` makes of that.
+        """Compare the data with a sky, in one pass, and image whatever `weigh` makes of that.
 
         The sky is the sum of `models`: one on each of the `grids`, or none. Their planes are the `frames`,
         and their Stokes parameters are the data's `stokes`. `weigh` takes a frame and some of its rows,
@@ -145,7 +145,12 @@ class Measurement:
             return weigh(frame, Comparison(block, sky, gain, self.reweighting))
 
         images = {
-            frame: [one.images[:, plane].reshape(-1, *one.grid.shape).astype(np.float32, copy=False) for one in models]
+            frame: [
+                one.images[:, plane].reshape(-1, *one.grid.shape).astype(np.float32, copy=False)
+                for one in models
+            ]
             for plane, frame in enumerate(frames)
         }
-        return GriddingPass(grids, observation.frames, images, count, compare, **settings).over(observation.visibilities)
+        return GriddingPass(grids, observation.frames, images, count, compare, **settings).over(
+            observation.visibilities
+        )

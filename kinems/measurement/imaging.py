@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinems.data.block import Block
 from kinems.data.observation import Observation
-from kinems.measurement.streaming import GriddingPass
+from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.weighting import Weighting, densities, require_samples
 from kinems.sky.grid import ImageGrid
-from kinems.measurement.equation import Comparison, Measurement
 from kinems.sky.model import SkyModel
 from kinems.units import SPEED_OF_LIGHT
 
@@ -29,7 +27,9 @@ class DirtyImages:
     noise: np.ndarray  # (frame, stokes), the thermal rms that the natural weights imply
     beyond_nyquist: int  # usable samples left out because the pixels are too coarse for them
     excerpt: np.ndarray  # EXCERPT_TYPE: some Stokes I samples, in wavelengths and Jy
-    residual_slope: np.ndarray | None = None  # (frame, y, x), the Stokes I residual weighted by Passband's p_1
+    residual_slope: np.ndarray | None = (
+        None  # (frame, y, x), the Stokes I residual weighted by Passband's p_1
+    )
 
 
 def dirty_images(
@@ -39,7 +39,7 @@ def dirty_images(
     models: Sequence[SkyModel] = (),
     measurement: Measurement | None = None,
 ) -> DirtyImages:
-    """With `models`, the field's and then any of sources outside it, also the image of the data less those."""
+    """With `models`, of the field and then of any sources outside it, also the residual image."""
     visibilities, frames = observation.visibilities, observation.frames
     counted = {} if weighting.scheme == "natural" else densities(observation, grid)
     tapers = {frame: weighting.taper(density) for frame, density in counted.items()}
@@ -82,7 +82,13 @@ def dirty_images(
     dirty, psf, *residual = images
     excerpt = thinned(np.concatenate(excerpts))
     return DirtyImages(
-        dirty, psf, next(iter(residual), None), noise, int(beyond), excerpt, np.array(slopes) if slopes else None
+        dirty,
+        psf,
+        next(iter(residual), None),
+        noise,
+        int(beyond),
+        excerpt,
+        np.array(slopes) if slopes else None,
     )
 
 

@@ -17,11 +17,11 @@ import numpy as np
 
 from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, batched, merged_by_key
-from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.measurement.folding import Slab, gridder_of, lay_out
 from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
+from kinems.sky.spans import Spans
 
 FEWEST_NODES = 6_000_000  # in a batch, if memory allows
 NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
@@ -65,7 +65,7 @@ class GriddingPass:
     coplanar: bool = False  # take every w as zero
 
     def over(self, visibilities: Visibilities) -> Sums:
-        """For each frame that has rows, its images (count, y, x) on each grid, and then its further values."""
+        """For each frame that has rows, its images (count, y, x) on each grid, then its further values."""
         return visibilities.reduce_streams(self._run, add_sums)
 
     def _run(self, stream: Stream) -> Sums:
@@ -122,8 +122,10 @@ class GriddingPass:
             yield image
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
-        node_bytes = NODE_BYTES + 8 * (self.count + max((len(one[0]) for one in self.models.values() if one), default=0))
-        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].size**2)
+        node_bytes = NODE_BYTES + 8 * (
+            self.count + max((len(one[0]) for one in self.models.values() if one), default=0)
+        )
+        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].size ** 2)
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
         for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
@@ -136,7 +138,9 @@ class GriddingPass:
                     batch.chunks[-1][1].append((one, slice(start, batch.sizes[one.frame])))
                     layouts[one.frame].append(one.slab)
             for frame, layout in layouts.items():
-                batch.gridders[frame] = [gridder_of(one, layout, stream.resources.threads) for one in self.grids]
+                batch.gridders[frame] = [
+                    gridder_of(one, layout, stream.resources.threads) for one in self.grids
+                ]
             yield batch
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:

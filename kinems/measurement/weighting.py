@@ -14,12 +14,12 @@ from kinems.data.block import Block, slabs
 from kinems.data.census import Census
 from kinems.data.chunks import Stream, merged_by_key
 from kinems.data.observation import Observation
-from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.runtime.reduction import pairwise_reduce
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
+from kinems.sky.spans import Spans
 from kinems.units import SPEED_OF_LIGHT
 
 T = TypeVar("T")

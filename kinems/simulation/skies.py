@@ -10,9 +10,9 @@ from scipy.special import ndtr
 
 from kinems.data.block import Block
 from kinems.data.chunks import CHUNK_SAMPLES, batched
-from kinems.sky.spans import Spans
 from kinems.measurement.folding import predicted
 from kinems.sky.grid import ImageGrid
+from kinems.sky.spans import Spans
 from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
 
 JET_LENGTH = 24  # in the units of a layout

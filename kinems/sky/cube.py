@@ -116,6 +116,7 @@ class SkyCube:
     unit: str
     beam: Beam | None = None
     beams: tuple[Beam, ...] = ()  # for each frequency plane, of which `beam` is then typical
+    terms: np.ndarray | None = None  # a wide-band model's from 1 up, (term, plane, stokes, y, x); see Basis
 
     @classmethod
     def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":

@@ -40,5 +40,3 @@ class Spans:
         order = index.argsort(kind="stable")
         spans, starts = np.unique(index[order], return_index=True)
         return list(zip(spans.tolist(), np.split(order, starts[1:]), strict=False))
-
-

@@ -67,7 +67,9 @@ class Passband:
         spectra = self.weights * (self.frequency / self.middle) ** indices[:, None]
         ratios = spectra @ self.at(self.frequency, 2)[1] / spectra.sum(axis=1)
         slopes = np.gradient(indices, ratios)
-        return np.interp(ratio, ratios, indices, np.nan, np.nan), np.interp(ratio, ratios, slopes, np.nan, np.nan)
+        return np.interp(ratio, ratios, indices, np.nan, np.nan), np.interp(
+            ratio, ratios, slopes, np.nan, np.nan
+        )
 
     @cached_property
     def _domain(self) -> tuple[float, float]:

@@ -9,11 +9,11 @@ import numpy as np
 from kinems.calibration.jones import Jones
 from kinems.data.observation import Observation
 from kinems.errors import Failure
+from kinems.measurement.equation import Measurement
 from kinems.options.choices import Choices
 from kinems.runtime.checkpoints import Arrays, Checkpoints
-from kinems.measurement.equation import Measurement
-from kinems.sky.model import SkyModel
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import SkyModel
 
 Progress = Callable[[str, float, float | None], None]  # stage, fraction done, χ²
 

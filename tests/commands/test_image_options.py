@@ -12,6 +12,7 @@ from kinems import InputError
 from kinems.io.fits_masks import read_mask
 from kinems.sky.directions import parse_centre
 from kinems.sky.grid import Direction, ImageGrid
+from kinems.sky.model import SkyModel
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
 from tests.references import UAS, C, fringes
@@ -31,7 +32,7 @@ class Echo(Dirty):
         job, frames = self.job, observation.frames
         model = job.start(grid, frames.middle) if job.start else job.mask(grid) if job.mask else 0
         model = np.broadcast_to(model, (len(frames), *grid.shape)).astype(float)[:, None]
-        return Reconstruction(grid, observation, model)
+        return Reconstruction(grid, observation, SkyModel(grid, model[None]))
 
 
 @pytest.fixture

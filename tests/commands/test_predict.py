@@ -16,6 +16,7 @@ from kinems import FitError, InputError
 from kinems.errors import Failure
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.weighting import Weighting
+from kinems.sky.model import SkyModel
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
 from tests.references import needs, wsclean
@@ -152,7 +153,7 @@ class Oracle(Dirty):
         offset = np.tile([-self.shift[1] * 6e4, self.shift[0] * 6e4], (len(model), 1))
         model = np.roll(model, np.negative(self.shift), (2, 3))
         fit = {"alignment_mas": offset.tolist()}
-        return Reconstruction(grid, observation, model, fit=fit, failure=self.failure)
+        return Reconstruction(grid, observation, SkyModel(grid, model[None]), fit=fit, failure=self.failure)
 
 
 @pytest.fixture

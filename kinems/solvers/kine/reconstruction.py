@@ -9,6 +9,7 @@ from kinems.sky.model import Basis, SkyModel
 from kinems.calibration.jones import Jones
 from kinems.measurement.imaging import residual_images
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import assess, cut_off
 from kinems.solvers.kine.calibration import predict, self_calibrate

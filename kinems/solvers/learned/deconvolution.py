@@ -11,8 +11,8 @@ from kinems.data.timeline import iso_date
 from kinems.errors import Failure
 from kinems.measurement.weighting import require_samples
 from kinems.options import ImageOptions
-from kinems.sky.model import Basis, SkyModel
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Job, Reconstruction
 from kinems.solvers.learned.cycles import Cycles
 from kinems.solvers.learned.networks import Network
@@ -65,7 +65,9 @@ class Deconvolver:
                 outcome = outcomes[plane.frame, plane.stokes] = cycles.run(plane, mask, start)
                 model[plane.frame, plane.stokes] = outcome.model[inside, inside]
         figures, failure = _figures(outcomes, stokes), _failure(outcomes, observation)
-        done = Reconstruction(grid, observation, SkyModel(grid, model[None], Basis(frames)), fit=figures, failure=failure)
+        done = Reconstruction(
+            grid, observation, SkyModel(grid, model[None], Basis(frames)), fit=figures, failure=failure
+        )
         if len(frames) > 1 or observation.census.is_vlbi:
             return done
         return self._with_surroundings(done, model[0, 0], outcomes[0, 0].sufficient)

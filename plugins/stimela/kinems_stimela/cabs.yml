@@ -86,6 +86,13 @@ cabs:
       channels:
         info: "Frequency planes of equal width; 0 gives one a channel. Default: 1."
         dtype: "int"
+      nterms:
+        info: "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction. Default: auto."
+        dtype: "str"
+        choices: ["auto", "1", "2", "3", "4", "5", "6"]
+      reffreq:
+        info: "Frequency of an image that has spectral terms. Default: the band's weighted middle."
+        dtype: "str"
       size:
         info: "Pixels a side. Default: from the data."
         dtype: "int"

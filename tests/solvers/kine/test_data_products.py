@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinems.calibration.jones import Jones
-from kinems.sky.spans import Spans
 from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions
 from kinems.options.choices import Choices
+from kinems.sky.spans import Spans
 from kinems.solvers.kine.calibration import self_calibrate
 from kinems.solvers.kine.data.averaging import Averager
 from kinems.solvers.kine.data.closures import QUADRANGLE, TRIANGLE, independent_closures

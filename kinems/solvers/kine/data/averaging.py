@@ -9,9 +9,9 @@ from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
 from kinems.data.timeline import Timeline
-from kinems.sky.spans import Spans
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
+from kinems.sky.spans import Spans
 from kinems.solvers.kine.data.samples import Samples
 
 EARTH_RATE = 7.2921e-5  # rad/s

@@ -9,9 +9,9 @@ import numpy as np
 from kinems.data.noise import measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
-from kinems.sky.spans import Spans
 from kinems.errors import InputError
 from kinems.options import ImageOptions
+from kinems.sky.spans import Spans
 from kinems.solvers.interface import Job
 from kinems.solvers.kine.data.averaging import Averaged, Averager, smearing_limits
 from kinems.solvers.kine.data.samples import Samples
