@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinems.sky.model import Basis, SkyModel
 from kinems.calibration.jones import Jones
 from kinems.measurement.imaging import residual_images
 from kinems.sky.grid import ImageGrid
