@@ -1,6 +1,7 @@
 """Reading a table of total flux against time."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,16 +10,27 @@ import numpy as np
 
 from kinems.data.timeline import JD_OF_MJD_ZERO, MJD_ZERO, iso_date
 from kinems.errors import InputError
+from kinems.io.light_curve_columns import UNIT, Columns, janskys, names_time
+from kinems.io.text_tables import (
+    Line,
+    content_lines,
+    delimiter,
+    has_decimal_commas,
+    parse_number,
+    split_cells,
+)
 from kinems.units import DAY
 
-_FORMAT = "Give each row an MJD or a date as YYYY-MM-DD, then a flux in Jy, with no thousands separators"
-_NUMERIC = r"[-+.]?\d[-+.,:/\dTZeE]*"
+_FORMAT = "Give each row an MJD or a date as YYYY-MM-DD, then a flux such as 1250.5. Start notes with #"
+_NAMING = "Give each column one name, such as MJD, flux (mJy) and error, and write no thousands separators"
+_DATE = r"\d{4}[-/]\d\d[-/]\d\d"
+_NUMERIC = re.compile(r"[-+.]?\d[.,\d]*([eE][-+]?\d+)?")
 
 
 def parse_time(text: str) -> float:
     """An MJD, a Julian date or an ISO date, as UTC seconds since MJD 0. Raises ValueError otherwise."""
-    if re.match(r"\d{4}-\d\d-", text):
-        moment = datetime.fromisoformat(text)
+    if re.match(_DATE, text):
+        moment = datetime.fromisoformat(text.replace("/", "-").removesuffix("UTC").strip())
         return (
             (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None) - MJD_ZERO
         ).total_seconds()
@@ -31,8 +43,8 @@ def parse_time(text: str) -> float:
 @dataclass(frozen=True)
 class LightCurve:
     path: Path
-    times: np.ndarray
-    flux: np.ndarray
+    times: np.ndarray  # UTC seconds since MJD 0, rising
+    flux: np.ndarray  # Jy
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
         """Interpolated linearly. Times may lie beyond its ends by one of its steps."""
@@ -46,55 +58,85 @@ class LightCurve:
 
 
 def read_light_curve(path: Path) -> LightCurve:
-    """The columns that a header names, else the first two. Titles, blanks and comments are passed over."""
+    """From the columns that a header names, else the first two. Every row is either read or refused."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 text ({error})", "Check --light-curve") from error
-    rows: list[tuple[float, float]] = []
-    scale, header = 1.0, None
-    for number, line in enumerate(lines, 1):
-        cells = _cells(line)
-        columns = header[:2] if header and header[2] == len(cells) else (0, 1)
-        time, flux = (cells[column] if column < len(cells) else "" for column in columns)
-        is_data = re.fullmatch(_NUMERIC, flux) and (header or re.fullmatch(_NUMERIC, time))
-        if not (rows or is_data or re.match(r"\d{5}|\d{4}-\d\d-\d\d", time)):
-            scale = 1e-3 if re.search(r"(?<![a-z])mjy(?![a-z])", line, re.IGNORECASE) else scale
-            header = _header(line) or header
-        elif cells:
-            try:
-                rows.append((parse_time(time), scale * float(flux)))
-            except ValueError:
-                raise InputError(f"Line {number} of {path} reads {line.strip()!r}", _FORMAT) from None
-            if not 0 < rows[-1][1] < np.inf:
-                raise InputError(f"Line {number} of {path} has a flux of {flux}", "Give fluxes above zero")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror})", "Check --light-curve") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text", "Save it as CSV UTF-8") from error
+    # A date and its time of day make one cell, and one column, whatever parts them.
+    text, joined = re.subn(rf'({_DATE})"?[ ,;|\t]+"?(\d\d:)', r"\1T\2", text)
+    if joined:
+        text = re.sub(r'(?i)\b(date)"?[ ,;|\t]+"?(time|utc?)\b', r"\1", text)
+    notes, rows = _notes_and_rows(content_lines(text))
     if not rows:
         raise InputError(f"{path} has no rows of numbers", _FORMAT)
-    return LightCurve(path, *np.transpose(sorted(rows)))
+    try:
+        table = split_cells([row.text for row in rows], delimiter(rows[0].text))
+        columns = Columns.of(notes, rows, table)
+    except ValueError as error:
+        raise InputError(f"In {path}, {error}", _NAMING) from None
+
+    pairs = [columns.time_and_flux(cells) for cells in table]
+    commas = has_decimal_commas([flux for _, flux in pairs] + [time for time, _ in pairs])
+    curve: dict[float, float] = {}
+    for row, (time_cell, flux_cell) in zip(rows, pairs, strict=True):
+        try:
+            time, flux = _time(time_cell, commas), _flux(flux_cell, commas, columns.unit)
+            if curve.setdefault(time, flux) != flux:
+                raise ValueError("an earlier row gives another flux at this time")
+        except ValueError as error:
+            raise InputError(
+                f"Line {row.number} of {path} reads {row.text!r}, and {error}", _FORMAT
+            ) from None
+    return LightCurve(path, *np.transpose(sorted(curve.items())))
 
 
-def _header(line: str) -> tuple[int, int, int] | None:
-    """The columns of time and flux, and the number of columns, if the line names them."""
-    line = re.sub(r"\(.*?\)|\[.*?\]|[#\"]", "", line.lower()).strip("| ")
-    names = [
-        name.strip() for name in (re.split(r"[,;|\t]", line) if re.search(r"[,;|\t]", line) else line.split())
-    ]
-    times = [
-        n for kind in ("m?jd", "date|time|epoch") for n, name in enumerate(names) if re.match(kind, name)
-    ]
-    fluxes = [
-        n for n, name in enumerate(names) if "flux" in name and not re.search("err|sig|unc|^[ed]_?f", name)
-    ]
-    return (times[0], fluxes[0], len(names)) if times and fluxes else None
+def _time(cell: str, decimal_comma: bool | None) -> float:
+    try:
+        return parse_time(cell if re.match(_DATE, cell) else str(parse_number(cell, decimal_comma)))
+    except ValueError:
+        raise ValueError(f"{cell!r} is not an MJD, a Julian date or an ISO date") from None
 
 
-def _cells(line: str) -> list[str]:
-    """Where another mark parts the columns, a comma inside a number is a decimal comma."""
-    line = re.sub(
-        r"(\d{4}-\d\d-\d\d) (\d\d:)", r"\1T\2", line.split("#")[0].replace('"', "").strip().strip("| ")
-    )
-    if not line.strip(",;|\t -=:"):
-        return []
-    if re.match(r"[^,\s;|]+(,\d+)?\s*[;|\t]|[^,\s]+(,\d+)? +[-+.\d]", line):
-        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-    return re.split(r"\s*[,;|\t]\s*|\s+", line)
+def _flux(cell: str, decimal_comma: bool | None, unit: float) -> float:
+    """In Jy. A cell may have a unit of its own."""
+    flux = parse_number(UNIT.sub("", cell).strip(), decimal_comma) * min(janskys(cell), default=unit)
+    if not 0 < flux < np.inf:
+        raise ValueError("a flux must be above zero")
+    return flux
+
+
+def _notes_and_rows(lines: list[Line]) -> tuple[list[Line], list[Line]]:
+    """The lines above the table, with its header, and its rows. What could be a mistyped row is a row."""
+    start = next((n for n, line in enumerate(lines) if _is_row(line)), len(lines))
+    for index in reversed(range(start)):
+        line, words = lines[index], _words(lines[index])
+        if line.is_comment:
+            continue
+        if names_time(line) and not any(map(_is_time, words)):  # the header; only titles come before it
+            break
+        is_headed = any(names_time(above) and not above.is_comment for above in lines[:index])
+        if _is_time(words[0]) or any(
+            map(_NUMERIC.fullmatch, words if is_headed else words[1:2] + words[-1:])
+        ):
+            start = index
+    return lines[:start], [line for line in lines[start:] if not line.is_comment]
+
+
+def _is_row(line: Line) -> bool:
+    """Whether it holds a time and a number, and is not a sentence."""
+    words = _words(line)
+    numbers = sum(bool(_NUMERIC.fullmatch(word)) or _is_time(word) for word in words)
+    return not line.is_comment and any(map(_is_time, words)) and numbers >= max(2, len(words) / 2)
+
+
+def _is_time(word: str) -> bool:
+    with suppress(ValueError):
+        return parse_time(word) > 0
+    return False
+
+
+def _words(line: Line) -> list[str]:
+    return re.findall(r'[^\s,;|"]+', line.text)
