@@ -14,12 +14,16 @@ import typer
 from kinems.commands import COMMANDS, Command
 from kinems.errors import FitError, InputError
 from kinems.options.fields import flag_name, value_hint, value_type
+from kinems.runtime.process import PROCESS
 
 BAD_INPUT, BAD_FIT, INTERRUPTED = 2, 3, 130
 _ARGUMENTS = {
-    "vis": Annotated[list[Path], typer.Argument(help="Measurement Sets or UVFITS files.")],
-    "model": Annotated[Path, typer.Argument(help="A FITS model in Jy/pixel.")],
-    "prefix": Annotated[Path, typer.Argument(help="The prefix of a kine run, or its saved field.")],
+    name: Annotated[kind, typer.Argument(help=text, readable=False)]  # kinems says better why it is not
+    for name, kind, text in (
+        ("vis", list[Path], "Measurement Sets or UVFITS files."),
+        ("model", Path, "A FITS model in Jy/pixel."),
+        ("prefix", Path, "The prefix of a kine run, or its saved field."),
+    )
 }
 
 app = typer.Typer(
@@ -51,7 +55,7 @@ def _main(
 def _parameter(spec: Field) -> inspect.Parameter:
     rules = spec.metadata
     names = filter(None, (flag_name(spec.name), rules["short"]))
-    kind: Any = value_type(spec)
+    kind: Any = str if value_type(spec) is Path else value_type(spec)  # a Path would lose its final slash
     option = typer.Option(
         *names, help=rules["help"], metavar=value_hint(spec) or None, rich_help_panel=rules["group"]
     )
@@ -63,10 +67,19 @@ def _parameter(spec: Field) -> inspect.Parameter:
     )
 
 
+def _refusal(error: OSError | MemoryError) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Set --memory to what is free."
+    if error.strerror is None:
+        return str(error)
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+
+
 def _callback(command: Command) -> Callable[..., None]:
     def run(quiet: bool, **keywords: Any) -> None:
         atexit.register(gc.freeze)  # or the last collection takes a quarter of a second
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop, as Ctrl-C
+        PROCESS.is_ours = True
         from kinems.cli import display
 
         try:
@@ -81,9 +94,7 @@ def _callback(command: Command) -> Callable[..., None]:
             display.fail(str(error))
             raise typer.Exit(BAD_FIT) from None
         except (OSError, MemoryError) as error:
-            display.fail(
-                str(error) if isinstance(error, OSError) else "Out of memory. Set --memory to what is free."
-            )
+            display.fail(_refusal(error))
             raise typer.Exit(1) from None
         except KeyboardInterrupt:
             display.fail("Interrupted. The same command resumes a fit from its checkpoint.")

@@ -1,6 +1,7 @@
 """What the terminal shows: the log and progress on stderr, results on stdout."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,22 @@ from rich.table import Table
 
 LOG_SECONDS = 15.0  # between progress lines, when there is no terminal to draw a bar on
 
+
+class _Console(Console):
+    def print(self, *parts: Any, **style: Any) -> None:
+        """The bytes of a name that is not UTF-8 are shown as escapes, as in caf\\xe9."""
+        shown = (
+            os.fspath(part).encode(errors="surrogateescape").decode(errors="backslashreplace")
+            if isinstance(part, str | os.PathLike)
+            else part
+            for part in parts
+        )
+        super().print(*shown, **style)
+
+
 # Names in the data are text, never markup.
-_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_out = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 class _Log(logging.Handler):

@@ -2,14 +2,20 @@
 
 import gc
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from kinems import options
+from kinems.errors import exhaustion_named
+from kinems.io.paths import require_reachable
 from kinems.options.fields import Options
+from kinems.runtime.process import PROCESS
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,10 @@ class Command:
             by_name = {name: keywords.pop(name) for name in self.arguments if name in keywords}
             arguments = inspect.Signature(positional).bind(*arguments, **by_name).args
             chosen = self.options.from_keywords(keywords)
-            with _collecting_seldom():
+            for path in (*_paths_among(arguments), *chosen.input_paths()):
+                require_reachable(path)
+            with PROCESS.borrowed(), exhaustion_named(), _in_single_precision():
+                PROCESS.change(_collecting_seldom)
                 job = getattr(import_module(f"kinems.commands.{self.name}"), self.name)
                 return job(*arguments, chosen, *[progress] * (progress is not None))
 
@@ -43,6 +52,20 @@ class Command:
         named.append(inspect.Parameter("progress", keyword, default=None))
         run.__signature__ = inspect.Signature([*positional, *named])  # type: ignore[attr-defined]
         return run
+
+
+def _paths_among(arguments: Iterable[Any]) -> Iterator[Path]:
+    for argument in arguments:
+        if isinstance(argument, list | tuple):
+            yield from _paths_among(argument)
+        elif isinstance(argument, str | os.PathLike):
+            yield Path(os.path.expanduser(argument))  # noqa: PTH111
+
+
+def _in_single_precision() -> AbstractContextManager[Any]:
+    """A caller's `with jax.enable_x64():` would override, in this thread, what `configure_jax` sets."""
+    jax = sys.modules.get("jax")
+    return jax.enable_x64(False) if hasattr(jax, "enable_x64") and jax else nullcontext()
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """`kinems demo`: simulate, image and draw."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from kinems.commands.image import image
 from kinems.commands.simulate import simulate
 from kinems.imaging.products import Result
-from kinems.io.output import require_free, staged
+from kinems.io.output import Output, claimed
 from kinems.io.pictures import write_panels
 from kinems.measurement.resampling import rebin
 from kinems.options import DemoOptions, ImageOptions, SimulateOptions
@@ -14,9 +15,12 @@ from kinems.solvers.interface import Progress, no_progress
 
 def demo(options: DemoOptions, progress: Progress = no_progress) -> Result:
     """Simulate a jet seen by the VLBA through unknown gains, image it, and draw it beside the truth."""
-    folder, overwrite = options.output, options.overwrite
-    picture = folder / "demo.png"
-    require_free([picture], overwrite)
+    with claimed(Path(options.output, "demo.png"), options.overwrite) as picture:
+        return _demonstrate(picture, progress)
+
+
+def _demonstrate(picture: Output, progress: Progress) -> Result:
+    folder, overwrite = picture.target.parent, picture.overwrite
     errors = SimulateOptions(output=folder / "demo.ms", gain_error=0.05, phase_error=180, overwrite=overwrite)
     simulation = simulate(errors, progress)
     result = image(simulation.path, ImageOptions(output=folder / "demo", overwrite=overwrite), progress)
@@ -30,6 +34,6 @@ def demo(options: DemoOptions, progress: Progress = no_progress) -> Result:
         ("kine model", cubes["model"]),
         ("Restored", cubes["image"]),
     )
-    with staged(picture) as staging:
+    with picture.staged() as staging:
         write_panels(staging, panels)
-    return replace(result, files=[*simulation.files, *result.files, picture])
+    return replace(result, files=[*simulation.files, *result.files, *picture.written])

@@ -7,7 +7,7 @@ from pathlib import Path
 from kinems.errors import InputError
 from kinems.io.ehtim_movies import write_movie
 from kinems.io.fits_models import read_model, reference_point
-from kinems.io.output import require_free, staged
+from kinems.io.output import claimed, output_path
 from kinems.options import ExportOptions
 from kinems.sky.grid import Direction
 from kinems.solvers.interface import Progress, no_progress
@@ -24,11 +24,8 @@ def export(model: str | os.PathLike, options: ExportOptions, progress: Progress 
     video = read_model(path)
     if video.times is None:
         raise InputError(f"{path} is a still image", "Load it as it is, with ehtim.image.load_fits")
-    output = options.output or Path(f"{path.stem}.h5")
-    if output.resolve() == path.resolve() or output.is_dir():
-        raise InputError(f"{output} is the input or a folder", "Name a new file with -o")
-    require_free([output], options.overwrite)
+    target = output_path(options.output, Path(f"{path.stem}.h5"))
     progress("Exporting", 0, None)
-    with staged(output) as staging:
+    with claimed(target, options.overwrite, [path]) as output, output.staged() as staging:
         write_movie(staging, video, reference_point(path, video.header) or Direction())
-    return Export([output])
+    return Export(output.written)

@@ -12,9 +12,10 @@ import xarray as xr
 from kinems.analysis.components import Track, fit_components, link
 from kinems.analysis.flow import displacement
 from kinems.errors import InputError
+from kinems.imaging.products import claimed_prefix
 from kinems.imaging.saved_fields import SavedField
 from kinems.io.fits_images import write_cube
-from kinems.io.output import product_path, require_free, staged
+from kinems.io.output import Output, output_path, product_path
 from kinems.io.pictures import write_flow
 from kinems.io.tables import write_table
 from kinems.options import FlowOptions
@@ -41,9 +42,12 @@ class Flow:
 def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = no_progress) -> Flow:
     """Measure motion in a fitted video."""
     saved = SavedField.read(prefix)
-    output = options.output or saved.prefix
-    possible = [product_path(output, suffix) for suffix in SUFFIXES]
-    require_free(possible, options.overwrite)
+    target, certain = output_path(options.output, saved.prefix), (VELOCITY, PICTURE, TRACKS)
+    with claimed_prefix(target, options.overwrite, [saved.path], SUFFIXES, certain) as output:
+        return _measure(saved, options, output, progress)
+
+
+def _measure(saved: SavedField, options: FlowOptions, output: Output, progress: Progress) -> Flow:
     if not saved.axes.is_video:
         raise InputError(
             f"{saved.prefix} is a still image", "Fit a video first: image several epochs, or set --frames"
@@ -70,7 +74,7 @@ def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = n
     ]
     motions = [_motion(number, track, times, light) for number, track in enumerate(tracks)]
     table = _table(tracks, motions, times)
-    with staged(output, replaces=possible) as staging:
+    with output.staged() as staging:
         for suffix, cube in cubes.items():
             write_cube(product_path(staging, suffix), cube)
         write_table(product_path(staging, TRACKS), table)
@@ -82,7 +86,7 @@ def flow(prefix: str | os.PathLike, options: FlowOptions, progress: Progress = n
         velocity,
         next(iter(beta), None),
         table,
-        [path for path in possible if path.exists()],
+        output.written,
         {"components": motions},
     )
 

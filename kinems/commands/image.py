@@ -15,10 +15,11 @@ from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.planes import Planes
 from kinems.imaging.products import Result
 from kinems.imaging.solving import Solved, Solver, Stopwatch
+from kinems.imaging.start_images import Start
 from kinems.imaging.summary import first_failure, summarise
 from kinems.imaging.writing import gain_table, write_caltables, write_results
-from kinems.io.archives import CheckpointFolder
-from kinems.io.output import product_path, require_free, staged
+from kinems.io.checkpoints import CheckpointFolder
+from kinems.io.output import Output, output_path, product_path
 from kinems.io.recording import Recording
 from kinems.io.report import write_report
 from kinems.io.tables import write_summary
@@ -41,12 +42,21 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     watch = Stopwatch(progress)
     with watch.stage("reading"):
         recordings = open_inputs(vis)
-        prefix = options.output or Path(recordings[0].path.resolve().stem)
-        prefix = prefix / recordings[0].path.resolve().stem if prefix.name in ("", "..") else prefix
-        possible = [product_path(prefix, suffix) for suffix in products.SUFFIXES]
-        require_free(possible, options.overwrite)
         _check_options(recordings, options)
-        checkpoints = CheckpointFolder(product_path(prefix, "checkpoint").absolute())
+    prefix = output_path(options.output, Path(recordings[0].path.resolve().stem))
+    start = None if options.start is None else Start.find(options.start)
+    inputs = [start, *options.input_paths(), *(recording.path for recording in recordings)]
+    certain = products.foreseen(options)
+    with products.claimed_prefix(prefix, options.overwrite, inputs, products.SUFFIXES, certain) as output:
+        return _image(recordings, options, output, watch)
+
+
+def _image(
+    recordings: Sequence[Recording], options: ImageOptions, output: Output, watch: Stopwatch
+) -> Result:
+    prefix, progress = output.target, watch.progress
+    with watch.stage("reading"):
+        checkpoints = CheckpointFolder.of(prefix)
         solver, resuming = Solver.of(options, checkpoints, progress), checkpoints.folder.exists()
     # kine's threads make many small arrays, and would lose a tenth of their time waiting for one heap.
     likely_kine = options.method == "kine" or (options.method == "auto" and recordings[0].is_vlbi)
@@ -70,7 +80,7 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
         **summarise(observation, planes, axes, figures),
         "seconds": watch.seconds,
     }
-    with staged(prefix, replaces=possible) as staging:
+    with output.staged() as staging:
         with watch.stage("writing"):
             write_results(staging, cubes, solved, gains)
             write_caltables(staging, solved, recordings, options)
@@ -80,7 +90,7 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
                 write_report(product_path(staging, products.REPORT), cubes, summary, excerpt, gains)
         write_summary(product_path(staging, products.SUMMARY), summary)
     checkpoints.clear()
-    result = Result(cubes, [path for path in possible if path.exists()], summary, gains)
+    result = Result(cubes, output.written, summary, gains)
     if failure:
         raise FitError(str(failure) + " MODEL_DATA is left as it was." * options.save_model, result)
     if options.save_model:

@@ -12,7 +12,7 @@ from kinems.imaging import products
 from kinems.imaging.products import Result
 from kinems.imaging.saved_fields import SavedField
 from kinems.io.light_curves import parse_time
-from kinems.io.output import product_path, require_free, staged
+from kinems.io.output import output_path, product_path
 from kinems.options import RenderOptions
 from kinems.solvers.interface import Progress, no_progress
 from kinems.units import DAY
@@ -23,22 +23,21 @@ ROUNDING = 0.5 * DAY  # by which a typed date may miss a video that spans years
 def render(prefix: str | os.PathLike, options: RenderOptions, progress: Progress = no_progress) -> Result:
     """Sample a fitted kine field at any times and pixel size, with its flux conserved."""
     saved = SavedField.read(prefix)
-    output = options.output or product_path(saved.prefix, "render")
-    possible = [product_path(output, suffix) for suffix in products.RENDERED]
-    require_free(possible, options.overwrite)
-    if product_path(output, products.SUMMARY).exists():
-        raise InputError(
-            f"{output} is the prefix of a fit, whose model would be replaced", "Choose another -o"
-        )
+    target = output_path(options.output, product_path(saved.prefix, "render"))
+    if os.path.lexists(product_path(target, products.SUMMARY)):
+        cause = f"{target} is the prefix of a fit, whose model would be replaced"
+        raise InputError(cause, "Choose another -o")
     fitted = saved.axes.grid
     cell = options.quantity("cell") or fitted.cell
     size = options.size or (math.ceil(fitted.width / cell) + 2 if options.cell else fitted.size)
-    progress("Rendering", 0, None)
-    cubes = saved.render(_times(saved, options), replace(fitted, size=size, cell=cell))
-    with staged(output, replaces=possible) as staging:
-        products.write_sky(staging, cubes)
-    written = [path for path in possible if path.exists()]
-    return Result(cubes, written, {"mjd": (cubes["model"].axes.times / DAY).tolist()})
+    with products.claimed_prefix(
+        target, options.overwrite, [saved.path], products.SKY, ["model.fits"]
+    ) as output:
+        progress("Rendering", 0, None)
+        cubes = saved.render(_times(saved, options), replace(fitted, size=size, cell=cell))
+        with output.staged() as staging:
+            products.write_sky(staging, cubes)
+    return Result(cubes, output.written, {"mjd": (cubes["model"].axes.times / DAY).tolist()})
 
 
 def _times(saved: SavedField, options: RenderOptions) -> np.ndarray:

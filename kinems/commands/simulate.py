@@ -17,7 +17,8 @@ from kinems.errors import InputError
 from kinems.io.fits_images import write_cube
 from kinems.io.fits_models import read_model
 from kinems.io.measurement_set_writer import write_measurement_set
-from kinems.io.output import product_path, require_free, staged
+from kinems.io.output import Output, claimed, output_path, product_path
+from kinems.io.paths import require_reachable, require_utf8
 from kinems.io.reader import open_recording, read
 from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.options.choices import Choices
@@ -63,13 +64,18 @@ class _Coverage:
 
 def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simulation:
     """Write a Measurement Set of a built-in or FITS sky, seen by an array or with another set's coverage."""
-    path = options.output
-    truth_path = product_path(path.with_suffix(""), "truth.fits")
-    require_free([path, truth_path], options.overwrite)
-    if path.exists() and not (path / "table.dat").exists():
-        raise InputError(
-            f"{path} exists and is not a Measurement Set, so it is not replaced", "Choose another -o"
-        )
+    # A set is a folder, so a final slash does not mean a place within it.
+    path = output_path(Path(options.output), SimulateOptions.output)
+    require_utf8(path)
+    both = [path, product_path(path.with_suffix(""), "truth.fits")]
+    is_built_in = options.sky.strip().lower() in LAYOUTS
+    inputs = [options.like, None if is_built_in else Path(options.sky).expanduser()]
+    with claimed(path, options.overwrite, inputs, both, both if is_built_in else [path]) as output:
+        return _simulate(options, output, progress)
+
+
+def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> Simulation:
+    path, truth_path = output.possible
     progress("Simulating", 0, None)
     coverage = _copied(options.like, options) if options.like else _observed(options)
     census = Census.of_blocks(coverage.blocks())
@@ -88,7 +94,7 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
         return observe(replace(block, weight=weight), vis, gains, None if options.noise == 0 else rng)
 
     truth = None
-    with staged(path, replaces=[truth_path]) as staging:
+    with output.staged() as staging:
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
         write_measurement_set(staging, starmap(observed, sky.seen_in(coverage.blocks())), *array)
         if isinstance(sky, KnotSky):
@@ -97,7 +103,7 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
             axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
             truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
             write_cube(staging.with_name(truth_path.name), truth)
-    return Simulation(path, [path, *[truth_path] * (truth is not None)], sky, gains, truth)
+    return Simulation(path, output.written, sky, gains, truth)
 
 
 def _observed(options: SimulateOptions) -> _Coverage:
@@ -133,8 +139,6 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
             f"--like sets the coverage, so {', '.join(map(flag_name, unused))} would be ignored",
             "Leave that out",
         )
-    if path.resolve() == options.output.resolve():
-        raise InputError("The output would replace the --like set", "Choose another -o")
     like = read([open_recording(path)], Choices(), field=options.field).held()
     Census.of(like).require_data(like.stokes)
     source = replace(like.source, name=Path(options.sky).stem)
@@ -162,6 +166,7 @@ def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSk
         )
         return sky, sky.flux
     path = Path(options.sky).expanduser()
+    require_reachable(path)
     if not path.is_file():
         raise InputError(
             f"--sky {options.sky!r} is not known", f"Give a FITS file, or one of {', '.join(SKIES)}"

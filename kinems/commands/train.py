@@ -11,9 +11,9 @@ import numpy as np
 
 from kinems.data.census import Census
 from kinems.errors import InputError
-from kinems.io.archives import CheckpointFolder
+from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.fits_files import read_planes
-from kinems.io.output import product_path, require_free, staged
+from kinems.io.output import Output, claimed, output_path
 from kinems.io.reader import open_recording, read
 from kinems.io.weights import read_weights, shipped_weights, write_weights
 from kinems.measurement.resolution import choose_cell
@@ -47,15 +47,22 @@ class Training:
 
 def train(options: TrainOptions, progress: Progress = no_progress) -> Training:
     """Train or fine-tune a network, and write its weights."""
-    started, path = time.monotonic(), options.output
-    require_free([path], options.overwrite)
+    path = output_path(options.output, TrainOptions.output)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder", f"Give -o the name of a file, or {path}/ to write in it")
+    with claimed(path, options.overwrite, options.input_paths()) as output:
+        return _train(options, output, progress)
+
+
+def _train(options: TrainOptions, output: Output, progress: Progress) -> Training:
+    started, path = time.monotonic(), output.target
     configure_jax()
     _check(options)
     paper = options.recipe == "paper"
     images = None if options.skies is None else _skies(options.skies, options.size)
     simulator = Simulator(options.size, options.array == "gauss", paper, _coverage(options), images)
     network = _first_network(options)
-    checkpoints = CheckpointFolder(product_path(path.with_suffix(""), "checkpoint"))
+    checkpoints = CheckpointFolder.of(path.with_suffix(""))
     budget = Budget(options.steps or (None if options.time else DEFAULT_STEPS), options.quantity("time"))
     trainer = Trainer(
         Regime(network.name, paper, options.batch), simulator, options.strategy, budget, options.seed,
@@ -71,15 +78,13 @@ def train(options: TrainOptions, progress: Progress = no_progress) -> Training:
     recorded = {
         name: value.name if isinstance(value, Path) else value for name, value in summary["options"].items()
     }
-    with staged(path) as staging:
+    with output.staged() as staging:
         write_weights(staging, network.name, network.stored(), summary | {"options": recorded})
     checkpoints.clear()
     return Training([path], summary)
 
 
 def _check(options: TrainOptions) -> None:
-    if options.output.is_dir():
-        raise InputError(f"{options.output} is a folder", "Give -o the name of a file")
     for name, step in (("size", SIZE_STEP), ("batch", COHORTS)):
         if (value := getattr(options, name)) % step:
             raise InputError(f"--{name} {value} is not a multiple of {step}", f"Try {value + -value % step}")

@@ -1,5 +1,7 @@
 """The result of `image`, and the files that hold it."""
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,16 +9,45 @@ from typing import Any
 import xarray as xr
 
 from kinems.io.fits_images import write_cube, write_frames
-from kinems.io.output import product_path
+from kinems.io.output import Output, claimed, product_path
+from kinems.io.output.ownership import SUMMARY
+from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
 
+# To add a product, list it here: a cube in CUBES, and any other file in SUFFIXES.
 CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic", "alpha", "alpha-error")
-FIELD, SUMMARY, REPORT = "field.safetensors", "summary.json", "report.html"
+FIELD, REPORT = "field.safetensors", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
 ANIMATION, FRAMES = "video.gif", "frames"
-RENDERED = ("model.fits", "spread.fits", "static.fits", "dynamic.fits", ANIMATION, FRAMES)
-SUFFIXES = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
+SKY = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)  # all that `write_sky` can write
+SUFFIXES = (*SKY, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
+
+
+def foreseen(options: ImageOptions) -> list[str]:
+    """The products that these options call for whatever the data, so that an obstacle is found early."""
+    is_certain = {
+        ("dirty.fits", "psf.fits", SUMMARY): True,
+        (REPORT,): not options.no_report,
+        ("model.fits", "image.fits", "residual.fits"): options.method != "dirty",
+        ("static.fits", "dynamic.fits"): options.static,
+        ("spread.fits",): options.ensemble > 1,
+        (FIELD,): options.method == "kine" and options.channels == 1,
+        (GAINS,): options.gains in ("fit", "selfcal"),
+    }
+    return [suffix for suffixes, certain in is_certain.items() if certain for suffix in suffixes]
+
+
+def claimed_prefix(
+    prefix: Path,
+    overwrite: bool,
+    inputs: Iterable[Path | None],
+    possible: Iterable[str],
+    certain: Iterable[str],
+) -> AbstractContextManager[Output]:
+    """`claimed`, for products that are named by their suffixes."""
+    paths = ([product_path(prefix, suffix) for suffix in suffixes] for suffixes in (possible, certain))
+    return claimed(prefix, overwrite, inputs, *paths)
 
 
 def _cube_property(name: str) -> Any:
@@ -33,12 +64,12 @@ class Result:
     summary: dict[str, Any]
     gains: Arrays | None = None
 
-    model, image, residual, dirty, psf, spread, static, dynamic, alpha, alpha_error = map(
-        _cube_property, CUBES
-    )
-
     def __repr__(self) -> str:
         return f"<kinems.Result with {', '.join(self.cubes)}>"
+
+
+for _name in CUBES:
+    setattr(Result, _name.replace("-", "_"), _cube_property(_name))
 
 
 def write_sky(prefix: Path, cubes: dict[str, SkyCube]) -> None:
@@ -55,4 +86,4 @@ def write_sky(prefix: Path, cubes: dict[str, SkyCube]) -> None:
 
 def field_path(prefix: Path) -> Path:
     """The saved field that a prefix, or the file's own path, names."""
-    return prefix if prefix.is_file() else product_path(prefix, FIELD)
+    return prefix if prefix.is_file() or not prefix.name else product_path(prefix, FIELD)

@@ -25,7 +25,7 @@ MOST_PIXELS = 2**28  # in a cube, and in one frame before it is cropped
 
 @dataclass(frozen=True)
 class SavedField:
-    prefix: Path
+    path: Path
     axes: Axes
     field: "FittedField"
 
@@ -36,8 +36,12 @@ class SavedField:
         configure_jax()
         from kinems.solvers.kine.model.field import FittedField  # JAX is slow to import
 
-        stem = path.name.removesuffix(f"-{products.FIELD}").removesuffix(".safetensors")
-        return cls(path.with_name(stem), axes, FittedField.restored(settings, arrays))
+        return cls(path, axes, FittedField.restored(settings, arrays))
+
+    @property
+    def prefix(self) -> Path:
+        stem = self.path.name.removesuffix(f"-{products.FIELD}").removesuffix(".safetensors")
+        return self.path.with_name(stem)
 
     def evenly(self, step: float) -> np.ndarray:
         """Times `step` seconds apart, from the first frame to no later than the last."""

@@ -13,7 +13,7 @@ from kinems.imaging.methods import choose_imager
 from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
 from kinems.imaging.start_images import Start
-from kinems.io.archives import CheckpointFolder
+from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.fits_masks import read_mask
 from kinems.io.light_curves import read_light_curve
 from kinems.options import ImageOptions

@@ -14,6 +14,7 @@ from kinems.imaging.products import field_path
 from kinems.imaging.saved_fields import SavedField
 from kinems.io.fits_models import FitsModel, read_model
 from kinems.io.output import product_path
+from kinems.io.paths import require_reachable
 from kinems.io.reader import CATALOGUE_DRIFT
 from kinems.measurement.resampling import reproject
 from kinems.sky.grid import Direction, ImageGrid
@@ -29,18 +30,26 @@ class Start:
     path: Path
     source: SavedField | FitsModel
 
-    @classmethod
-    def read(cls, start: str) -> "Start | None":
-        """None if `start` is an angle."""
+    @staticmethod
+    def find(start: str) -> Path | None:
+        """The file that `start` names; None if it is an angle."""
         with suppress(InputError):
             ANGLE.parse(start, "--start")
             return None
         prefix = Path(start).expanduser()
         candidates = (field_path(prefix), product_path(prefix, "model.fits")) if prefix.name else ()
+        for candidate in (prefix, *candidates):
+            require_reachable(candidate)
         path = next(filter(Path.is_file, candidates), None)
         if path is None:
             cause = f"--start {start!r} is neither a file nor an angle"
             raise InputError(cause, "Give a FITS image, an earlier run's prefix or a FWHM")
+        return path
+
+    @classmethod
+    def read(cls, start: str) -> "Start | None":
+        if (path := cls.find(start)) is None:
+            return None
         return cls(
             path, SavedField.read(path) if path.suffix == ".safetensors" else read_model(path, cubes=True)
         )

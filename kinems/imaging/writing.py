@@ -1,7 +1,9 @@
 """The files that hold a run's images, fitted field and gains."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -47,4 +49,6 @@ def write_caltables(
             own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
             own.parent.mkdir(exist_ok=True)
             fields = [field.id for field in choose_fields(recording, options.field)]
-            write_caltable(own, solutions, recording, antennas, fields)
+            with TemporaryDirectory() as scratch:  # casacore refuses a prefix that is not UTF-8
+                write_caltable(table := Path(scratch, "gains.cal"), solutions, recording, antennas, fields)
+                shutil.move(table, own)

@@ -1,21 +1,22 @@
-"""Fitted fields and checkpoints: safetensors files, with their settings as JSON in the header."""
+"""Fitted fields and weights: safetensors files, with their settings as JSON in the header."""
 
 import json
-import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from kinems.errors import InputError
-from kinems.io.output import staged
+from kinems.io.paths import require_reachable
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import Axes
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.source import Source
+
+LONGEST_HEADER = 100_000_000  # bytes, as the format allows
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,18 @@ class Format:
     source: str  # where a user gets such a file
 
     def write(self, path: Path, arrays: Arrays, header: dict[str, str]) -> None:
-        _write(path, arrays, header | {"format": self.name, "version": str(self.version)})
+        write_arrays(path, arrays, header | {"format": self.name, "version": str(self.version)})
 
     def read(self, path: Path) -> tuple[dict[str, str], Arrays]:
+        require_reachable(path)
         if not path.is_file():
-            raise InputError(f"{path} does not exist", f"Give {self.source}")
+            cause = f"{path} is a folder" if path.is_dir() else f"{path} does not exist"
+            raise InputError(cause, f"Give {self.source}")
         try:
-            with safe_open(path, "numpy") as file:
-                header = file.metadata() or {}
+            header = _header(path)
             if header.get("format") != self.name:
                 raise InputError(f"{path} is not a {self.name} file", f"Give {self.source}")
-            arrays = load_file(path)
+            arrays = load(path.read_bytes())
         except SafetensorError as error:
             cause = f"{path} is damaged or is not a {self.name} file ({error})"
             raise InputError(cause, "Copy or make it again") from error
@@ -64,25 +66,16 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
     return axes, json.loads(header["settings"]), arrays
 
 
-@dataclass(frozen=True)
-class CheckpointFolder:
-    folder: Path
-
-    def load(self, name: str) -> Arrays | None:
-        path = self.folder / f"{name}.safetensors"
+def _header(path: Path) -> dict[str, str]:
+    """The format begins with the length of its JSON. The library's own reader takes only UTF-8 paths."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
         try:
-            return load_file(path) if path.exists() else None
-        except SafetensorError:
-            return None  # that part is simply fitted again
-
-    def save(self, name: str, arrays: Arrays) -> None:
-        with staged(self.folder / f"{name}.safetensors") as staging:
-            _write(staging, arrays)
-
-    def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+            return dict(json.loads(file.read(min(length, LONGEST_HEADER))).get("__metadata__") or {})
+        except (ValueError, AttributeError):
+            raise SafetensorError("its header cannot be read") from None
 
 
-def _write(path: Path, arrays: Arrays, header: dict[str, str] | None = None) -> None:
+def write_arrays(path: Path, arrays: Arrays, header: dict[str, str] | None = None) -> None:
     """safetensors ignores strides, and its own `save_file` makes files that only their owner can read."""
     path.write_bytes(save({name: np.array(array, order="C") for name, array in arrays.items()}, header))

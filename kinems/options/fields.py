@@ -6,11 +6,15 @@ import os
 import typing
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any, Self
 
 from kinems.errors import InputError
 from kinems.units import Dimension
+
+
+class Folder(PosixPath):
+    """A path that was typed with a final slash, which `Path` forgets."""
 
 
 def option(
@@ -68,6 +72,11 @@ class Options:
             None if value is None or value in spec["choices"] else spec["unit"].parse(value, flag_name(name))
         )
 
+    def input_paths(self) -> list[Path]:
+        """The files and folders that the options name, other than the output."""
+        values = (getattr(self, spec.name) for spec in fields(self) if spec.name != "output")
+        return [value for value in values if isinstance(value, Path)]
+
     def given(self, group: str | None = None) -> list[str]:
         """The options, in one group or in all, that differ from their defaults."""
         chosen = (spec for spec in fields(self) if group is None or spec.metadata["group"].startswith(group))
@@ -91,7 +100,9 @@ def _checked(spec: Field, value: Any) -> Any:
             raise InputError(f"{flag} {value!r} is not known", f"Choose from {', '.join(rules['choices'])}")
         return value
     if kind is Path and isinstance(value, str | os.PathLike):
-        return Path(value).expanduser()
+        typed = os.path.expanduser(value)  # noqa: PTH111, since Path's raises for a file such as ~a
+        if "\0" not in typed:
+            return Folder(typed) if typed.endswith("/") or isinstance(value, Folder) else Path(typed)
     if kind is bool and value in (True, False):
         return bool(value)
     if kind in (int, float) and isinstance(value, Integral if kind is int else Real):

@@ -18,6 +18,7 @@ import dask
 import distributed
 
 from kinems.errors import InputError
+from kinems.runtime.process import PROCESS
 from kinems.runtime.reduction import pairwise_reduce
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Cluster:
         with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             _check_workers(client, address, [path.resolve() for path in paths])
             yield cls(client)
+            client.run(_restore_worker, on_error="ignore")
             # Workers would otherwise keep the sets open, and MODEL_DATA could not be replaced.
             client.run(gc.collect, on_error="ignore")
 
@@ -118,13 +120,29 @@ def _work(work: bytes, item: bytes) -> tuple[Any, list[tuple[int, str]]]:
     """The result, and what this thread logged meanwhile."""
     logger, kept, thread = logging.getLogger("kinems"), BufferingHandler(10**6), threading.get_ident()
     kept.addFilter(lambda record: record.thread == thread)
-    logger.setLevel(logging.INFO)
+    PROCESS.change(_logging_everything)
     logger.addHandler(kept)
     try:
         result = cloudpickle.loads(work)(cloudpickle.loads(item))
     finally:
         logger.removeHandler(kept)
     return result, [(record.levelno, record.getMessage()) for record in kept.buffer]
+
+
+@contextmanager
+def _logging_everything() -> Iterator[None]:
+    """A worker may be a thread of the caller's own process."""
+    logger = logging.getLogger("kinems")
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _restore_worker() -> None:
+    PROCESS.restore()
 
 
 def _merge(combine: bytes, a: tuple[Any, list], b: tuple[Any, list]) -> tuple[Any, list]:

@@ -2,31 +2,37 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import dask
-from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
 from kinems.options import ResourceOptions
+from kinems.runtime.compilation_cache import cache_folder, trim
 from kinems.runtime.memory import memory_for_data, share_one_heap
+from kinems.runtime.process import PROCESS
 from kinems.runtime.resources import Resources, thread_count
+
+# JAX's defaults, for which the networks and fields are written. With them a seed gives the same image.
+JAX_ARITHMETIC = {
+    "jax_enable_x64": False,
+    "jax_numpy_rank_promotion": "allow",
+    "jax_numpy_dtype_promotion": "standard",
+    "jax_default_prng_impl": "threefry2x32",
+}
 
 
 @contextmanager
 def running(
     options: ResourceOptions, scheduler: str | None = None, inputs: Sequence[Path] = (), one_heap: bool = True
 ) -> Iterator[Resources]:
-    """kinems shares out the cores itself, so BLAS and dask start no threads of their own."""
     if one_heap:
         share_one_heap()
     memory, cluster = memory_for_data(options), None
-    with (
-        threadpool_limits(1, "blas"),
-        dask.config.set(scheduler=dask.get),
-        ExitStack() as stack,
-    ):
+    with PROCESS.borrowed(), ExitStack() as stack:
+        PROCESS.change(_without_library_threads)
         if scheduler is not None:
             from kinems.runtime.cluster import Cluster  # slow to import
 
@@ -34,13 +40,49 @@ def running(
         yield Resources(options.threads, memory, cluster)
 
 
-def configure_jax(threads: int | None = None) -> None:
-    """Keep compiled code between runs, unless the caller has a cache of its own. Imports JAX."""
-    # Read when JAX first computes. The wgridder's callback needs a second thread, or it may deadlock.
-    os.environ.setdefault("PJRT_NPROC", str(max(2, thread_count(threads))))
-    import jax
+@contextmanager
+def _without_library_threads() -> Iterator[None]:
+    """kinems shares out the cores itself, so BLAS and dask start no threads of their own."""
+    with threadpool_limits(1, "blas"), dask.config.set(scheduler=dask.get):
+        yield
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with suppress(OSError):  # a read-only home costs only the compile time
-            jax.config.update("jax_compilation_cache_dir", str(user_cache_path("kinems", ensure_exists=True)))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+def configure_jax(threads: int | None = None) -> None:
+    """Imports JAX, and sets it up until the call to kinems ends."""
+    PROCESS.change(_jax_threads, threads)
+    PROCESS.change(_jax_settings)
+
+
+@contextmanager
+def _jax_threads(threads: int | None) -> Iterator[None]:
+    """JAX fixes its threads for good when it first computes, so a caller who uses it keeps every core."""
+    if "PJRT_NPROC" in os.environ:
+        yield
+        return
+    count = thread_count(None if PROCESS.caller_has_jax else threads)
+    os.environ["PJRT_NPROC"] = str(max(2, count))  # with one, the wgridder's callback may deadlock
+    try:
+        yield
+    finally:
+        os.environ.pop("PJRT_NPROC", None)
+
+
+@contextmanager
+def _jax_settings() -> Iterator[None]:
+    """Single precision, and a cache of compiled code unless the caller has one."""
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    settings: dict[str, Any] = dict(JAX_ARITHMETIC)
+    with ExitStack() as undo:
+        if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
+            settings |= {
+                "jax_compilation_cache_dir": str(folder),
+                "jax_persistent_cache_min_compile_time_secs": 0,
+            }
+            undo.callback(trim, folder)
+            undo.callback(reset_cache)  # or JAX would go on using the folder for the caller's code
+        for name, value in settings.items():
+            undo.callback(jax.config.update, name, getattr(jax.config, name))
+            jax.config.update(name, value)
+        yield

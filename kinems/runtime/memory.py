@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from kinems.errors import InputError
 from kinems.options import ImageOptions, ResourceOptions
+from kinems.runtime.process import PROCESS
 from kinems.runtime.resources import CHUNK_BYTES, machine_memory
 from kinems.units import MEMORY
 
@@ -52,9 +53,14 @@ def image_memory(options: ImageOptions, size: int, planes: int, working: float =
     return needed
 
 
+def _may_tune() -> bool:
+    """glibc's settings can be neither read nor put back, so a caller's process keeps its own."""
+    return _GLIBC and PROCESS.is_ours
+
+
 def share_one_heap() -> None:
     """Lets threads that start from now on reuse what the others free."""
-    if _GLIBC:
+    if _may_tune():
         _LIBC.mallopt(M_ARENA_MAX, 1)
 
 
@@ -64,7 +70,7 @@ def keeping_freed_memory(spare: float, taken: float) -> Iterator[None]:
 
     So they are kept only if the `spare` bytes are many beside those `taken`.
     """
-    if not _GLIBC or spare < 4 * taken + AMPLE_BYTES:
+    if not _may_tune() or spare < 4 * taken + AMPLE_BYTES:
         yield
         return
     _LIBC.mallopt(M_MMAP_MAX, 0)

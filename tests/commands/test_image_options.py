@@ -171,4 +171,4 @@ def test_a_mask_keeps_every_pixel_at_microarcseconds():
 
 def test_a_run_resumes_from_its_own_prefix(echo):
     first = echo(start=write_sky("given.fits", np.random.default_rng(0).random((1, 1, 64, 64))), channels=3)
-    np.testing.assert_allclose(echo(start="obs", channels=3).model, first.model, atol=1e-6)
+    np.testing.assert_allclose(echo(start="obs", output="again", channels=3).model, first.model, atol=1e-6)

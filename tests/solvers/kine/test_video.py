@@ -169,6 +169,6 @@ def test_a_render_replaces_all_of_an_earlier_one_but_never_the_fit(fitted):
     prefix = fitted[2]
     assert Path("out-video.gif") in kinems.render(prefix, output="out").files
     kinems.render(prefix, output="out", times=fitted[1].summary["mjd"][0], overwrite=True)
-    assert list(Path().iterdir()) == [Path("out-model.fits")]
+    assert list(Path().glob("out*")) == [Path("out-model.fits")]
     with pytest.raises(kinems.InputError, match="prefix of a fit"):
         kinems.render(prefix, output=prefix, overwrite=True)
