@@ -1,6 +1,9 @@
 """Checking that a Measurement Set can be used now, since casacore would wait for ever."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from casacore import tables
@@ -8,6 +11,7 @@ from casacore import tables
 from kinems.errors import InputError
 
 ATTEMPTS = 3  # a second apart; long enough for a program that is only passing through
+_CLOSE_IT = "Close it there (in CASA: tb.close() or ms.close()), or wait until that process ends"
 
 
 def require_unlocked(main: tables.table, path: Path, *, writing: bool) -> None:
@@ -15,16 +19,59 @@ def require_unlocked(main: tables.table, path: Path, *, writing: bool) -> None:
 
     A process that had it open would go on reading the column that was replaced.
     """
-    mend = "Close it there (in CASA: tb.close() or ms.close()), or wait until that process ends"
     if not main.haslock(write=False):
-        main.lock(False, ATTEMPTS)
-        if not main.haslock(write=False):
-            raise InputError(f"{path} is locked by another process", mend)
+        _lock(main, path, write=False)
         main.unlock()
     if writing and main.ismultiused():
-        raise InputError(
-            f"{path} is open or locked in another process, so MODEL_DATA cannot be replaced", mend
-        )
+        cause = f"{path} is open or locked in another process, so MODEL_DATA cannot be replaced"
+        raise InputError(cause, _CLOSE_IT)
+
+
+@contextmanager
+def write_locked(path: Path) -> Iterator[tables.table]:
+    """The main table, which no other process has open, and which none can read until the block ends."""
+    gc.collect()  # a dask-ms dataset that was collected later would flush and unlock the table
+    opened = _version(path)
+    with changes_refused(path):
+        main = tables.table(str(path), readonly=False, ack=False, lockoptions="usernoread")
+    with main:
+        with changes_refused(path, since=opened):
+            _lock(main, path, write=True)
+        if _version(path) != opened:
+            raise _changed(path)
+        require_unlocked(main, path, writing=True)
+        yield main
+
+
+@contextmanager
+def changes_refused(path: Path, since: tuple[int, int] | None = None) -> Iterator[None]:
+    """casacore fails if another process replaces a column under it, although the set is whole."""
+    before = since or _version(path)
+    try:
+        yield
+    except RuntimeError as error:
+        if _version(path) != before or "another process" in str(error):
+            raise _changed(path) from error
+        raise
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"Another process is changing the columns of {path}", "Try again when it has ended")
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """Differs each time that the list of the set's columns is written."""
+    try:
+        status = (path / "table.dat").stat()
+    except OSError:  # opening the set will name the cause
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _lock(main: tables.table, path: Path, *, write: bool) -> None:
+    main.lock(write, ATTEMPTS)
+    if not main.haslock(write):
+        raise InputError(f"{path} is locked by another process", _CLOSE_IT)
 
 
 def require_write_access(path: Path) -> None:

@@ -17,7 +17,7 @@ from daskms import xds_from_table
 
 from kinems.data.stokes import MS_CODES
 from kinems.errors import InputError
-from kinems.io.locks import require_unlocked
+from kinems.io.locks import changes_refused, require_unlocked
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, SpectralWindow, Window, take_rows
 
 _CORRELATIONS = {code: name for name, code in MS_CODES.items()}
@@ -164,7 +164,11 @@ class MeasurementSet(Recording):
     @contextmanager
     def table(self, subtable: str = "", highest_id: int = -1) -> Iterator[tables.table]:
         name = f"{self.path}::{subtable}" if subtable else str(self.path)
-        with damage_refused(name), tables.table(name, ack=False, lockoptions="usernoread") as table:
+        with (
+            damage_refused(name),
+            changes_refused(self.path),
+            tables.table(name, ack=False, lockoptions="usernoread") as table,
+        ):
             if highest_id >= table.nrows():
                 cause = f"The {subtable} table of {self.path} has {table.nrows()} rows"
                 raise InputError(f"{cause}, but the data refer to row {highest_id}", _COPY_AGAIN)

@@ -1,8 +1,8 @@
 """Filling MODEL_DATA. A whole new column is written first, and takes that name only once it is complete."""
 
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -10,26 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask.array as da
-import dask.threaded
 import numpy as np
-import xarray as xr
 from casacore import tables
-from daskms import xds_from_table, xds_to_table
 
 from kinems.data.block import slabs
 from kinems.data.stokes import stokes_factors
 from kinems.errors import InputError
-from kinems.io.locks import require_unlocked, require_write_access
+from kinems.io.column_swap import replacement
+from kinems.io.locks import require_unlocked, require_write_access, write_locked
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window
 from kinems.io.sky_frames import to_utc
 
 COLUMN = "MODEL_DATA"
-UNFINISHED = "KINEMS_UNFINISHED_"  # the prefix of columns that only an interrupted run leaves behind
 VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
 VALUE_BYTES = 100  # the old value, the new one, and the model on its way there, for two chunks
 TILE_VALUES = 2**15
+_LABELS = ("DATA_DESC_ID", "UVW", "TIME")
 
 # From uvw (row, 3) in metres as stored, ascending Hz and UTC times to (stokes, row, chan) in Jy.
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -46,9 +43,9 @@ def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSe
     require_write_access(path)
     with recording.table() as main:
         require_unlocked(main, path, writing=True)
-        shared = COLUMN in main.colnames() and _shares_tiles(main)
-        if shared or [Path(part).resolve() for part in main.partnames(True)] != [path.resolve()]:
-            kind = f"keeps {COLUMN} in tiles with other columns" if shared else "refers to other tables"
+        packed = any(path.glob("table.mf*"))
+        if packed or [Path(part).resolve() for part in main.partnames(True)] != [path.resolve()]:
+            kind = "packs all its columns into one file" if packed else "refers to other tables"
             raise InputError(f"{path} {kind}", "Make a plain copy with CASA's split, and keepmms=False")
         keywords = main.keywordnames()
     if "SOURCE" in keywords:
@@ -69,23 +66,20 @@ def write_model(
     that of a 1 Jy point, which is what CASA assumes without the column.
     """
     rows = np.concatenate(dask.compute(*(window.row for window in windows)))
-    with ms.table() as main:
-        chosen, has_column = np.zeros(main.nrows(), bool), COLUMN in main.colnames()
-    chosen[rows] = True
     channels = {
         window.id: np.arange(len(window.frequency)) if window.channels is None else window.channels
         for window in windows
     }
-    filler = _Filler(ms, chosen, channels, predictor, hand)
     whole = all(window.channels is None for window in windows) and hand is None
-    keeps_old = has_column and not (whole and chosen.all())
-    with _failure_explained(ms.path), _replacement(ms) as name:
-        for shape, numbers in ms.by_shape().items():
-            for filled in (True, False) if keeps_old else (False,):
-                where = (
-                    f"DATA_DESC_ID IN {numbers}" + f" AND ISDEFINED({COLUMN}) == {'FT'[filled]}" * keeps_old
-                )
-                _fill(ms.path, name, where, shape, filled, filler, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
+    widest, correlations = max(ms.by_shape())
+    tile = correlations, widest, max(1, TILE_VALUES // (widest * correlations))
+    with _failure_explained(ms.path), write_locked(ms.path) as main:
+        chosen = np.zeros(main.nrows(), bool)
+        chosen[rows] = True
+        keeps_old = COLUMN in main.colnames() and not (whole and chosen.all())
+        chunks = _chunks(main, ms, keeps_old, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
+        with replacement(main, COLUMN, tile, len(ms.by_shape())) as name:
+            _fill(main, name, chunks, _Filler(ms, chosen, channels, predictor, hand))
     return len(rows)
 
 
@@ -103,7 +97,7 @@ class _Filler:
         """New values (row, chan, corr) for rows of one shape. `number` is their DATA_DESC_ID."""
         first = self.ms.descriptions[number[0]]
         shape = len(row), len(first["frequency"]), len(first["correlations"])
-        values = np.empty(shape, np.complex64) if old is None else old.copy()
+        values = np.empty(shape, np.complex64) if old is None else old.astype(np.complex64, copy=False)
         for one in np.unique(number).tolist():
             description = self.ms.descriptions[one]
             factors = np.array(list(map(stokes_factors, description["correlations"])))
@@ -131,86 +125,55 @@ def _run(indices: np.ndarray) -> Any:
     return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
 
 
-def _fill(
-    path: Path, name: str, where: str, shape: tuple[int, int], filled: bool, filler: _Filler, at_once: float
-) -> None:
-    """Write column `name` in the rows that `where` picks, which all have cells of this shape."""
-    for rows in xds_from_table(
-        str(path),
-        columns=["DATA_DESC_ID", "UVW", "TIME", *[COLUMN] * filled],
-        group_cols=["FIELD_ID"],
-        taql_where=where,
-        chunks={"row": max(1, int(at_once / shape[0] / shape[1]))},
-        table_schema="MS",
-    ):
-        values = da.blockwise(
-            filler.__call__, "rcp", rows.ROWID.data, "r", rows.DATA_DESC_ID.data, "r", rows.UVW.data, "ra",
-            rows.TIME.data, "r", *((rows[COLUMN].data, "rcp") if filled else (None, None)),
-            new_axes={} if filled else dict(zip("cp", shape, strict=True)), concatenate=True,
-            meta=np.empty((0, 0, 0), np.complex64), name=f"model-{uuid.uuid4().hex}",
-        )  # fmt: skip
-        dataset = xr.Dataset({name: (("row", "chan", "corr"), values)}, {"ROWID": ("row", rows.ROWID.data)})
-        # One thread writes while the other degrids, with every core. Neither outlives an interruption.
-        with ThreadPoolExecutor(2) as pool:
-            dask.compute(xds_to_table(dataset, str(path), [name]), scheduler=dask.threaded.get, pool=pool)
+def _chunks(
+    main: tables.table, ms: MeasurementSet, keeps_old: bool, at_once: float
+) -> Iterator[tuple[np.ndarray, bool]]:
+    """Every row, in groups whose cells have one shape, and whether a group has old values to keep."""
+    number = main.getcol("DATA_DESC_ID")
+    defined = main.calc(f"ISDEFINED({COLUMN})") if keeps_old else np.zeros(len(number), bool)
+    for ((channels, correlations), numbers), filled in product(ms.by_shape().items(), (True, False)):
+        rows = np.flatnonzero(np.isin(number, numbers) & (defined == filled))
+        step = max(1, int(at_once / channels / correlations))
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step], filled
+
+
+def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool]], filler: _Filler) -> None:
+    """Write column `name`. Each chunk is written while the next is degridded, with every core.
+
+    Rows are read and written run by run, since dask-ms and casacore's selections flush and unlock the table.
+    """
+    pending: deque[tuple[list[tuple[int, int]], Future[np.ndarray]]] = deque()
+
+    def read(column: str, runs: list[tuple[int, int]]) -> np.ndarray:
+        return np.concatenate([main.getcol(column, *run) for run in runs])
+
+    def write_oldest() -> None:
+        runs, future = pending.popleft()
+        values, done = future.result(), 0
+        for first, count in runs:
+            main.putcol(name, values[done : done + count], first, count)
+            done += count
+
+    with ThreadPoolExecutor(1) as pool:
+        for rows, filled in chunks:
+            starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
+            runs = list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))
+            span = int(rows[0]), int(rows[-1] - rows[0]) + 1
+            number, uvw, time = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
+            old = read(COLUMN, runs) if filled else None
+            pending.append((runs, pool.submit(filler, rows, number, uvw, time, old)))
+            if len(pending) > 1:
+                write_oldest()
+        while pending:
+            write_oldest()
 
 
 @contextmanager
 def _failure_explained(path: Path) -> Iterator[None]:
+    """casacore raises RuntimeError where Python would raise OSError."""
     try:
         yield
-    except RuntimeError as error:
-        raise OSError(f"{COLUMN} of {path} cannot be written, and is left as it was: {error}") from error
-
-
-@contextmanager
-def _replacement(ms: MeasurementSet) -> Iterator[str]:
-    """The name of an empty column, which becomes MODEL_DATA if the block ends normally.
-
-    The name is unique, so of two runs that overlap, the earlier loses its column and fails.
-    """
-    name = f"{UNFINISHED}{uuid.uuid4().hex[:12]}"
-    channels, correlations = max(ms.by_shape())
-    tile = np.array([correlations, channels, max(1, TILE_VALUES // (channels * correlations))], np.int32)
-    storage = {"TYPE": "TiledShapeStMan", "NAME": f"Model{name[-12:]}", "SPEC": {"DEFAULTTILESHAPE": tile}}
-    with _locked(ms.path) as main:
-        _remove(main, [column for column in main.colnames() if column.startswith(UNFINISHED)])
-        keywords: dict[str, Any] = main.getcolkeywords(COLUMN) if COLUMN in main.colnames() else {}
-        described = tables.makearrcoldesc(
-            name, 0j, 2, valuetype="complex", comment="Model", keywords=keywords
-        )
-        main.addcols(described, storage)
-    try:
-        yield name
-        with _locked(ms.path) as main:
-            main.getcoldesc(name)  # raises if it is gone
-            if COLUMN in main.colnames():
-                main.renamecol(COLUMN, f"{name}_OLD")
-            main.renamecol(name, COLUMN)
-    finally:
-        with _locked(ms.path) as main:
-            if COLUMN not in main.colnames() and f"{name}_OLD" in main.colnames():
-                main.renamecol(f"{name}_OLD", COLUMN)
-            _remove(main, [column for column in main.colnames() if column.startswith(name)])
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[tables.table]:
-    """Changes to the columns reach the disk together, when the lock is given up."""
-    with tables.table(str(path), readonly=False, ack=False, lockoptions="usernoread") as main:
-        main.lock(write=True)
-        try:
-            yield main
-        finally:
-            main.unlock()
-
-
-def _remove(main: tables.table, columns: list[str]) -> None:
-    if columns:
-        main.removecols(columns)
-
-
-def _shares_tiles(main: tables.table) -> bool:
-    """casacore cannot remove one column of a tiled group."""
-    manager = next(one for one in main.getdminfo().values() if COLUMN in one["COLUMNS"])
-    return manager["TYPE"].startswith("Tiled") and len(manager["COLUMNS"]) > 1
+    except (RuntimeError, OSError) as error:
+        cause = f"{COLUMN} of {path} cannot be written, and is left as it was ({error})"
+        raise OSError(f"{cause}. Check that its disk has room for one more column.") from error

@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from daskms import xds_from_ms
 import kinems
 from kinems import FitError, InputError
 from kinems.errors import Failure
+from kinems.io import model_column
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.sky.model import SkyModel
@@ -196,28 +198,34 @@ def test_a_failed_fit_leaves_the_model(save, monkeypatch):
     assert contents("obs.ms") == before
 
 
-@pytest.mark.parametrize("ending", ["raise KeyboardInterrupt", "os.kill(os.getpid(), 9)"])
-def test_an_interrupted_write_leaves_the_old_model_and_the_next_one_tidies_up(ending):
+def test_an_interrupted_write_leaves_the_old_model(monkeypatch):
     kinems.predict(point_model("old.fits", stokes=[5]), make_set(windows=UNEQUAL))
-    before = contents("obs.ms")
-    script = f"""
-import os, kinems
-from kinems.io import model_column
-fill = model_column._fill
-def fill_then_stop(*arguments):
-    fill(*arguments)
-    {ending}
-model_column._fill = fill_then_stop
-kinems.predict({point_model()!r}, "obs.ms")
-"""
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode in (-2, -9)
-    assert (
-        np.concatenate([cell.ravel() for cell in cells("obs.ms", "MODEL_DATA")]).tobytes()
-        == before["MODEL_DATA"]
-    )
-    kinems.predict("model.fits", "obs.ms")
-    assert largest_error("obs.ms") < 1e-5
-    assert contents("obs.ms").keys() == before.keys()
+    before, files = contents("obs.ms"), set(Path("obs.ms").iterdir())
+    fill = model_column._fill
+
+    def fill_then_stop(*arguments):
+        fill(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(model_column, "_fill", fill_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        kinems.predict(point_model(), "obs.ms")
+    assert contents("obs.ms") == before and set(Path("obs.ms").iterdir()) == files
+
+
+@pytest.mark.parametrize("limit", [1_000, 300_000, 900_000])
+def test_a_full_disk_is_an_os_error_and_leaves_the_old_model(limit):
+    """A limit on a file's size is met before the first write, at the model's last tile, and amid it."""
+    windows = [np.linspace(1.4e9, 1.5e9, 20 if limit < 500_000 else 300)] * 2
+    kinems.predict(point_model("old.fits", stokes=[5]), make_set(windows=windows))
+    before, model, limits = contents("obs.ms"), point_model(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        with pytest.raises(OSError, match="left as it was"):
+            kinems.predict(model, "obs.ms")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents("obs.ms") == before
 
 
 @contextmanager
