@@ -55,7 +55,10 @@ def selection_set(path="obs.ms"):
 def selected(path, field=None, **expressions):
     """The sorted row numbers, and the channel numbers of each window that has some of those rows."""
     recording = open_recording(Path(path))
-    windows = Selection(**expressions).windows(recording, matching_fields(recording, field), "DATA")
+    everything = {"spw": ">=0", "intent": "*"}  # which CASA's defaults select
+    windows = Selection(**everything | expressions).windows(
+        recording, matching_fields(recording, field), "DATA"
+    )
     rows = sorted(row for window in windows for row in window.row.compute().tolist())
     channels = {
         window.id: list(range(len(window.frequency))) if window.channels is None else window.channels.tolist()

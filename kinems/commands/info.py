@@ -10,8 +10,8 @@ from kinems.data.timeline import Timeline, iso_date
 from kinems.errors import InputError
 from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.methods import choose_imager
-from kinems.io.recording import Recording
-from kinems.io.selection import choose_fields
+from kinems.io.recording import Field, Recording
+from kinems.io.selection import choose_fields, intended_fields
 from kinems.options import ImageOptions, InfoOptions
 from kinems.runtime.libraries import running
 from kinems.solvers.interface import Job, Progress, no_progress
@@ -40,7 +40,10 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
 
 def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:
     column = recording.data_column(options.data_column)
-    fields = recording.fields if options.field is None else choose_fields(recording, options.field)
+    named = options.field and options.field.strip()
+    fields = (
+        choose_fields(recording, named, nearby=True) if named else intended_fields(recording, options.intent)
+    )
     windows = {window.id: window for window in recording.windows(fields[0], column)}
     return {
         "path": str(recording.path),
@@ -51,6 +54,7 @@ def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:
                 "longitude_deg": round(one.longitude / DEGREE % 360, 8),
                 "latitude_deg": round(one.latitude / DEGREE, 8),
             }
+            | ({"intents": _intents(recording, one)} if recording.intents else {})
             for one in recording.fields
         ],
         "windows": [
@@ -58,10 +62,18 @@ def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:
             | {
                 "first": FREQUENCY.format(window.frequency[0], 6),
                 "last": FREQUENCY.format(window.frequency[-1], 6),
+                "frame": window.spectral_frame,
+                "rest": FREQUENCY.format(window.rest_frequency, 10) if window.rest_frequency else "",
+                "name": recording.spectral_windows[number].name,
             }
             for number, window in sorted(windows.items())
         ],
     }
+
+
+def _intents(recording: Recording, field: Field) -> str:
+    modes = (recording.intents[state] for state in field.states & recording.intents.keys())
+    return " ".join(sorted({intent for mode in modes for intent in mode.split(",")}))
 
 
 def _usable(observation: Observation) -> dict[str, Any]:

@@ -13,7 +13,9 @@ from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
-from kinems.io.measurement_set import damage_refused
+from kinems.io.measurement_set import MeasurementSet
+from kinems.io.open_files import sets_that_fit
+from kinems.io.read_errors import damage_refused
 from kinems.io.reader import open_recording, read
 from kinems.io.recording import Recording
 from kinems.io.selection import Selection
@@ -40,10 +42,13 @@ def open_inputs(inputs: Inputs) -> list[Recording]:
     if not items:
         raise InputError("No input was given", "Name a Measurement Set or a UVFITS file")
     paths = [Path(item).expanduser() for item in items if not isinstance(item, xr.Dataset)]
+    recordings = [open_recording(path) for path in paths]
     resolved = [path.resolve() for path in paths]
     if len(set(resolved)) < len(paths):
         raise InputError(f"{max(resolved, key=resolved.count)} is given twice", "Name each input once")
-    recordings = [open_recording(path) for path in paths]
+    sets = [recording for recording in recordings if isinstance(recording, MeasurementSet)]
+    for later in sets[sets_that_fit([one.path for one in sets]) :]:
+        later.stays_open = False
     if datasets := [item for item in items if isinstance(item, xr.Dataset)]:
         from kinems.io.held_datasets import open_datasets
 
@@ -61,7 +66,7 @@ def observe(
     visibilities = read(recordings, choices, **wanted, selection=Selection.of(options), resources=resources)
     if options.phase_center is not None:
         visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
-    with damage_refused(", ".join(str(recording.path) for recording in recordings)):
+    with damage_refused(*(recording.path for recording in recordings)):
         visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
         grid = _foreseen_grid(options) if visibilities.is_lazy else None
         census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})

@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
+from kinems.io.centres import CATALOGUE_DRIFT
 from kinems.io.fits_models import FitsModel, reference_point
-from kinems.io.reader import CATALOGUE_DRIFT
 from kinems.sky.grid import Direction
 from kinems.units import ANGLE, DEGREE
 

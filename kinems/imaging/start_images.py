@@ -12,10 +12,10 @@ from kinems.errors import InputError
 from kinems.imaging.placement import tangent_point
 from kinems.imaging.products import field_path
 from kinems.imaging.saved_fields import SavedField
+from kinems.io.centres import CATALOGUE_DRIFT
 from kinems.io.fits_models import FitsModel, read_model
 from kinems.io.output import product_path
 from kinems.io.paths import require_reachable
-from kinems.io.reader import CATALOGUE_DRIFT
 from kinems.measurement.resampling import reproject
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.units import ANGLE, DEGREE

@@ -48,7 +48,9 @@ def write_caltables(
         if isinstance(recording, MeasurementSet):
             own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
             own.parent.mkdir(exist_ok=True)
-            fields = [field.id for field in choose_fields(recording, options.field)]
+            fields = [
+                field.id for field in choose_fields(recording, options.field, options.intent, nearby=True)
+            ]
             with TemporaryDirectory() as scratch:  # casacore refuses a prefix that is not UTF-8
                 write_caltable(table := Path(scratch, "gains.cal"), solutions, recording, antennas, fields)
                 shutil.move(table, own)

@@ -1,7 +1,9 @@
 """From paths to `Visibilities`: one field, the wanted Stokes parameters, one list of stations."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import getitem
 from pathlib import Path
@@ -15,33 +17,37 @@ from kinems.data.block import Status
 from kinems.data.stokes import PARALLEL_HANDS, recipe
 from kinems.data.visibilities import Visibilities, window_dataset
 from kinems.errors import InputError
+from kinems.io.centres import check_offsets
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
-from kinems.io.recording import Recording, Window, only_chunk
-from kinems.io.selection import Selection, choose_fields
+from kinems.io.mixed_feeds import without_mixed_baselines
+from kinems.io.read_errors import require_readable
+from kinems.io.recording import Field, Recording, Window, only_chunk
+from kinems.io.selection import Selection, choose_fields, matching_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
 from kinems.io.stations import merge_stations
+from kinems.measurement.phase_shift import PhaseShift
 from kinems.options.choices import Choices
 from kinems.runtime.resources import Resources
 from kinems.sky.source import Source
-from kinems.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
 
 log = logging.getLogger(__name__)
 
 OBSERVATIONS_PER_FILE = 100_000
-CATALOGUE_DRIFT = ARCSEC  # VLBI phase centres this close stand for the same point of the source
 
 
 def open_recording(path: Path) -> Recording:
-    if not path.exists():
-        raise InputError(f"{path} does not exist", "Check the path")
-    if path.is_file():
+    require_readable(path)
+    if not path.is_dir():
         from kinems.io.uvfits import Uvfits  # astropy is slow to import
 
         return Uvfits(path)
     if not (path / "table.dat").is_file():
         cause = f"{path} is a folder but not a Measurement Set: it has no table.dat"
         raise InputError(cause, "Give the set's own folder, or a UVFITS file")
+    shown = os.fsencode(path.resolve()).decode(errors="backslashreplace")
+    if shown != str(path.resolve()):
+        raise InputError(f"The path {shown} is not UTF-8 text, which casacore needs", "Rename it")
     return MeasurementSet(path)
 
 
@@ -59,12 +65,14 @@ def read(
     """Lazy visibilities: only the columns that `selection` looks at are read here."""
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
-    choices.record("data_column", ",".join(dict.fromkeys(columns)), why)
+    _record(choices, "data_column", columns[0] if len(set(columns)) == 1 else data_column, why)
     selection = selection or Selection()
-    fields = [choose_fields(recording, field, selection.intent) for recording in recordings]
-    choices.record("field", fields[0][0].name, None if field else "the only one with data")
+    fields = [choose_fields(recording, field, selection.intent, nearby=True) for recording in recordings]
+    alone = all(len(recording.fields) == 1 for recording in recordings)
+    why = None if field else "the only one with data" if alone else "by the scans' intents and the positions"
+    _record(choices, "field", _field_option(recordings, fields) or field, why)
     windows = [
-        selection.windows(recording, chosen, column)
+        without_mixed_baselines(recording, selection.windows(recording, chosen, column))
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
     every_window = [window for group in windows for window in group]
@@ -73,22 +81,23 @@ def read(
             raise InputError(
                 f"Window {window.id} has a frequency that is not positive", "Leave it out with --spw"
             )
-    stokes = _choose_stokes(stokes, every_window, recordings, choices)
+    stokes = _choose_stokes(stokes, every_window, choices)
     parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
-    centres = [phase_centre(chosen[0]) for chosen in fields]
-    highest = max(window.frequency.max() for window in every_window)
-    _check_centres(recordings, [centre.separation(centres[0][0]) for centre, _ in centres], highest)
+    centres = {one: phase_centre(one) for chosen in fields for one in chosen}
+    centre, highest = centres[fields[0][0]][0], max(window.frequency.max() for window in every_window)
+    offsets = [max(centre.separation(centres[one][0]) for one in chosen) for chosen in fields]
+    check_offsets(recordings, offsets, highest)
 
     names, positions, station_maps = merge_stations(recordings)
-    datasets = []
+    datasets, used = [], []
     for index, recording in enumerate(recordings):
         for window in windows[index]:
             recipes = [_recipe(name, window, stokes == "pseudoI") for name in parameters]
             if recipes[0] is None:
-                if set(window.correlations) & set(PARALLEL_HANDS):
+                if not set(window.correlations) <= {"RL", "LR", "XY", "YX", "Q", "U", "V"}:
                     log.warning(f"Window {window.id} of {recording.path} cannot give {stokes}; left out")
                 continue
-            north, stations = centres[index][1], station_maps[index]
+            (own_centre, north), stations = centres[window.field], station_maps[index]
             form = partial(
                 to_stokes,
                 recipes=recipes,
@@ -96,11 +105,32 @@ def read(
                 smaller_weight=hand_weights == "smaller",
             )
             arrays = _stokes_arrays(window, form, len(recipes))
-            datasets.append(_dataset(window, arrays, recording.time_scale, north, stations, index))
-    source = Source(fields[0][0].name, centres[0][0], recordings[0].telescope, every_window[0].spectral_frame)
+            dataset = _dataset(window, arrays, recording.time_scale, north, stations, index)
+            if centre.separation(own_centre) and not recording.is_vlbi:
+                dataset = PhaseShift(own_centre, centre).window(dataset)
+            datasets.append(dataset)
+            used.append(window)
+    rest = next((window.rest_frequency for window in used if window.rest_frequency), None)
+    source = Source(
+        fields[0][0].name, centre, recordings[0].telescope, used[0].spectral_frame, rest_frequency=rest
+    )
     return Visibilities(
         tuple(datasets), parameters, tuple(names), positions, source, resources or Resources()
     )
+
+
+def _record(choices: Choices, option: str, value: str | None, why: str | None) -> None:
+    """The log names a choice only if one value, typed as the option, would repeat it for every input."""
+    choices.record(option, value, why if value else None)
+
+
+def _field_option(recordings: Sequence[Recording], fields: list[list[Field]]) -> str | None:
+    """A name, or else numbers, with which `--field` chooses just these fields."""
+    for text in (fields[0][0].name.strip(), ",".join(str(field.id) for field in fields[0])):
+        with suppress(InputError):  # a name may not be a valid selection
+            if text and [matching_fields(recording, text) for recording in recordings] == fields:
+                return text
+    return None
 
 
 def _recipe(parameter: str, window: Window, either_hand: bool) -> dict[int, complex] | None:
@@ -108,9 +138,7 @@ def _recipe(parameter: str, window: Window, either_hand: bool) -> dict[int, comp
     return next(filter(None, (recipe(name, window.correlations) for name in candidates)), None)
 
 
-def _choose_stokes(
-    wanted: str | None, windows: list[Window], recordings: Sequence[Recording], choices: Choices
-) -> str:
+def _choose_stokes(wanted: str | None, windows: list[Window], choices: Choices) -> str:
     def available(parameter: str) -> bool:
         return any(_recipe(parameter, window, wanted == "pseudoI") for window in windows)
 
@@ -127,26 +155,7 @@ def _choose_stokes(
             f"Use --stokes {' or '.join(usable)}" if usable else "Imaging needs a parallel hand, such as RR"
         )
         raise InputError(f"Stokes {', '.join(missing)} cannot be formed from {', '.join(present)}", mend)
-    if len(parameters) > 1 and any(recording.mixed_feeds for recording in recordings):
-        cause = "Some stations have linear feeds and some circular, so polarisation cannot be formed"
-        raise InputError(cause, "Convert the data to one basis, or use --stokes I")
     return choices.record("stokes", stokes)
-
-
-def _check_centres(recordings: Sequence[Recording], offsets: list[float], frequency: float) -> None:
-    """Inputs must share a phase centre, except that VLBI catalogue positions improve over the years."""
-    moved = []
-    for recording, offset in zip(recordings, offsets, strict=True):
-        if offset * recording.extent * frequency / SPEED_OF_LIGHT < 0.01:
-            continue
-        if not recording.is_vlbi or offset > CATALOGUE_DRIFT:
-            cause = (
-                f"The phase centre of {recording.path} is {ANGLE.format(offset, 3)} from the first input's"
-            )
-            raise InputError(cause, "Image the inputs separately, or shift them to one phase centre")
-        moved.append(offset)
-    if moved:
-        log.warning(f"Phase centres differ by up to {ANGLE.format(max(moved), 3)}; each input keeps its own")
 
 
 def _row_status(flag_row: np.ndarray, first: np.ndarray, second: np.ndarray, uvw: np.ndarray) -> np.ndarray:

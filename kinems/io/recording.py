@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from operator import getitem
 from pathlib import Path
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -14,11 +15,24 @@ import numpy as np
 from kinems.data.census import VLBI_BASELINE
 
 CHUNK_VALUES = 2**21  # correlations read at once
+USUAL_DISH = 25.0  # metres, where a file does not say
+# FITS's names, by casacore's numbers.
+SPECTRAL_FRAMES = dict(
+    enumerate(
+        ("SOURCE", "LSRK", "LSRD", "BARYCENT", "GEOCENTR", "TOPOCENT", "GALACTOC", "LOCALGRP", "CMBDIPOL")
+    )
+)
+
+
+class Feed(NamedTuple):
+    antenna: int
+    window: int  # -1 for all
+    hand: str  # R, L, X or Y
 
 
 @dataclass(frozen=True)
 class Field:
-    """A phase centre in radians, in the casacore direction frame named `frame`."""
+    """A phase centre in radians, in a casacore direction frame or at an equinox such as B1975."""
 
     id: int
     name: str
@@ -26,6 +40,7 @@ class Field:
     latitude: float
     frame: str
     rows: int
+    time: float  # of its first row, in seconds since MJD 0
     moving: bool = False
     states: frozenset[int] = frozenset()  # the STATE_IDs of its rows
 
@@ -45,9 +60,11 @@ class Window:
     """The rows of one field in one spectral window, lazily, as the file stores them."""
 
     id: int
+    field: Field
     frequency: np.ndarray  # (chan,), Hz
     channel_width: np.ndarray  # (chan,), Hz
     spectral_frame: str  # as FITS names it
+    rest_frequency: float | None  # Hz
     correlations: tuple[str, ...]
     data: da.Array  # (row, chan, corr)
     weight: da.Array  # (row, chan or 1, corr)
@@ -63,6 +80,7 @@ class Window:
     row: da.Array  # each row's number in the file
     reads: tuple[Hashable, ...]  # for each chunk, the read of the file that gives it; windows may share one
     channels: np.ndarray | None = None  # each channel's number in the file, if only some are chosen
+    unfilled: str | None = None  # the column that `data` should come from, if it is empty in this window
 
     def with_channels(self, chosen: np.ndarray) -> "Window":
         """Only the channels with these numbers."""
@@ -125,12 +143,21 @@ class Recording(ABC):
     pad_names: list[str]
     station_names: list[str]  # whichever of the two identifies a station
     station_positions: np.ndarray  # (antenna, 3), metres
-    mixed_feeds: bool  # some stations have linear feeds and some circular
+    dish_diameters: np.ndarray  # (antenna,), metres; 0 where unknown
+    has_data: np.ndarray  # (antenna,), whether any row names it
+    feeds: set[Feed]
 
     @property
     def extent(self) -> float:
-        """The size of the array in metres."""
-        return float(np.linalg.norm(np.ptp(self.station_positions, axis=0)))
+        """The size in metres of the array that took data. Zeros stand for an unknown position."""
+        positions = self.station_positions[self.has_data]
+        known = positions[positions.any(axis=1) & np.isfinite(positions).all(axis=1)]
+        return float(np.linalg.norm(np.ptp(known, axis=0))) if len(known) else 0.0
+
+    @property
+    def dish_diameter(self) -> float:
+        """That of the largest dish with data, in metres."""
+        return float(np.nan_to_num(self.dish_diameters[self.has_data]).max(initial=0)) or USUAL_DISH
 
     @property
     def is_vlbi(self) -> bool:

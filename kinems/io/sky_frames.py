@@ -1,5 +1,6 @@
 """Directions and times as files store them, converted to J2000 and UTC."""
 
+import re
 import warnings
 
 import erfa
@@ -20,19 +21,22 @@ def phase_centre(field: Field) -> tuple[Direction, float]:
         return Direction(field.longitude % (2 * np.pi), field.latitude, frame), 0.0
 
     from astropy import coordinates  # slow to import and seldom needed
+    from astropy.time import Time
 
-    frames = {
-        "B1950": coordinates.FK4(),
-        "B1950_VLA": coordinates.FK4(obstime="B1979.9"),
-        "GALACTIC": coordinates.Galactic(),
-    }
+    frames = {"B1950_VLA": coordinates.FK4(obstime="B1979.9"), "GALACTIC": coordinates.Galactic()}
+    if re.fullmatch(r"B[0-9.]+", field.frame):
+        # FK4 turns by up to 0.5″ a century against distant sources, so the date counts, as it does in tclean.
+        date = Time(field.time / DAY, format="mjd", scale="tt")
+        frames[field.frame] = coordinates.FK4(equinox=field.frame, obstime=date)
+    elif re.fullmatch(r"J[0-9.]+", field.frame):
+        frames[field.frame] = coordinates.FK5(equinox=field.frame)
     if field.moving or field.frame not in frames:
         kind = "a moving phase centre" if field.moving else f"its phase centre in the {field.frame} frame"
         raise InputError(f"Field {field.name!r} has {kind}", "Phase it to a fixed J2000 direction first")
     native = coordinates.SkyCoord(field.longitude, field.latitude, unit="rad", frame=frames[field.frame])
     above = native.directional_offset_by(coordinates.Angle(0, "rad"), coordinates.Angle(ARCSEC, "rad"))
-    centre = native.fk5
-    return Direction(centre.ra.rad, centre.dec.rad), float(centre.position_angle(above.fk5).rad)
+    centre, above = (one.transform_to(coordinates.FK5(), merge_attributes=False) for one in (native, above))
+    return Direction(centre.ra.rad, centre.dec.rad), float(centre.position_angle(above).rad)
 
 
 def rotate_uvw(uvw: np.ndarray, north: float) -> np.ndarray:

@@ -14,6 +14,7 @@ def merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarr
     names: list[str] = []
     positions: list[np.ndarray] = []
     known: dict[str, list[int]] = {}
+    used: set[int] = set()
     maps = []
     for recording in recordings:
         places = []
@@ -24,9 +25,13 @@ def merge_stations(recordings: Sequence[Recording]) -> tuple[list[str], np.ndarr
             ]
             if not near:
                 near = [len(names)]
-                names.append(name.strip() + (f"#{len(namesakes) + 1}" if namesakes else ""))
+                names.append(name.strip())
                 positions.append(position)
                 namesakes.append(near[0])
             places.append(near[0])
         maps.append(np.array(places, np.int32))
+        used.update(maps[-1][recording.has_data].tolist())
+    for namesakes in known.values():  # one without data must not take the plain name
+        for number, place in enumerate(sorted(namesakes, key=lambda place: place not in used)[1:], 2):
+            names[place] += f"#{number}"
     return names, np.array(positions), maps

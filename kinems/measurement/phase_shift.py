@@ -25,23 +25,23 @@ class PhaseShift:
         path = uvw @ [*self.old.cosines(self.new), n_minus_one]
         return np.exp(2j * np.pi / SPEED_OF_LIGHT * np.outer(path, frequency)).astype(np.complex64)
 
+    def window(self, window: xr.Dataset) -> xr.Dataset:
+        """A lazy window of `Visibilities` about the old centre, phased to the new."""
+        uvw, frequency = window.uvw.data, window.frequency.to_numpy()
+        chunks = uvw.chunks[0], len(frequency)
+        fringe = uvw.map_blocks(self.fringe, frequency, chunks=chunks, meta=np.empty((0, 0), np.complex64))
+        return window.assign(
+            vis=(window.vis.dims, window.vis.data * fringe.conj()),
+            uvw=(window.uvw.dims, uvw.map_blocks(self.baselines, meta=np.empty((0, 0)))),
+        )
+
 
 def shifted(visibilities: Visibilities, centre: Direction) -> Visibilities:
     """Lazy visibilities, phased to `centre`."""
     source = visibilities.source
     shift = PhaseShift(source.centre, centre)
-
-    def move(window: xr.Dataset) -> xr.Dataset:
-        uvw, frequency = window.uvw.data, window.frequency.to_numpy()
-        chunks = uvw.chunks[0], len(frequency)
-        fringe = uvw.map_blocks(shift.fringe, frequency, chunks=chunks, meta=np.empty((0, 0), np.complex64))
-        return window.assign(
-            vis=(window.vis.dims, window.vis.data * fringe.conj()),
-            uvw=(window.uvw.dims, uvw.map_blocks(shift.baselines, meta=np.empty((0, 0)))),
-        )
-
     moved = replace(source, centre=centre, observed=(source.centre.ra, source.centre.dec))
-    return replace(visibilities, windows=tuple(map(move, visibilities.windows)), source=moved)
+    return replace(visibilities, windows=tuple(map(shift.window, visibilities.windows)), source=moved)
 
 
 def _axes(centre: Direction) -> np.ndarray:

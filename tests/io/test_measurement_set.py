@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from astropy import units
-from astropy.coordinates import SkyCoord
+from astropy.coordinates import FK4, SkyCoord
 from astropy.io import fits
+from astropy.time import Time
 from casacore import tables
 from daskms import xds_from_ms
 
@@ -32,6 +33,8 @@ from tests.sets import (
     put,
     put_noise,
 )  # fmt: skip
+
+B1950 = FK4(obstime=Time(START / 86400, format="mjd"))
 
 
 def assert_true_sky(vis="obs.ms", **options):
@@ -110,16 +113,6 @@ def test_missing_hands_are_named():
         dirty(make_set("two.ms", hands=("RR", "LL")), stokes="IQUV")
 
 
-def test_mixed_feeds_refuse_polarisation():
-    make_set()
-    with edit("obs.ms", "FEED") as table:
-        table.addrows(2)
-        table.putcell("POLARIZATION_TYPE", 0, ["R", "L"])
-        table.putcell("POLARIZATION_TYPE", 1, ["X", "Y"])
-    with pytest.raises(InputError, match="linear feeds and some circular"):
-        dirty(stokes="IQUV")
-
-
 def test_hand_weights_combine_as_an_inverse_variance():
     make_set()
     change("DATA", lambda data: np.multiply(data[:63], 3, out=data[:63]))
@@ -137,9 +130,21 @@ def test_columns_and_their_weights():
         add_column(table, "CORRECTED_DATA", 2 * tripled)
         add_column(table, "WEIGHT_SPECTRUM", np.repeat([3.0, 1.0], 63)[:, None, None] * np.ones(data.shape))
     assert at_point(dirty()) == pytest.approx([5], abs=1e-3)
-    assert at_point(dirty(data_column="data")) == pytest.approx([2], abs=1e-3)  # SIGMA goes with DATA
+    assert at_point(dirty(data_column="data")) == pytest.approx([2.5], abs=1e-3)  # not SIGMA's 2
     with pytest.raises(InputError, match="no filled MODEL_DATA"):
         dirty(data_column="MODEL_DATA")
+
+
+def test_columns_that_only_some_windows_fill():
+    make_set(windows=([1.5e9], [1.4e9, 1.41e9]))
+    with edit("obs.ms") as table:
+        table.addcols(tables.makearrcoldesc("CORRECTED_DATA", 0j, 2, valuetype="complex"))
+        table.addcols(tables.makearrcoldesc("WEIGHT_SPECTRUM", 0.0, 2, valuetype="float"))
+        table.putcol("CORRECTED_DATA", 2 * table.getcol("DATA", 126), 126)
+        table.putcol("WEIGHT_SPECTRUM", np.ones((126, 5, 4)), 126)  # left from before the channels' averaging
+    assert at_point(dirty(field="0", spw="1")) == pytest.approx([2], abs=1e-4)
+    with pytest.raises(InputError, match=r"Window 0 .* no CORRECTED_DATA"):
+        dirty()
 
 
 def test_unfilled_columns_are_passed_over():
@@ -175,14 +180,24 @@ def test_b1950_is_converted_with_its_rotation():
     set_frame("B1950")
     result = dirty(size=1024, cell="6arcsec")
     header = fits.getheader("out-dirty.fits")
-    centre = SkyCoord(1.0, 0.5, unit="rad", frame="fk4")
+    centre = SkyCoord(1.0, 0.5, unit="rad", frame=B1950)
     assert header["CRVAL1"] == pytest.approx(centre.fk5.ra.deg, abs=1e-6)
     image = result.dirty.squeeze()
     found = image.isel(image.argmax(...))
     truth = centre.spherical_offsets_by(*[18, -11] * units.arcmin)
-    truth = SkyCoord(truth.ra, truth.dec, frame="fk4")  # or its J2000 frame would inherit the old equinox
+    truth = SkyCoord(truth.ra, truth.dec, frame=B1950)  # or its J2000 frame would inherit the old equinox
     east, north = centre.fk5.spherical_offsets_to(truth.fk5)
     assert (float(found.east), float(found.north)) == pytest.approx((east.arcsec, north.arcsec), abs=3.1)
+
+
+def test_a_b1950_position_is_where_tclean_puts_it():
+    """CASA 6.7 imaged a point at 3C 273's B1950 position, observed in 1989, on 0.02″ J2000 pixels."""
+    set_frame("B1950")
+    change("TIME", lambda time: np.add(time, 47704 * 86400 - START, out=time))
+    with edit("obs.ms", "FIELD") as table:
+        table.putcell("PHASE_DIR", 0, np.array([[-3.0257283894, 0.0406433368]]))
+    centre = read([open_recording(Path("obs.ms"))], Choices()).source.centre
+    assert (centre.ra - 2 * np.pi, centre.dec) == pytest.approx((-3.01456881, 0.03582105), abs=5e-8)
 
 
 def test_a_horizon_frame_is_refused():
@@ -289,7 +304,7 @@ def test_each_field_may_have_its_own_frame():
         table.putcolkeyword(
             "PHASE_DIR", "MEASINFO", {"type": "direction", "VarRefCol": "PhaseDir_Ref"} | frames
         )
-    old = SkyCoord(1.1, 0.5, unit="rad", frame="fk4").fk5
+    old = SkyCoord(1.1, 0.5, unit="rad", frame=B1950).fk5
     for field, frame, ra in (("NEW", "ICRS", np.degrees(1.0)), ("OLD", "FK5", old.ra.deg)):
         dirty(field=field)
         header = fits.getheader("out-dirty.fits")

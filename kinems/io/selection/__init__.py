@@ -1,8 +1,9 @@
 """Choosing fields, rows and channels with CASA's selection syntax. No text reaches TaQL."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import dask
@@ -10,13 +11,17 @@ import dask.array as da
 import numpy as np
 
 from kinems.errors import InputError
+from kinems.io.centres import reach
 from kinems.io.recording import Field, Recording, Window
 from kinems.io.selection.baselines import select_baselines, uv_limits
-from kinems.io.selection.channels import select_channels
+from kinems.io.selection.channels import is_auxiliary, select_channels
 from kinems.io.selection.intents import default_states, is_target, select_states
 from kinems.io.selection.terms import BadTerm, named, numbered_or_named, split, whole_range
 from kinems.io.selection.times import time_limits
 from kinems.options import SELECTIONS
+from kinems.sky.grid import Direction
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,26 +42,44 @@ class Selection:
     def windows(self, recording: Recording, fields: Sequence[Field], column: str) -> list[Window]:
         """The chosen rows and channels, still lazy. A window that keeps no row is left out."""
         given = {name: text for name, text in asdict(self).items() if text and text.strip()}
-        windows = []
+        windows, left_out = [], set()
         for field in fields:
             own = recording.windows(field, column)
-            usual = default_states(field.states, recording.intents)
-            windows += own if "intent" in given or usual == field.states else _in_states(own, usual)
+            usual = field.states if "intent" in given else default_states(field.states, recording.intents)
+            windows += own if usual == field.states else _in_states(own, usual)
+            left_out |= {recording.intents[state] for state in field.states - usual}
+        if left_out:
+            log.info(f"Calibration scans of {recording.path} are left out: {'; '.join(sorted(left_out))}")
+        if "spw" not in given:
+            windows = _without_auxiliary(recording, windows)
         for name in sorted(given, key=lambda name: name == "timerange"):  # its default day needs the others
             with _explained(name, given[name], recording):
                 windows = _STEPS[name](given[name], recording, windows)
             if not windows:
                 typed = " ".join(f"--{name} {text!r}" for name, text in given.items())
                 cause = f"{typed} selects no data of field {fields[0].name!r} in {recording.path}"
-                raise InputError(cause, f"Widen --{name}; kinems info lists what is there")
+                also = ", or keep calibration scans with --intent '*'" * bool(left_out)
+                raise InputError(cause, f"Widen --{name}{also}; kinems info lists what is there")
+        if empty := next((window for window in windows if window.unfilled), None):
+            cause = f"Window {empty.id} of {recording.path} has no {empty.unfilled}"
+            raise InputError(cause, "Leave it out with --spw, or choose another --data-column")
         return windows
 
 
-def choose_fields(recording: Recording, wanted: str | None, intent: str | None = None) -> list[Field]:
-    """The fields that `--field` names or else that have the `intent`. They must share a phase centre."""
-    named_one = wanted and wanted.strip()
-    fields = matching_fields(recording, wanted) if named_one else intended_fields(recording, intent)
-    if len({(field.longitude, field.latitude, field.frame) for field in fields}) == 1:
+def choose_fields(
+    recording: Recording, wanted: str | None, intent: str | None = None, *, nearby: bool = False
+) -> list[Field]:
+    """The fields that `--field` names or else that have the `intent`.
+
+    They must share a phase centre or, with `nearby`, lie close enough to be brought to the first one's.
+    """
+    fields = (
+        matching_fields(recording, wanted)
+        if wanted and wanted.strip()
+        else intended_fields(recording, intent)
+    )
+    centres = {(field.longitude, field.latitude, field.frame) for field in fields}
+    if len(centres) == 1 or (centres and nearby and _one_pointing(recording, fields)):
         return fields
     listed = fields or recording.fields
     names = ", ".join(f"{field.id} ({field.name})" for field in listed[:30]) + ", ..." * (len(listed) > 30)
@@ -65,6 +88,15 @@ def choose_fields(recording: Recording, wanted: str | None, intent: str | None =
     else:
         cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
     raise InputError(cause, f"Choose one with --field: {names}")
+
+
+def _one_pointing(recording: Recording, fields: list[Field]) -> bool:
+    if recording.is_vlbi and len({field.name for field in fields}) > 1:
+        return False  # VLBI data are not rephased, so each centre must stand for the same source
+    first, *others = (Direction(field.longitude, field.latitude) for field in fields)
+    highest = max(window.frequency.max() for window in recording.spectral_windows.values())
+    farthest = max(map(first.separation, others))
+    return len({field.frame for field in fields}) == 1 and farthest <= reach(recording, highest)
 
 
 def intended_fields(recording: Recording, intent: str | None) -> list[Field]:
@@ -99,8 +131,19 @@ def _explained(option: str, text: str, recording: Recording) -> Iterator[None]:
 
 
 def _by_spw(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
-    chosen = select_channels(text, recording.spectral_windows)
+    listed = recording.spectral_windows
+    # In UVFITS each source may have frequencies of its own.
+    seen = {window.id: replace(listed[window.id], frequency=window.frequency) for window in windows}
+    chosen = select_channels(text, listed | seen)
     return [window.with_channels(chosen[window.id]) for window in windows if window.id in chosen]
+
+
+def _without_auxiliary(recording: Recording, windows: list[Window]) -> list[Window]:
+    science = [window for window in windows if not is_auxiliary(recording.spectral_windows[window.id])]
+    if science and (numbers := sorted({one.id for one in windows} - {one.id for one in science})):
+        listed = ", ".join(map(str, numbers))
+        log.info(f"Channel-average and monitor windows of {recording.path} are left out: {listed}")
+    return science or windows
 
 
 def _by_scan(text: str, recording: Recording, windows: list[Window]) -> list[Window]:
@@ -122,7 +165,7 @@ def _states(text: str, recording: Recording) -> set[int]:
     return select_states(text, recording.intents) if recording.intents else set()
 
 
-def _in_states(windows: list[Window], states: set[int]) -> list[Window]:
+def _in_states(windows: list[Window], states: Collection[int]) -> list[Window]:
     return _keep(windows, [_within(window.state, [(one, one) for one in states]) for window in windows])
 
 

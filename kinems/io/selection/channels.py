@@ -1,5 +1,6 @@
 """`--spw`: windows and their channels, as in `0:0;2~3,1~2`, `*:0~63^2` or `1.4~1.5GHz`."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,11 @@ from kinems.io.selection.terms import BadTerm, numbered_or_named, quantity_range
 from kinems.units import FREQUENCY
 
 _HERTZ = {unit.lower(): scale for unit, scale in FREQUENCY.units.items()}
+
+
+def is_auxiliary(window: SpectralWindow) -> bool:
+    """ALMA's channel averages, water-vapour radiometers and square-law detectors: none is calibrated."""
+    return bool(re.search(r"#CH_AVG|(^|#)(WVR|SQLD)(#|$)", window.name))
 
 
 def select_channels(text: str, windows: Mapping[int, SpectralWindow]) -> dict[int, np.ndarray]:
@@ -38,6 +44,8 @@ def _windows(term: str, windows: Mapping[int, SpectralWindow]) -> set[int]:
         if band[0] < band[1]:
             return {number for number, middle in middles.items() if band[0] <= middle <= band[1]}
         return {n for n, middle in middles.items() if abs(middle - band[0]) < windows[n].channel_width.max()}
+    if term == "*":  # an auxiliary window is chosen only by its own number or name
+        return {number for number, window in windows.items() if not is_auxiliary(window)} or set(windows)
     return numbered_or_named(term, {number: window.name for number, window in windows.items()})
 
 
