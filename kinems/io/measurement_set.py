@@ -154,7 +154,7 @@ class MeasurementSet(Recording):
             if not self.stays_open:
                 return reopened_rows(main, columns, where, chunk)
         return xds_from_table(
-            str(self.path.resolve()),
+            str(self.path.absolute()),
             columns=columns,
             group_cols=["FIELD_ID"],
             taql_where=where,

@@ -7,15 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kinems.errors import InputError
+from kinems.io.paths import BAD_PATH, require_reachable
 
 COPY_AGAIN = "Copy the whole set again, with its table.lock files, which hold the row counts"
 _OPEN_FEWER = "Raise the limit with ulimit -n, or close other files"
-_MENDS = {  # faults of the input
-    errno.EACCES: "Ask its owner for permission, as with chmod -R a+rX",
-    errno.ELOOP: "Mend the symbolic link, which leads back to itself",
-    errno.ENAMETOOLONG: "Check the path",
-    errno.ENOTDIR: "Check the path",
-}
 _SYSTEM_FAULTS = {  # faults of the machine, after which the same command may succeed
     errno.EMFILE: _OPEN_FEWER,
     errno.ENFILE: _OPEN_FEWER,
@@ -28,25 +23,11 @@ _SYSTEM_FAULTS = {  # faults of the machine, after which the same command may su
 
 def refuse_system_error(name: object, error: Exception) -> None:
     """Raise a clear error if the system caused this one. casacore gives the cause only as text."""
-    for code, mend in (_MENDS | _SYSTEM_FAULTS).items():
+    for code, mend in ({errno.EACCES: BAD_PATH[errno.EACCES]} | _SYSTEM_FAULTS).items():
         reason = os.strerror(code)
         if error.errno == code if isinstance(error, OSError) else reason in str(error):
-            cause = f"{name} cannot be read: {reason.lower()}"
-            raise (InputError(cause, mend) if code in _MENDS else OSError(f"{cause}. {mend}.")) from error
-
-
-def require_readable(path: Path) -> None:
-    """Nothing is opened here: closing a table's lock file would give up this process's locks."""
-    try:
-        path.stat()
-        if not os.access(path, os.R_OK | os.X_OK * path.is_dir()):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    except FileNotFoundError:
-        link = f" is a link to {path.readlink()}, which" if path.is_symlink() else ""
-        raise InputError(f"{path}{link} does not exist", "Check the path") from None
-    except OSError as error:
-        refuse_system_error(path, error)
-        raise
+            cause = f"{name} cannot be read: {reason}"
+            raise (InputError(cause, mend) if code in BAD_PATH else OSError(f"{cause}. {mend}.")) from error
 
 
 @contextmanager
@@ -60,8 +41,8 @@ def damage_refused(*paths: Path) -> Iterator[None]:
         raise InputError(cause, "Rewrite it with taql or CASA") from error
     except RuntimeError as error:
         refuse_system_error(name, error)
-        for path in filter(os.path.lexists, paths):  # casacore may call a table missing that it cannot open
+        for path in paths:  # casacore may call a table missing that it cannot open
             for part in (path, *path.glob("table.*")):
-                require_readable(part)
+                require_reachable(part)
         cause = f"{name} is damaged, and cannot be read ({' '.join(str(error).split())})"
         raise InputError(cause, COPY_AGAIN) from error

@@ -1,7 +1,6 @@
 """From paths to `Visibilities`: one field, the wanted Stokes parameters, one list of stations."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +20,7 @@ from kinems.io.centres import check_offsets
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.mixed_feeds import without_mixed_baselines
-from kinems.io.read_errors import require_readable
+from kinems.io.paths import require_reachable, require_utf8
 from kinems.io.recording import Field, Recording, Window, only_chunk
 from kinems.io.selection import Selection, choose_fields, matching_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
@@ -37,7 +36,9 @@ OBSERVATIONS_PER_FILE = 100_000
 
 
 def open_recording(path: Path) -> Recording:
-    require_readable(path)
+    require_reachable(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist", "Check the path")
     if not path.is_dir():
         from kinems.io.uvfits import Uvfits  # astropy is slow to import
 
@@ -45,9 +46,7 @@ def open_recording(path: Path) -> Recording:
     if not (path / "table.dat").is_file():
         cause = f"{path} is a folder but not a Measurement Set: it has no table.dat"
         raise InputError(cause, "Give the set's own folder, or a UVFITS file")
-    shown = os.fsencode(path.resolve()).decode(errors="backslashreplace")
-    if shown != str(path.resolve()):
-        raise InputError(f"The path {shown} is not UTF-8 text, which casacore needs", "Rename it")
+    require_utf8(path)
     return MeasurementSet(path)
 
 

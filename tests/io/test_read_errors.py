@@ -79,7 +79,7 @@ def test_a_set_that_is_opened_for_each_read_takes_a_selection_and_a_model(monkey
 @pytest.mark.parametrize(("make", "files"), [(make_set, 0), (make_set, 1), (make_uvfits, 0)])
 def test_too_many_open_files_is_not_called_damage(make, files):
     open_recording(path := Path(make()))
-    with pytest.raises(OSError, match=r"too many open files.*ulimit"), room_for(files):
+    with pytest.raises(OSError, match=r"Too many open files.*ulimit"), room_for(files):
         open_recording(path)
 
 
@@ -90,12 +90,14 @@ def test_a_denied_permission_is_not_called_damage(part):
     open_recording(path := Path(make_uvfits() if part == "obs.uvfits" else make_set()))
     mode = Path(part).stat().st_mode
     Path(part).chmod(0)
-    with pytest.raises(InputError, match="permission denied"), as_ordinary_user():
+    with pytest.raises(InputError, match="Permission denied"), as_ordinary_user():
         open_recording(path)
     Path(part).chmod(mode)
 
 
-@pytest.mark.parametrize(("target", "words"), [("link.ms", "symbolic link"), ("gone.ms", "link to gone.ms")])
+@pytest.mark.parametrize(
+    ("target", "words"), [("link.ms", "symbolic link"), ("gone.ms", "link to .*gone.ms")]
+)
 def test_a_link_that_leads_nowhere_is_named(target, words):
     Path("link.ms").symlink_to(target)
     with pytest.raises(InputError, match=words):
@@ -108,5 +110,7 @@ def test_latin_1_names():
     for part in Path("obs.ms/FIELD").glob("table.f*"):
         part.write_bytes(part.read_bytes().replace(b"Gum_nebula", "Gum_nébula".encode("latin-1")))
     assert open_recording(Path("obs.ms")).fields[0].name == "Gum_nébula"
-    with pytest.raises(InputError, match=r"caf\\xe9.ms is not UTF-8"):
+    with pytest.raises(InputError, match="not valid UTF-8"):
         dirty(Path("obs.ms").rename(os.fsdecode(b"caf\xe9.ms")))
+    Path("plain.ms").symlink_to(os.fsdecode(b"caf\xe9.ms"))
+    assert at_point(dirty("plain.ms")) == pytest.approx([1], abs=1e-4)
