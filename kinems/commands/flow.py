@@ -60,7 +60,7 @@ def _measure(saved: SavedField, options: FlowOptions, output: Output, progress: 
     video = saved.render(times, grid)["model"].values[:, 0]
     moved = np.array([displacement(*pair, grid, options.threshold) for pair in pairwise(video)])
     maps = np.concatenate([moved, np.hypot(moved[:, :1], moved[:, 1:])], axis=1) * YEAR / step
-    axes = replace(saved.axes, times=times[:-1] + step / 2, stokes=PLANES)
+    axes = replace(saved.axes_at(times[:-1] + step / 2), stokes=PLANES)
     light = light_speed_on_sky(options.redshift) if options.redshift else None
     cubes = {VELOCITY: SkyCube(maps / MAS, axes, "mas/yr")} | (
         {BETA: SkyCube(maps / light, axes, "")} if light else {}

@@ -16,6 +16,7 @@ from kinems.runtime.libraries import configure_jax
 from kinems.runtime.memory import RESTORED_BYTES, memory_for_data
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
+from kinems.sky.spans import Spans
 
 if TYPE_CHECKING:
     from kinems.solvers.kine.model.field import FittedField
@@ -50,9 +51,20 @@ class SavedField:
         self._require_room(count, self.axes.grid)
         return first + step * np.arange(count)
 
+    def axes_at(self, times: np.ndarray) -> Axes:
+        """For frames at other times. Each keeps the place in the data of the nearest fitted frame."""
+        fitted = self.axes
+        spans = Spans(*np.transpose(fitted.spans)) if fitted.spans else Spans(fitted.times, fitted.times)
+        return replace(
+            fitted,
+            times=times,
+            spans=fitted.spans if np.array_equal(times, fitted.times) else (),
+            shifts=tuple(fitted.shifts[frame] for frame in spans.index(times)) if fitted.shifts else (),
+        )
+
     def render(self, times: np.ndarray, grid: ImageGrid) -> dict[str, SkyCube]:
         self._require_room(len(times), grid)
-        axes = replace(self.axes, times=times, grid=grid)
+        axes = replace(self.axes_at(times), grid=grid)
         cubes = self.field.render(times, self.axes.grid, grid)
         return {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in cubes.items()}
 

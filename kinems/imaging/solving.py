@@ -119,15 +119,18 @@ class Solver:
             with watch.stage("reconstructing"):
                 work = partial(solver._solve_group, planes, grid, Stopwatch())
                 results = cluster.map(work, groups, lambda part: watch.progress("Planes", part, None))
-        for _, chosen in results:
-            choices.values.update(chosen.values)
-            choices.reasons.update(chosen.reasons)
+        choices.adopt([one for _, chosen in results for one in chosen])
         return planes.blank_refused([plane for group, _ in results for plane in group])
 
     def _solve_group(
         self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: tuple[Visibilities, list[int]]
-    ) -> tuple[list[Solved | InputError | None], Choices]:
-        def solve(part: Observation) -> Solved:
-            return self._solve(self.imager(part), part, grid, watch)
+    ) -> tuple[list[Solved | InputError | None], list[Choices]]:
+        chosen = []
 
-        return planes.solve_each(*group, solve), self.job.choices
+        def solve(part: Observation) -> Solved:
+            solver = replace(self, job=replace(self.job, choices=Choices(for_one_plane=True)))
+            solved = solver._solve(solver.imager(part), part, grid, watch)
+            chosen.append(solver.job.choices)
+            return solved
+
+        return planes.solve_each(*group, solve), chosen

@@ -62,6 +62,7 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
     axes = Axes(
         ImageGrid(**stored["grid"] | {"centre": centre}), np.array(stored["times"]), tuple(stored["stokes"]),
         stored["frequency"], stored["bandwidth"], Source(**stored["source"] | {"centre": centre}),
+        spans=tuple(map(tuple, stored.get("spans", ()))), shifts=tuple(map(tuple, stored.get("shifts", ()))),
     )  # fmt: skip
     return axes, json.loads(header["settings"]), arrays
 

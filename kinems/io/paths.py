@@ -45,4 +45,4 @@ def require_utf8(path: Path) -> None:
         str(path.absolute()).encode()
     except UnicodeEncodeError:
         cause = f"The path {path.absolute()} is not valid UTF-8 (it may be Latin-1), which casacore needs"
-        raise InputError(cause, "Rename it, or use a symbolic link with a plain name") from None
+        raise InputError(cause, "Rename it, or choose another -o") from None

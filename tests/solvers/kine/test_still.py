@@ -32,7 +32,7 @@ def test_calibrated_data_give_the_sky_in_place_with_no_options():
     assert model.sum() == pytest.approx(1, rel=0.05)
     assert result.summary["rms"] < 1.3 * result.summary["thermal_rms"]
     assert fits.getdata("jet-model.fits")[0, 0] == pytest.approx(model[0])
-    assert {"size", "cell", "flux", "data_products"} <= json.loads(Path("jet-summary.json").read_text())[
+    assert {"size", "cell", "data_products"} <= json.loads(Path("jet-summary.json").read_text())[
         "reasons"
     ].keys()
 

@@ -30,6 +30,7 @@ class Prepared:
     epoch: np.ndarray  # (frame,), equal for the frames that divide one epoch
     within_sites: Samples  # those left out that join one site's dishes, and so see the whole flux
     averaged: Averaged  # how they were averaged
+    narrowed: bool = False  # to bands narrower than --smearing allows, since the phases drift across them
 
     @property
     def rapid(self) -> bool:
@@ -83,14 +84,17 @@ class Preparer:
         fitted = renumbered[kept[samples.frame] & long_enough]
         within_sites = renumbered[kept[samples.frame] & ~long_enough & ~between_sites]
         epoch = np.unique(epochs, return_inverse=True)[1]
-        return Prepared(fitted, frames, epoch, within_sites, averaged)
+        return Prepared(fitted, frames, epoch, within_sites, averaged, averaged.fraction < fraction)
 
     def explain(self, prepared: Prepared) -> None:
         choices, options = self.job.choices, self.options
         if options.average == "auto":
             band, count = f"{prepared.averaged.fraction:.2%} in frequency", len(prepared.samples)
             why = f"within scans and over {band}, as smearing and coherence allow; {count:,} samples"
-            choices.record("average", DURATION.format(prepared.averaged.seconds, 2), why)
+            if prepared.narrowed or not (duration := self._as_option(prepared.averaged.seconds)):
+                log.info(f"The data are averaged for {DURATION.format(prepared.averaged.seconds, 2)}, {why}")
+            else:
+                choices.record("average", duration, why)
         if options.min_baseline == "auto" and len(prepared.within_sites):
             cut = BASELINE.format(
                 np.sqrt(prepared.within_sites.length.max() * prepared.samples.length.min()), 2
@@ -100,6 +104,15 @@ class Preparer:
             choices.record("min_baseline", "none")
         for time in np.setdiff1d(self.observation.frames.middle, prepared.frames.middle):
             log.warning(f"The frame at {iso_date(time)} has under {FEWEST_SAMPLES} samples, and is left out")
+
+    def _as_option(self, seconds: float) -> str | None:
+        """The roundest `--average` that gives the same intervals."""
+        timeline, frames = Timeline(self.observation.census.stamps), self.observation.frames
+        starts = timeline.intervals(seconds, frames).start
+        for text in (DURATION.format(seconds, digits) for digits in range(2, 7)):
+            if np.array_equal(timeline.intervals(DURATION.parse(text, "--average"), frames).start, starts):
+                return text
+        return None
 
     def _shortest_between_sites(self, samples: Samples, width: float) -> float:
         """In wavelengths; 0 unless a few far shorter baselines leave a field of this `width` unresolved."""

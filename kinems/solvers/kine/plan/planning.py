@@ -124,18 +124,15 @@ class Planner:
             frames = prepared.within_sites.by_frame()
             measured = [np.average(one.amplitude, weights=one.sigma[:, 0] ** -2.0) for one in frames]
             flux = np.interp(times, times[[one.frame[0] for one in frames]], measured)
-            record(
-                "flux",
-                float(f"{np.median(flux):.3g}"),
-                "the median of a light curve from baselines within a site",
-            )
+            log.info(f"The flux follows baselines within a site; its median is {np.median(flux):.3g} Jy")
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
         flux = flux * (UNSEEN_FLUX if sparse else 1)
         free = bool({"vis", "amp", "logamp"} & set(products)) and not self.look.options.static
-        record(
-            "flux", float(f"{np.median(flux):.3g}"), "from the shortest baselines" + ", then fitted" * free
-        )
+        typical = float(f"{np.median(flux):.3g}")
+        if not free and not np.ptp(flux):
+            return np.full(len(times), record("flux", typical, "from the shortest baselines")), False
+        log.info(f"The shortest baselines give a flux of {typical:g} Jy" + ", which is then fitted" * free)
         return flux, free
 
     def _offsets(self, epochs: int, video: np.ndarray, grid: ImageGrid, core: bool) -> np.ndarray:
@@ -177,10 +174,9 @@ class Planner:
             log.info(f"The fit starts from the paper's blurred disc, {ANGLE.format(width, 2)} across")
             image = start.blurred_disc(grid, width, centre)
         elif sparse:
-            width = COMPACT_START * self.look.source_width(epochs)
-            self.look.job.choices.record(
-                "start", ANGLE.format(width, 2), "a Gaussian, narrower than the amplitudes imply"
-            )
+            fwhm = ANGLE.format(COMPACT_START * self.look.source_width(epochs), 3)
+            self.look.job.choices.record("start", fwhm, "a Gaussian, narrower than the amplitudes imply")
+            width = ANGLE.parse(fwhm, "--start")
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
             log.info("The fit starts from a quick sparse image, blurred")
