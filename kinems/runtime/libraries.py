@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -74,8 +75,10 @@ def _jax_settings() -> Iterator[None]:
     from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
     settings: dict[str, Any] = dict(JAX_ARITHMETIC)
+    with ThreadPoolExecutor(1) as other:  # in this thread, a `with` block would hide the process's values
+        before = other.submit(lambda: dict(jax.config.values)).result()
     with ExitStack() as undo:
-        if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
+        if before["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
             settings |= {
                 "jax_compilation_cache_dir": str(folder),
                 "jax_persistent_cache_min_compile_time_secs": 0,
@@ -83,6 +86,6 @@ def _jax_settings() -> Iterator[None]:
             undo.callback(trim, folder)
             undo.callback(reset_cache)  # or JAX would go on using the folder for the caller's code
         for name, value in settings.items():
-            undo.callback(jax.config.update, name, getattr(jax.config, name))
+            undo.callback(jax.config.update, name, before[name])
             jax.config.update(name, value)
         yield

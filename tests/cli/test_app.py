@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,56 @@ def test_help_imports_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--weighting" in done.stdout
     assert not imported & {"jax", "numpy", "dask", "astropy"}
+
+
+def test_a_final_slash_names_a_folder():
+    assert run("image", make_set(), *DIRTY, "-o", "new/").exit_code == 0
+    assert Path("new/obs-dirty.fits").exists()
+
+
+def test_a_latin_1_prefix_is_written_and_shown():
+    prefix = os.fsdecode(b"caf\xe9/caf\xe9")
+    done = run("image", make_set(), *DIRTY, "-o", prefix)
+    assert done.exit_code == 0 and r"caf\xe9-dirty.fits" in done.stdout
+    assert json.loads(Path(f"{prefix}-summary.json").read_bytes())["options"]["output"] == prefix
+    assert run("image", "obs.ms", *DIRTY, "-o", prefix, "--overwrite").exit_code == 0
+    assert "not valid UTF-8" in run("simulate", "-o", prefix).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("image obs.ms -o loop/out", "symbolic links"),
+        ("image obs.ms --mask loop", "form a loop"),
+        ("image obs.ms --start loop", "form a loop"),
+        ("image obs.ms --weights broken", "link to"),
+        ("image obs.ms -o obs.ms/table.dat/out", "Not a directory"),
+        (f"image obs.ms -o {'x' * 250}", "name too long"),
+        ("simulate --sky loop", "form a loop"),
+        ("render loop", "form a loop"),
+        ("export loop", "form a loop"),
+    ],
+)
+def test_a_bad_path_is_refused_for_its_true_cause(command, cause):
+    make_set()
+    Path("loop").symlink_to("loop")
+    Path("broken").symlink_to("nothing")
+    result = run(*command.split())
+    assert result.exit_code == 2 and cause in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "mend"),
+    [
+        (RuntimeError("RegularFileIO: error in open or create of file x: Too many open files"), "ulimit -n"),
+        (ImportError("x.so: cannot open shared object file: Too many open files"), "ulimit -n"),
+        (RuntimeError("FiledesIO::write - write error in x: No space left on device"), "Free some space"),
+    ],
+)
+def test_an_exhausted_system_exits_1_whichever_library_meets_it(error, mend, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("kinems.commands.image.write_summary", fail)
+    result = run("image", make_set(), *DIRTY)
+    assert result.exit_code == 1 and mend in result.stderr

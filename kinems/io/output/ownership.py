@@ -89,10 +89,11 @@ class Ledger:
         return hashlib.sha256(json.dumps([self.target.name, contents]).encode()).hexdigest()
 
     def _entry(self, item: Path, part: str | None = None) -> dict[str, str]:
-        """A table is known by its largest file, which holds the data: opening it changes some others."""
+        """A table is known by the file that holds its data, since flagging or predicting changes others."""
         if not item.is_dir():
             return {"digest": self._digest(item)}
-        part = part or max(item.glob("table.f*"), key=lambda path: (path.stat().st_size, path.name)).name
+        files = list(item.glob("table.f*_TSM*")) or list(item.glob("table.f*"))
+        part = part or max(files, key=lambda path: (path.stat().st_size, path.name)).name
         return {"part": part, "digest": self._digest(item / part) if (item / part).is_file() else ""}
 
     def _digest(self, path: Path) -> str:

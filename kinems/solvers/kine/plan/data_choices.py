@@ -51,7 +51,7 @@ class DataChooser:
                 "gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why
             )
         if products is None:
-            products = ("cphase", "logcamp", "logamp") if gains == "selfcal" else ("vis",)
+            products = parse_products("cphase,logcamp,logamp" if gains == "selfcal" else "vis")
             why = "closures are blind to the gains, and amplitudes set the size"
             choices.record(
                 "data_products",
