@@ -58,22 +58,22 @@ class MeasurementSet(Recording):
             }
         if min(antennas.min(), field_ids.min(), self._groups["DATA_DESC_ID"].min()) < 0:
             raise InputError(f"{path} has a negative antenna, field or window number", "Export the set again")
-        rows = self._groups["N"]
+        rows, states = self._groups["N"], self._groups["STATE_ID"][:, None]
         if datasets:
+            self.datasets = datasets = [self._with_states(held) for held in datasets]
             self._filled = set.intersection(*({str(name) for name in held.data_vars} for held in datasets))
             field_ids = np.array([held.attrs["FIELD_ID"] for held in datasets])
             rows = np.array([held.sizes["row"] for held in datasets])
+            states = [np.unique(held.STATE_ID) for held in datasets]
         self._read_stations(antennas)
         self._read_descriptions(np.unique(self._groups["DATA_DESC_ID"]))
         self.intents = self._read_intents(np.unique(self._groups["STATE_ID"]).tolist())
         with self.table("FIELD", field_ids.max()) as table:
-            self.fields = [
-                subtables.field(table, number, int(rows[field_ids == number].sum()), times[number], states)
-                for number in np.unique(field_ids).tolist()
-                for states in [
-                    frozenset(self._groups["STATE_ID"][self._groups["FIELD_ID"] == number].tolist())
-                ]
-            ]
+            self.fields = []
+            for number in np.unique(field_ids).tolist():
+                own = field_ids == number
+                seen = frozenset(np.concatenate(list(compress(states, own))).tolist())
+                self.fields.append(subtables.field(table, number, int(rows[own].sum()), times[number], seen))
         with self.table("OBSERVATION") as table:
             self.telescope = subtables.text(table, "TELESCOPE_NAME", 0) if table.nrows() else ""
 
@@ -125,6 +125,15 @@ class MeasurementSet(Recording):
                     parts = _by_description(dataset) if len(numbers) > 1 else {numbers[0]: dataset}
                     windows += [self._window(field, *part, column, lines) for part in parts.items()]
         return windows
+
+    def _with_states(self, held: xr.Dataset) -> xr.Dataset:
+        """A script may have opened only some columns, and its calibration scans must still be known."""
+        if "STATE_ID" in held:
+            return held
+        if "ROWID" not in held:
+            return held.assign(STATE_ID=xr.full_like(held.ANTENNA1, -1))
+        with self.table() as main, main.selectrows(held.ROWID.to_numpy()) as rows:
+            return held.assign(STATE_ID=("row", da.from_array(rows.getcol("STATE_ID"), held.chunks["row"])))
 
     def _ends(self, field: int, descriptions: Sequence[int] | None = None) -> list[int]:
         """The first and last rows of each of a field's groups, in order."""
@@ -182,7 +191,7 @@ class MeasurementSet(Recording):
         return Window(
             **description, data=data, weight=weight, flag=dataset.FLAG.data, flag_row=flag_row, uvw=uvw,
             time=time, antenna1=antenna1, antenna2=antenna2, scan=scan, observation=observation,
-            state=dataset.STATE_ID.data if "STATE_ID" in dataset else da.full_like(scan, -1),
+            state=dataset.STATE_ID.data,
             row=dataset.ROWID.data if "ROWID" in dataset else da.zeros_like(scan),
             field=field, unfilled=unfilled, rest_frequency=lines.get(description["id"]),
             reads=dataset.attrs.get("reads") or tuple(flatten(data.__dask_keys__())),

@@ -27,9 +27,10 @@ def without_mixed_baselines(recording: Recording, windows: list[Window]) -> list
     if not any(suspect.any() for suspect in suspects):
         return windows
     parts = (_powers(*pair) for pair in zip(windows, suspects, strict=True) if pair[1].any())
-    intensity, rest = np.sum(dask.compute(*parts), axis=0)
-    mixed = rest >= UNCONVERTED * intensity  # about 1 without conversion; so is noise, which proves nothing
-    if left_out := np.flatnonzero(mixed & np.any(suspects, axis=0)).tolist():
+    rows, intensity, rest = np.sum(dask.compute(*parts), axis=0)
+    # The ratio is about 1 without conversion. So it is in noise, which cannot show a conversion.
+    mixed = (rows > 0) & (rest >= UNCONVERTED * intensity)
+    if left_out := np.flatnonzero(mixed).tolist():
         names = ", ".join(recording.station_names[antenna] for antenna in left_out)
         log.warning(
             f"{names} of {recording.path} is left out: its feeds are of another kind than the correlations, "
@@ -50,8 +51,9 @@ def _other_kind(recording: Recording, window: Window) -> np.ndarray:
 
 
 def _powers(window: Window, suspect: np.ndarray) -> da.Array:
-    """Σ w|V|² (2, antenna) on each suspect's baselines to other stations: of Stokes I, and of the rest.
+    """For each suspect, (3, antenna): its rows, and Σ w|V|² of Stokes I and of the rest.
 
+    The sums are over its baselines to stations with the other kind of feed.
     The rest is in the cross hands or, in a window without them, in the parallel hands' difference.
     """
     parallel = [place for place, name in enumerate(window.correlations) if name[0] == name[1]]
@@ -74,11 +76,12 @@ def _powers(window: Window, suspect: np.ndarray) -> da.Array:
         by_sign = [abs(mean[:, parallel] @ [0.5, sign / 2][: len(parallel)]) ** 2 for sign in (1, -1)]
         owner = np.where(suspect[first], first, second)[rows]
         powers = np.where(crossed, by_kind, paired * np.array(by_sign)) * totals[:, parallel].sum(axis=1)
-        return np.array([[np.bincount(owner, one, len(suspect)) for one in powers]], float)
+        count = np.bincount(np.r_[first, second], minlength=len(suspect)) * suspect
+        return np.array([[count, *(np.bincount(owner, one, len(suspect)) for one in powers)]], float)
 
     return da.blockwise(
         measure, "rka", window.data, "rcp", window.weight, "rwp", window.flag, "rcp", window.flag_row, "r",
-        window.antenna1, "r", window.antenna2, "r", new_axes={"k": 2, "a": len(suspect)},
+        window.antenna1, "r", window.antenna2, "r", new_axes={"k": 3, "a": len(suspect)},
         adjust_chunks={"r": 1}, meta=np.empty((0, 0, 0)),
     ).sum(axis=0)  # fmt: skip
 

@@ -21,7 +21,7 @@ def sets_that_fit(paths: Sequence[Path]) -> int:
     """How many of these sets may stay open, leaving half of the free handles for other files."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     free = limit - len(list(Path("/dev/fd").iterdir()))
-    files = np.cumsum([len(list(path.glob("table.*"))) for path in paths])
+    files = np.cumsum([len([*path.glob("table.*"), *path.glob("SUBMSS/*/table.*")]) for path in paths])
     return len(paths) if limit == resource.RLIM_INFINITY else int((files <= free / 2).sum())
 
 

@@ -1,12 +1,15 @@
 """Which scans, windows, stations and pointings of a Measurement Set go into an image."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.coordinates import SkyOffsetFrame as Offsets
+from astropy.io import fits
 from casacore import tables
+from daskms import xds_from_ms
 
 import kinems
 from kinems import InputError
@@ -75,6 +78,21 @@ def test_a_selection_that_intents_empty_says_so():
         dirty(make_set("plain.ms"), intent="*TARGET*")
 
 
+def test_intents_apply_to_datasets_that_a_script_holds():
+    set_with_intents()
+    held = [dataset.drop_vars("STATE_ID") for dataset in xds_from_ms("obs.ms")]
+    assert at_point(dirty(held)) == pytest.approx([2], abs=1e-3)
+    atmosphere = xds_from_ms("obs.ms", taql_where="FIELD_ID == 1 AND STATE_ID == 1")
+    assert at_point(dirty(atmosphere)) == pytest.approx([1], abs=1e-3)
+
+
+def test_a_field_without_intents_may_be_a_target_too():
+    set_with_intents()
+    put("STATE_ID", column("obs.ms", "FIELD_ID") == 0, -1)
+    with pytest.raises(InputError, match="has 2 fields"):
+        dirty()
+
+
 def test_the_logged_field_chooses_the_same_data():
     set_with_intents()
     with edit("obs.ms", "FIELD") as table:
@@ -121,6 +139,16 @@ def test_a_linear_station_is_kept_only_if_its_data_were_converted(hands, convert
     result = dirty(stokes="IQUV" if len(hands) == 4 else "I")
     assert at_point(result) == pytest.approx(STOKES[: len(hands) if len(hands) == 4 else 1], abs=0.005)
     assert ("ea00" in result.summary["data"]["stations"]) == converted
+
+
+def test_polconverted_alma_stays_in_eht_data(real):
+    options = {"stokes": "IQUV", "cell": "4uas", "size": 16}
+    (original,) = real.files("uvfits/eht_m87_leakage/101_lo_uncorrected.uvfits")
+    with fits.open(shutil.copyfile(original, "eht.uvfits"), mode="update") as hdus:
+        stations = hdus["AIPS AN"].data
+        stations["POLTYA"][stations["ANNAME"] == "AA"] = "X"
+    assert "X" in {feed.hand for feed in open_recording(Path("eht.uvfits")).feeds}
+    np.testing.assert_array_equal(dirty("eht.uvfits", **options).dirty, dirty(original, **options).dirty)
 
 
 @pytest.mark.parametrize(

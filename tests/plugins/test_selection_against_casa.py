@@ -10,7 +10,7 @@ pytestmark = pytest.mark.peers
 # rows, and then those of them that kinems chose too, which are marked in FEED1.
 MSSELECT = """
     import casatools, numpy as np
-    names = {"timerange": "time", "uvrange": "uvdist", "antenna": "baseline"}
+    names = {"timerange": "time", "uvrange": "uvdist", "antenna": "baseline", "intent": "scanintent"}
     table, result = casatools.table(), []
     for case, rows in zip(cases, chosen):
         table.open(path, nomodify=False)
@@ -29,7 +29,8 @@ MSSELECT = """
 REAL = {
     "alma_mssel_small": [
         {"field": "J1423*"}, {"spw": "*FULL_RES:10~20^5"}, {"antenna": "!DA6*"}, {"antenna": "@P40*"},
-        {"uvrange": "50~200klambda"}, {"scan": "3", "spw": "2"},
+        {"uvrange": "50~200klambda"}, {"scan": "3", "spw": "2"}, {"intent": "*PHASE*"},
+        {"intent": "CALIBRATE_WVR#OFF_SOURCE"}, {"intent": "*DELAY*,CALIBRATE_ATM*ON_SOURCE"},
     ],
     "mojave_0506_2010_07_12": [
         {"antenna": "1&2"}, {"antenna": "!MK"}, {"antenna": "0"}, {"antenna": "2~4&"},

@@ -106,6 +106,8 @@ def intended_fields(recording: Recording, intent: str | None) -> list[Field]:
             states = _states(intent, recording)
     else:
         states = {state for state, mode in recording.intents.items() if is_target(mode)}
+        unmarked = [field for field in recording.fields if not field.states & recording.intents.keys()]
+        states = states and states.union(*(field.states for field in unmarked))  # they may be targets too
     return [field for field in recording.fields if field.states & states] or recording.fields
 
 
