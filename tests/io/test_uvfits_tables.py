@@ -186,6 +186,19 @@ def test_integers_are_scaled():
 
 
 @pytest.mark.parametrize(
+    ("cards", "words"),
+    [
+        ({"CTYPE2": ""}, "no COMPLEX axis"),
+        ({"CRVAL4": 0.0}, "no reference frequency"),
+        ({"CRVAL3": 9}, "codes"),
+    ],
+)
+def test_a_header_that_cannot_be_read_is_refused_for_its_fault(cards, words):
+    with pytest.raises(InputError, match=words):
+        windows(make_uvfits(**cards))
+
+
+@pytest.mark.parametrize(
     ("extension", "words"),
     [("UV_DATA", "FITS-IDI.*importfitsidi"), ("AIPS UV", "FITAB.*importuvfits"), ("BEAMS", "FITS image")],
 )

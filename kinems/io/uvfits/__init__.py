@@ -128,7 +128,7 @@ class Uvfits(Recording):
         self.station_names, self.antenna_names, self.feeds, positions, diameters = [], [], set(), [], []
         self.pad_names = self.station_names
         places = np.full(groups.antennas.shape, -1)
-        arrays = {hdu.ver: hdu for hdu in hdus if hdu.name == "AIPS AN"}
+        arrays = {hdu.ver: hdu for hdu in hdus if hdu.name.upper() == "AIPS AN"}
         for version in np.unique(groups.subarray).tolist():
             array, rows = arrays.get(version) or hdus["AIPS AN"], groups.subarray == version
             origin = np.array([array.header.get(f"ARRAY{axis}", 0.0) for axis in "XYZ"], float)

@@ -58,12 +58,14 @@ class FlagTable:
     @classmethod
     def read(cls, hdus: fits.HDUList, day: float) -> "FlagTable | None":
         """The highest version, as in AIPS. Its times count from the MJD `day`."""
-        table = max((hdu for hdu in hdus if hdu.name == "AIPS FG"), key=lambda hdu: hdu.ver, default=None)
+        table = max(
+            (hdu for hdu in hdus if hdu.name.upper() == "AIPS FG"), key=lambda hdu: hdu.ver, default=None
+        )
         if table is None or not len(table.data):
             return None
         entries = np.zeros(len(table.data), _ENTRY)
         entries["PFLAGS"] = True
-        for name in table.columns.names:
+        for name in map(str.upper, table.columns.names):
             if (known := {"TIMERANG": "TIME RANGE"}.get(name, name)) in (_ENTRY.names or ()):
                 entries[known] = table.data[name]
         days = entries["TIME RANGE"]

@@ -18,9 +18,18 @@ class Groups:
     def __init__(self, hdu: fits.GroupsHDU) -> None:
         self.header = header = hdu.header
         numbers = range(2, header["NAXIS"] + 1)
-        self._numbers = {header.get(f"CTYPE{n}", "IF").split("-")[0].strip(): n for n in numbers}
+        names = [text(header.get(f"CTYPE{n}", "")).split("-")[0].upper() for n in numbers]
+        self._numbers = {
+            name or (str(n) if "IF" in names else "IF"): n for name, n in zip(names, numbers, strict=True)
+        }
+        if missing := {"COMPLEX", "STOKES", "FREQ"} - self._numbers.keys():
+            raise ValueError(f"it has no {min(missing)} axis")
+        if not self.card("CRVAL", "FREQ") > 0:
+            raise ValueError("its FREQ axis has no reference frequency")
         self.axes = tuple(reversed(self._numbers))  # in NumPy's order
         codes = self.card("CRVAL", "STOKES") + self.steps("STOKES") * self.card("CDELT", "STOKES", 1)
+        if not set(codes.round()) <= _CORRELATIONS.keys():
+            raise ValueError(f"its STOKES axis has the unknown codes {codes}")
         self.correlations = tuple(_CORRELATIONS[round(code)] for code in codes)
 
         parameters = _parameters(hdu)

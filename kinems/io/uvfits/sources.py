@@ -51,7 +51,7 @@ def read_sources(hdus: fits.HDUList, groups: Groups) -> dict[int, SourceEntry]:
     if "AIPS SU" not in hdus or not (groups.has_sources or len(hdus["AIPS SU"].data) == 1):
         return dict.fromkeys(numbers, single)
     table = hdus["AIPS SU"]
-    rows = (dict(zip(table.columns.names, row, strict=True)) for row in table.data)
+    rows = (dict(zip(map(str.upper, table.columns.names), row, strict=True)) for row in table.data)
     listed = {
         int(row["ID. NO."]) if groups.has_sources else 1: _table_source(row, table.header, groups, single)
         for row in rows
@@ -68,6 +68,7 @@ def _header_source(groups: Groups) -> SourceEntry:
     year = re.search(r"[0-9]{4}(\.[0-9]*)?", str(header.get("EQUINOX") or header.get("EPOCH")))
     usual = 1950.0 if text(header.get("RADESYS", "")).upper() == "FK4" else 2000.0
     stated, velref = _spectral_frame(header.get("SPECSYS", "")), int(header.get("VELREF") or 0)
+    has_velocity = not stated and isinstance(header.get("ALTRVAL"), int | float)
     return SourceEntry(
         name=text(header.get("OBJECT", "")),
         ra=ra * DEGREE,
@@ -77,7 +78,7 @@ def _header_source(groups: Groups) -> SourceEntry:
         setup=0,
         rest_frequencies=np.array([header.get("RESTFRQ") or header.get("RESTFREQ") or 0.0], float),
         spectral_frame=stated or _VELREF.get(velref % _RADIO, "TOPOCENT"),
-        velocities=np.array([header["ALTRVAL"]], float) if "ALTRVAL" in header and not stated else None,
+        velocities=np.array([header["ALTRVAL"]], float) if has_velocity else None,
         radio=velref > _RADIO,
         channel=(header.get("ALTRPIX") or groups.card("CRPIX", "FREQ", 1.0)) - 1,
     )
