@@ -63,10 +63,14 @@ def observe(
     resources: Resources | None = None,
 ) -> Observation:
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
-    visibilities = read(recordings, choices, **wanted, selection=Selection.of(options), resources=resources)
-    if options.phase_center is not None:
-        visibilities = shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
     with damage_refused(*(recording.path for recording in recordings)):
+        visibilities = read(
+            recordings, choices, **wanted, selection=Selection.of(options), resources=resources
+        )
+        if options.phase_center is not None:
+            visibilities = shifted(
+                visibilities, parse_centre(options.phase_center, visibilities.source.centre)
+            )
         visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
         grid = _foreseen_grid(options) if visibilities.is_lazy else None
         census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
