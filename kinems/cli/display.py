@@ -9,7 +9,7 @@ from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 LOG_SECONDS = 15.0  # between progress lines, when there is no terminal to draw a bar on
 
@@ -120,7 +120,8 @@ def _show_info(report: dict[str, Any]) -> None:
 
 
 def _table(title: str, rows: list[dict[str, Any]]) -> None:
-    table = Table(*(name.replace("_", " ") for name in rows[0]), title=title, title_justify="left", box=None)
+    columns = (Column(name.replace("_", " "), overflow="fold") for name in rows[0])
+    table = Table(*columns, title=title, title_justify="left", box=None)
     for row in rows:
         table.add_row(*map(str, row.values()))
     _out.print(table, "")
