@@ -58,6 +58,8 @@ def exhaustion_named() -> Iterator[None]:
             for number, mend in EXHAUSTED.items():
                 if (reason := os.strerror(number)) in str(link):
                     said = (error.strerror or str(error)) if isinstance(error, OSError) else ""
+                    if f"{reason}. " in said:  # it has its mend already
+                        raise
                     cause = said.rstrip(".") if reason in said else reason
                     raise OSError(number, f"{cause}. {mend}.") from error
             link = link.__cause__ or link.__context__

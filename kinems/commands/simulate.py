@@ -16,9 +16,9 @@ from kinems.data.timeline import Timeline
 from kinems.errors import InputError
 from kinems.io.fits_images import write_cube
 from kinems.io.fits_models import read_model
-from kinems.io.measurement_set_writer import write_measurement_set
+from kinems.io.measurement_set_writer import stored_bytes, write_measurement_set
 from kinems.io.output import Output, claimed, output_path, product_path
-from kinems.io.paths import require_reachable, require_utf8
+from kinems.io.paths import require_reachable, require_room, require_utf8
 from kinems.io.reader import open_recording, read
 from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.options.choices import Choices
@@ -95,6 +95,7 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
 
     truth = None
     with output.staged() as staging:
+        require_room(staging.parent, stored_bytes(census.rows, int(census.samples.sum())))
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
         write_measurement_set(staging, starmap(observed, sky.seen_in(coverage.blocks())), *array)
         if isinstance(sky, KnotSky):

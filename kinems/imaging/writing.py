@@ -13,6 +13,7 @@ from kinems.io.archives import write_field
 from kinems.io.caltable import write_caltable
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.output import product_path
+from kinems.io.paths import require_room
 from kinems.io.recording import Recording
 from kinems.io.selection import choose_fields
 from kinems.io.stations import merge_stations
@@ -20,6 +21,8 @@ from kinems.io.tables import write_table
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
+
+CALTABLE_BYTES, GAIN_BYTES = 1_000_000, 500  # ample for its subtables, and for the two rows of each gain
 
 
 def gain_table(planes: list[Solved]) -> Arrays | None:
@@ -52,5 +55,8 @@ def write_caltables(
                 field.id for field in choose_fields(recording, options.field, options.intent, nearby=True)
             ]
             with TemporaryDirectory() as scratch:  # casacore refuses a prefix that is not UTF-8
+                require_room(
+                    Path(scratch), CALTABLE_BYTES + GAIN_BYTES * sum(one.gains.size for one in solutions)
+                )
                 write_caltable(table := Path(scratch, "gains.cal"), solutions, recording, antennas, fields)
                 shutil.move(table, own)

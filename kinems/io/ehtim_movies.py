@@ -1,5 +1,6 @@
 """The HDF5 layout that eht-imaging's `movie.load_hdf5` reads."""
 
+from io import BytesIO
 from pathlib import Path
 
 import h5py
@@ -24,7 +25,7 @@ def write_movie(path: Path, video: FitsModel, centre: Direction) -> None:
         "polrep": "stokes",
         "pol_prim": "I",
     }
-    with h5py.File(path, "w") as file:
+    with h5py.File(memory := BytesIO(), "w") as file:  # HDF5 crashes if the disk fills under it
         file.create_dataset("header", (0,), dtype="S1").attrs.update(
             {name: np.bytes_(str(value)) for name, value in header.items()}
         )
@@ -32,3 +33,4 @@ def write_movie(path: Path, video: FitsModel, centre: Direction) -> None:
         for name in video.stokes if video.stokes[1:] else "I":
             frames = np.pad(video.values[:, "IQUV".index(name)], [(0, 0), (0, 1), (0, 1)])
             file.create_dataset(name, data=frames[:, ::-1], compression="gzip")
+    path.write_bytes(memory.getbuffer())

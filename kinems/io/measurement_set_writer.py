@@ -16,6 +16,13 @@ INTERVAL = 10.0  # seconds
 _ARRAY_COLUMNS = {"DATA": (0j, "complex"), "WEIGHT_SPECTRUM": (0.0, "float"), "FLAG": (False, "boolean")}
 
 
+def stored_bytes(rows: int, samples: int) -> int:
+    """A bound on a set's size. Its tiles hold 256 rows, and up to 16 channels of four correlations."""
+    channels = samples / rows
+    padded = min(2 * channels, channels + 15)
+    return round((rows + 256) * (49 * padded + 250)) + 500_000
+
+
 def write_measurement_set(
     path: Path,
     blocks: Iterable[Block],

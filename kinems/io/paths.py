@@ -2,6 +2,10 @@
 
 import errno
 import os
+import re
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 from kinems.errors import InputError
@@ -20,7 +24,22 @@ BAD_PATH = {
 
 def explained(error: OSError) -> str:
     """The system's reason, without its number or the name of a temporary file."""
+    if re.search(r"\d+ requested and \d+ written", str(error)):  # all that NumPy says of a failed write
+        return "the disk is full, or a quota or ulimit -f has been reached"
     return error.strerror or str(error)
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Raise the system's own error unless `size` bytes fit in `folder`.
+
+    casacore aborts the process if the disk fills while it writes a table, so it must be asked first.
+    """
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.truncate(size)  # past a limit on the size of files, this fails
+        if shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if sys.platform == "linux":  # only this notices a quota
+            os.posix_fallocate(probe.fileno(), 0, size)
 
 
 def require_reachable(path: Path) -> None:

@@ -76,6 +76,12 @@ def test_a_full_disk_leaves_the_earlier_products():
     assert visible() == before and not list(Path().glob(".*"))
 
 
+def test_a_full_disk_stops_a_simulation_without_an_abort():
+    full = run("simulate --array vla --channels 16", RLIMIT_FSIZE=2_000_000)
+    assert full.returncode == 1 and "simulated.ms could not be written: File too large" in full.stderr
+    assert not list(Path().iterdir())
+
+
 def test_a_full_disk_leaves_the_data_and_the_earlier_model():
     path = kinems.simulate(output="obs.ms", array="vla", channels=32, scans=2).path
     fits.writeto("sky.fits", np.eye(16), fits.Header({"CDELT1": -1e-4, "CDELT2": 1e-4}))
