@@ -6,10 +6,9 @@ from pathlib import Path
 
 from kinems.errors import InputError
 from kinems.io.ehtim_movies import write_movie
-from kinems.io.fits_models import read_model, reference_point
+from kinems.io.fits_models import read_model
 from kinems.io.output import claimed, output_path
 from kinems.options import ExportOptions
-from kinems.sky.grid import Direction
 from kinems.solvers.interface import Progress, no_progress
 
 
@@ -24,8 +23,11 @@ def export(model: str | os.PathLike, options: ExportOptions, progress: Progress 
     video = read_model(path)
     if video.times is None:
         raise InputError(f"{path} is a still image", "Load it as it is, with ehtim.image.load_fits")
+    if not video.coordinates.is_regular:
+        cause = f"{path} is not a SIN projection in J2000 with square pixels and north up, as a movie must be"
+        raise InputError(cause, "Regrid the frames")
     target = output_path(options.output, Path(f"{path.stem}.h5"))
     progress("Exporting", 0, None)
     with claimed(target, options.overwrite, [path]) as output, output.staged() as staging:
-        write_movie(staging, video, reference_point(path, video.header) or Direction())
+        write_movie(staging, video)
     return Export(output.written)

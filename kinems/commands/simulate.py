@@ -1,5 +1,6 @@
 """`kinems simulate`: a Measurement Set of a known sky."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,25 +15,30 @@ from kinems.data.census import Census
 from kinems.data.noise import measured_noise
 from kinems.data.timeline import Timeline
 from kinems.errors import InputError
+from kinems.imaging.placement import Observer, Placement
 from kinems.io.fits_images import write_cube
-from kinems.io.fits_models import read_model
+from kinems.io.fits_models import FitsModel, read_model
 from kinems.io.measurement_set_writer import stored_bytes, write_measurement_set
 from kinems.io.output import Output, claimed, output_path, product_path
 from kinems.io.paths import require_reachable, require_room, require_utf8
 from kinems.io.reader import open_recording, read
+from kinems.measurement.equation import Measurement
 from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.options.choices import Choices
 from kinems.options.fields import flag_name
 from kinems.runtime.memory import memory_for_data
-from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, Schedule, tracks
+from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, FIRST_DAY, Schedule, tracks
 from kinems.simulation.instrument import drawn_gains, observe
-from kinems.simulation.skies import JET_LENGTH, LAYOUTS, ImageSky, KnotSky
+from kinems.simulation.skies import JET_LENGTH, LAYOUTS, KnotSky
 from kinems.sky.cosmology import light_speed_on_sky
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import SkyModel
 from kinems.sky.source import Source
 from kinems.solvers.interface import Progress, no_progress
-from kinems.units import DEGREE
+from kinems.units import ANGLE, DEGREE
+
+log = logging.getLogger(__name__)
 
 NOISE_FRACTION = 0.002
 TRUTH_PIXELS_PER_UNIT = 2.5
@@ -44,7 +50,7 @@ LONGEST_JET = 240  # knot widths
 class Simulation:
     path: Path
     files: list[Path]
-    sky: KnotSky | ImageSky
+    sky: KnotSky | SkyModel
     gains: Jones
     truth: SkyCube | None  # a built-in sky at each epoch
 
@@ -77,12 +83,20 @@ def simulate(options: SimulateOptions, progress: Progress = no_progress) -> Simu
 def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> Simulation:
     path, truth_path = output.possible
     progress("Simulating", 0, None)
-    coverage = _copied(options.like, options) if options.like else _observed(options)
+    model = None if options.sky.strip().lower() in LAYOUTS else _read(options)
+    coverage = _copied(options.like, options) if options.like else _observed(options, model)
     census = Census.of_blocks(coverage.blocks())
     if census is None:
         raise InputError("The source never rises for two stations at once", "Choose another --declination")
     timeline = Timeline(census.stamps)
-    sky, flux = _sky(options, census, timeline.times[0])
+    sky: KnotSky | SkyModel
+    if model is None:
+        sky = _built_in_sky(options, census, timeline.times[0])
+        flux, seen = sky.flux, sky.seen_in(coverage.blocks())
+    else:
+        observer = Observer(coverage.source.centre, timeline.times[0], coverage.positions, census.is_vlbi)
+        sky = _placed(model, observer, coverage.source.spectral_frame, options)
+        flux, seen = _flux(model), Measurement(observer.centre).predict(sky, coverage.blocks())
     rng = np.random.default_rng(options.seed)
     gains = drawn_gains(rng, census, coverage.stations, options.gain_error, options.phase_error * DEGREE)
 
@@ -91,31 +105,33 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
             weight = block.weight / coverage.noise_scale**2
         else:
             weight = (block.weight > 0) / np.float32(options.noise or NOISE_FRACTION * flux) ** 2
-        return observe(replace(block, weight=weight), vis, gains, None if options.noise == 0 else rng)
+        iquv = np.pad(vis, [(0, 4 - len(vis)), (0, 0), (0, 0)]) if len(vis) < 4 else vis
+        return observe(replace(block, weight=weight), iquv, gains, None if options.noise == 0 else rng)
 
     truth = None
     with output.staged() as staging:
         require_room(staging.parent, stored_bytes(census.rows, int(census.samples.sum())))
         array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
-        write_measurement_set(staging, starmap(observed, sky.seen_in(coverage.blocks())), *array)
+        write_measurement_set(staging, starmap(observed, seen), *array)
         if isinstance(sky, KnotSky):
             cell = sky.unit / TRUTH_PIXELS_PER_UNIT
             grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT), cell, coverage.source.centre)
             axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
             truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
+            if sky.spectral_index:
+                factors = sky.higher_terms(census.channels[:, 0])
+                truth = replace(truth, terms=np.multiply.outer(factors, truth.values))
             write_cube(staging.with_name(truth_path.name), truth)
     return Simulation(path, output.written, sky, gains, truth)
 
 
-def _observed(options: SimulateOptions) -> _Coverage:
+def _observed(options: SimulateOptions, model: FitsModel | None) -> _Coverage:
     if options.field is not None:
         raise InputError("--field chooses a field of the --like set", "Give --like, or leave --field out")
     array = ARRAYS[options.array]
-    centre = (
-        array.target
-        if options.declination is None
-        else replace(array.target, dec=options.declination * DEGREE)
-    )
+    centre = model.coordinates.dated(FIRST_DAY).centre if model and model.coordinates.placed else array.target
+    if options.declination is not None:
+        centre = replace(centre, dec=options.declination * DEGREE)
     names, positions = array.stations()
     frequency = (options.quantity("frequency") or array.frequency) * (
         1 + CHANNEL_FRACTION * np.arange(options.channels)
@@ -148,42 +164,53 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
     )
 
 
-def _sky(options: SimulateOptions, census: Census, start: float) -> tuple[KnotSky | ImageSky, float]:
-    """The sky, and its flux in Jy."""
-    flux, name = options.quantity("flux"), options.sky.strip().lower()
-    if name in LAYOUTS:
-        fwhm = options.quantity("fwhm") or 0.4 / census.uv_max
-        length = options.quantity("length") or JET_LENGTH * fwhm
-        if length > 0.5:
-            raise InputError("The sky would reach beyond the horizon", "Use a smaller --fwhm or --length")
-        if not JET_LENGTH * (1 - 1e-9) <= length / fwhm <= LONGEST_JET:
-            raise InputError(
-                f"--length is {length / fwhm:.3g} times --fwhm",
-                f"Make it {JET_LENGTH} to {LONGEST_JET} times",
-            )
-        speed = options.speed * light_speed_on_sky(options.redshift)
-        sky = KnotSky(
-            LAYOUTS[name], flux or 1.0, fwhm, length / JET_LENGTH, start, speed, options.polarisation
-        )
-        return sky, sky.flux
-    path = Path(options.sky).expanduser()
+def _built_in_sky(options: SimulateOptions, census: Census, start: float) -> KnotSky:
+    fwhm = options.quantity("fwhm") or 0.4 / census.uv_max
+    length = options.quantity("length") or JET_LENGTH * fwhm
+    if length > 0.5:
+        raise InputError("The sky would reach beyond the horizon", "Use a smaller --fwhm or --length")
+    if not JET_LENGTH * (1 - 1e-9) <= length / fwhm <= LONGEST_JET:
+        cause = f"--length is {length / fwhm:.3g} times --fwhm"
+        raise InputError(cause, f"Make it {JET_LENGTH} to {LONGEST_JET} times")
+    layout, flux = LAYOUTS[options.sky.strip().lower()], options.quantity("flux") or 1.0
+    speed = options.speed * light_speed_on_sky(options.redshift)
+    spectrum = options.spectral_index, census.band[0]
+    return KnotSky(layout, flux, fwhm, length / JET_LENGTH, start, speed, options.polarisation, *spectrum)
+
+
+def _read(options: SimulateOptions) -> FitsModel:
+    """The FITS sky, scaled to --flux."""
+    path, flux = Path(options.sky).expanduser(), options.quantity("flux")
     require_reachable(path)
     if not path.is_file():
-        raise InputError(
-            f"--sky {options.sky!r} is not known", f"Give a FITS file, or one of {', '.join(SKIES)}"
-        )
+        cause = f"--sky {options.sky!r} is not known"
+        raise InputError(cause, f"Give a FITS file, or one of {', '.join(SKIES)}")
     if unused := sorted(set(options.given("Sky")) - {"sky", "flux"}):
         raise InputError(f"A FITS sky would ignore {', '.join(map(flag_name, unused))}", "Leave that out")
     model = read_model(path)
+    model.require_intensity()
     if not model.is_in_janskys and flux is None:
-        raise InputError(
-            f"{path} is in {model.header['BUNIT']}, which gives no flux",
-            "Give --flux, or a model in Jy/pixel",
-        )
-    total = float(model.values[0, 0].sum())
-    if total <= 0 or model.grid.width >= np.sqrt(2):
-        raise InputError(
-            f"{path} has no positive flux, or reaches beyond the horizon", "Check its values and CDELT"
-        )
-    times = np.zeros(1) if model.times is None else model.times
-    return ImageSky(model.values * (flux or total) / total, model.grid, times), flux or total
+        cause = f"{path} is in {model.header['BUNIT']}, which gives no flux"
+        raise InputError(cause, "Give --flux, or a model in Jy/pixel")
+    if _flux(model) <= 0:
+        raise InputError(f"{path} has no positive flux", "Check its values")
+    return replace(model, images=model.images * flux / _flux(model)) if flux else model
+
+
+def _flux(model: FitsModel) -> float:
+    """Stokes I in Jy: of a video's first frame, or of a cube's brightest plane."""
+    totals = model.images[0, :, 0].sum(axis=(1, 2))
+    return float(totals.max() if model.basis.bands else totals[0])
+
+
+def _placed(model: FitsModel, observer: Observer, frame: str, options: SimulateOptions) -> SkyModel:
+    """Where `predict` would put it, unless the user has asked for another part of the sky."""
+    placement = Placement.of(model, observer)
+    if options.declination is not None:
+        placement = placement.moved_to(observer.centre)
+    elif placement.distance > model.coordinates.width:
+        cause = f"{model.path} lies {ANGLE.format(placement.distance, 3)} from the phase centre"
+        log.warning(cause + ", and is moved there" * placement.is_elsewhere)
+        if placement.is_elsewhere:
+            placement = placement.moved_to(observer.centre)
+    return replace(placement.sky(), basis=placement.basis(frame))

@@ -1,33 +1,137 @@
-"""Where a FITS model lies in the sky of an observation."""
+"""Where a FITS model lies in the sky and in the spectrum of an observation."""
 
 import logging
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from kinems.errors import InputError
 from kinems.io.centres import CATALOGUE_DRIFT
-from kinems.io.fits_models import FitsModel, reference_point
-from kinems.sky.grid import Direction
-from kinems.units import ANGLE, DEGREE
+from kinems.io.fits_coordinates import SkyCoordinates
+from kinems.io.fits_models import FitsModel, on_image_grid
+from kinems.measurement.doppler import FRAMES, Doppler
+from kinems.measurement.resampling import deposit, reproject
+from kinems.sky.grid import Direction, ImageGrid
+from kinems.sky.model import Basis, SkyModel
+from kinems.units import ANGLE, DEGREE, MAS
 
 log = logging.getLogger(__name__)
 
+ANOTHER_SOURCE = DEGREE  # a model this far beyond its own width from the data is not theirs
+SAME_NUMBERS = MAS
 
-def observed_centre(path: Path, model: FitsModel) -> Direction | None:
+
+@dataclass(frozen=True)
+class Observer:
+    """What of an observation decides where a model lies in it."""
+
+    centre: Direction  # the phase centre
+    time: float  # seconds since MJD 0
+    positions: np.ndarray  # (station, 3), metres
+    is_vlbi: bool
+
+    @property
+    def site(self) -> np.ndarray:
+        """Where topocentric frequencies are measured. VLBI correlators refer them to the Earth's centre."""
+        known = self.positions[self.positions.any(axis=1) & np.isfinite(self.positions).all(axis=1)]
+        return np.zeros(3) if self.is_vlbi or not len(known) else known.mean(axis=0)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A model seen by one observer."""
+
+    model: FitsModel  # with its coordinates in the data's frame
+    observer: Observer
+    centre: Direction  # where the centre of those coordinates is put
+    distance: float  # radians from the data's centre to that, or to the model's own data's if nearer
+
+    @classmethod
+    def of(cls, model: FitsModel, observer: Observer, *, drifts: bool | None = None) -> "Placement":
+        """At the model's own coordinates; at the data's centre, if it has none.
+
+        If the centre `drifts`, as VLBI catalogue positions do, the model moves with it. By default, only
+        models that kinems made do.
+        """
+        header, here = model.header, observer.centre
+        coordinates = _in_frame_of(observer, model.coordinates, _stated_centre(model))
+        model = replace(model, coordinates=coordinates)
+        if not coordinates.placed:
+            return cls(model, observer, here, 0.0)
+        centre, observed = coordinates.centre, coordinates.reference
+        if coordinates.native is None:
+            observed = _stated_centre(model)
+        if drifts is None:
+            drifts = observer.is_vlbi and str(header.get("ORIGIN", "")).startswith("kinems")
+        if drifts and (drift := observed.separation(here)) <= CATALOGUE_DRIFT:
+            if drift > 0.01 * np.sqrt(coordinates.pixel_area):
+                moved = f"was made about a centre {ANGLE.format(drift, 3)} away, and is moved to this one"
+                log.warning(f"{model.path} {moved}")
+            centre = here.offset(*observed.cosines(centre))
+        return cls(model, observer, centre, min(here.separation(centre), here.separation(observed)))
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.distance > max(self.model.coordinates.width, ANOTHER_SOURCE)
+
+    def moved_to(self, centre: Direction) -> "Placement":
+        return replace(self, centre=centre, distance=0.0)
+
+    def sky(self) -> SkyModel:
+        """With frequencies as the file has them; see `basis`."""
+        sky = self.model.sky()
+        return replace(sky, grid=replace(sky.grid, centre=self.centre))
+
+    def on_grid(self, images: np.ndarray, grid: ImageGrid) -> np.ndarray:
+        """Some of the model's `images` (..., y, x), resampled to `grid` with their flux conserved."""
+        coordinates = self.model.coordinates
+        if coordinates.is_regular:
+            own, padded = on_image_grid(images, coordinates)
+            centred = ImageGrid(own.size, own.cell, self.centre.offset(*own.offset))
+            flat = reproject(padded.reshape(-1, *own.shape), centred, grid)
+            return flat.reshape(*images.shape[:-2], *grid.shape)
+
+        def pixels(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            east, north, _ = coordinates.centre.cosines_of(*coordinates.directions(x, y))
+            return grid.pixels(*grid.centre.cosines_of(*self.centre.offsets(east, north))[:2])
+
+        # Pixels near the grid are cut into parts of at most half of its own.
+        side = np.hypot(*coordinates.steps).max() / grid.cell
+        y, x = np.nonzero(images.reshape(-1, *coordinates.shape).any(axis=0))
+        near = abs(np.array(pixels(x, y)) - grid.size / 2).max(axis=0) < grid.size / 2 + side + 1
+        parts = int(np.ceil(2 * side))
+        up, across = (np.indices((parts, parts)).reshape(2, -1) + 0.5) / parts - 0.5
+        y, x = y[near, None], x[near, None]
+        flux = np.repeat(images[..., y[:, 0], x[:, 0]], parts**2, axis=-1) / parts**2
+        return deposit(flux, *pixels((x + across).ravel(), (y + up).ravel()), grid.size)
+
+    def basis(self, frame: str) -> Basis:
+        """The model's, for data whose frequencies are in `frame`. A cube that names none is in that one."""
+        own = self.model.spectral_frame
+        if own is None or own == frame or not frame:
+            return self.model.basis
+        if not {own, frame} <= set(FRAMES):
+            cause = f"{self.model.path} has SPECSYS {own}, which cannot be converted to the data's {frame}"
+            raise InputError(cause, "Regrid the cube or the data to LSRK")
+        doppler = Doppler(frame, own, self.observer.centre, self.observer.site)
+        return replace(self.model.basis, doppler=doppler)
+
+
+def _stated_centre(model: FitsModel) -> Direction:
     """The phase centre of the data from which the model was made."""
-    if "OBSRA" in model.header and "OBSDEC" in model.header:
-        return Direction(model.header["OBSRA"] * DEGREE, model.header["OBSDEC"] * DEGREE)
-    return reference_point(path, model.header)
+    header = model.header
+    if all(isinstance(header.get(key), int | float) for key in ("OBSRA", "OBSDEC")):
+        return Direction(header["OBSRA"] * DEGREE, header["OBSDEC"] * DEGREE, model.coordinates.frame)
+    return model.coordinates.reference
 
 
-def tangent_point(path: Path, model: FitsModel, centre: Direction, *, drifts: bool) -> Direction:
-    """The model's reference point, for data phased to `centre`; that centre, if the file names none.
+def _in_frame_of(observer: Observer, coordinates: SkyCoordinates, made_about: Direction) -> SkyCoordinates:
+    """J2000 often stands for ICRS: always in VLBI, and in the images that WSClean makes of ICRS data.
 
-    If the centre `drifts`, as VLBI catalogue positions do, the model moves with it.
+    So the two are not told apart there, nor where the model was made about the data's very RA and Dec.
     """
-    reference, observed = reference_point(path, model.header), observed_centre(path, model)
-    if reference is None or observed is None:
-        return centre
-    if not drifts or (drift := observed.separation(centre)) > CATALOGUE_DRIFT:
-        return reference
-    if drift > 0.01 * model.grid.cell:
-        log.warning(f"{path} was made about a centre {ANGLE.format(drift, 3)} away, and is moved to this one")
-    return centre.offset(*observed.cosines(reference))
+    centre, coordinates = observer.centre, coordinates.dated(observer.time)
+    is_loose = observer.is_vlbi or made_about.separation(centre) < SAME_NUMBERS
+    if is_loose or not (coordinates.placed and coordinates.states_frame):
+        return coordinates.labelled(centre.frame)
+    return coordinates.converted(centre.frame)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kinems.data.observation import Observation
 from kinems.errors import InputError
-from kinems.imaging.placement import tangent_point
+from kinems.imaging.placement import ANOTHER_SOURCE, Observer, Placement
 from kinems.imaging.products import field_path
 from kinems.imaging.saved_fields import SavedField
 from kinems.io.centres import CATALOGUE_DRIFT
@@ -18,11 +18,11 @@ from kinems.io.output import product_path
 from kinems.io.paths import require_reachable
 from kinems.measurement.resampling import reproject
 from kinems.sky.grid import Direction, ImageGrid
-from kinems.units import ANGLE, DEGREE
+from kinems.sky.model import Basis, SkyModel
+from kinems.sky.spans import Spans
+from kinems.units import ANGLE
 
 log = logging.getLogger(__name__)
-
-ANOTHER_SOURCE = DEGREE  # a start this far beyond the field is a template, whose position means nothing
 
 
 @dataclass(frozen=True)
@@ -50,41 +50,60 @@ class Start:
     def read(cls, start: str) -> "Start | None":
         if (path := cls.find(start)) is None:
             return None
-        return cls(
-            path, SavedField.read(path) if path.suffix == ".safetensors" else read_model(path, cubes=True)
-        )
+        return cls(path, SavedField.read(path) if path.suffix == ".safetensors" else read_model(path))
 
     @property
     def has_flux(self) -> bool:
         return isinstance(self.source, SavedField) or self.source.is_in_janskys
 
     def images(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> np.ndarray:
-        """Stokes I in Jy/pixel, (frame, y, x), at its place in the sky of `observation`."""
-        source, vlbi = self.source, observation.census.is_vlbi
-        observed = observation.visibilities.source.observed_centre
-        if isinstance(source, SavedField):
-            fitted, made_about = source.axes.grid, source.axes.source.observed_centre
-            drifted = vlbi and made_about.separation(observed) <= CATALOGUE_DRIFT
-            centre = observed.offset(*made_about.cosines(fitted.centre)) if drifted else fitted.centre
-            centre = self._near(centre, fitted, grid)
-            own = grid if centre.separation(grid.centre) < 0.01 * grid.cell else fitted
-            frames = source.render(times.clip(*source.axes.times[[0, -1]]), own)["model"].values[:, 0]
-        else:
-            own = source.grid
-            centre = self._near(tangent_point(self.path, source, observed, drifts=vlbi), own, grid)
-            plane = source.bands.index(np.array(observation.census.band[0])) if source.bands else 0
-            frames = source.values[
-                source.frames.index(times) if source.frames else np.full(len(times), plane), 0
-            ]
-        frames = reproject(frames, replace(own, centre=centre), grid)
-        if not (frames.max(axis=(1, 2)) > 0).all():
-            raise InputError(
-                f"{self.path} has no emission inside the field", "Check its pixel size and position"
-            )
-        return frames
+        """Stokes I in Jy/pixel, (frame, y, x), at the middle of the observation's band."""
+        return self.sky(observation, grid, times).at(observation.census.band[0])[:, 0]
 
-    def _near(self, centre: Direction, own: ImageGrid, grid: ImageGrid) -> Direction:
-        if centre.separation(grid.centre) < own.width + grid.width + ANOTHER_SOURCE:
+    def sky(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> SkyModel:
+        """Stokes I with its spectral terms and a plane for each time, at its place in the observation."""
+        if isinstance(self.source, SavedField):
+            terms, reference = self._rendered(self.source, observation, grid, times)[None], None
+        else:
+            terms = self._resampled(self.source, observation, grid, times)
+            reference = self.source.basis.reference_frequency
+        if not (terms[0].max(axis=(1, 2)) > 0).all():
+            cause = f"{self.path} has no emission inside the field"
+            raise InputError(cause, "Check its pixel size and position")
+        return SkyModel(grid, terms[:, :, None], Basis(Spans(times, times), reference_frequency=reference))
+
+    def _rendered(
+        self, field: SavedField, observation: Observation, grid: ImageGrid, times: np.ndarray
+    ) -> np.ndarray:
+        observed = observation.visibilities.source.observed_centre
+        fitted, made_about = field.axes.grid, field.axes.source.observed_centre
+        drifted = observation.census.is_vlbi and made_about.separation(observed) <= CATALOGUE_DRIFT
+        centre = observed.offset(*made_about.cosines(fitted.centre)) if drifted else fitted.centre
+        centre = self._near(centre, fitted.width, grid)
+        own = grid if centre.separation(grid.centre) < 0.01 * grid.cell else fitted
+        frames = field.render(times.clip(*field.axes.times[[0, -1]]), own)["model"].values[:, 0]
+        return reproject(frames, replace(own, centre=centre), grid)
+
+    def _resampled(
+        self, model: FitsModel, observation: Observation, grid: ImageGrid, times: np.ndarray
+    ) -> np.ndarray:
+        """(term, frame, y, x)."""
+        visibilities, census = observation.visibilities, observation.census
+        observer = Observer(
+            visibilities.source.observed_centre, times[0], visibilities.positions, census.is_vlbi
+        )
+        placement = Placement.of(model, observer, drifts=census.is_vlbi)
+        placement = placement.moved_to(self._near(placement.centre, model.coordinates.width, grid))
+        planes = np.zeros(len(times), int)
+        basis = placement.basis(visibilities.source.spectral_frame)
+        for plane, frames, _ in basis.planes(times, np.array([census.band[0]])):
+            planes[frames] = plane
+        used, of_frame = np.unique(planes, return_inverse=True)
+        return placement.on_grid(model.images[:, :, 0][:, used], grid)[:, of_frame]
+
+    def _near(self, centre: Direction, width: float, grid: ImageGrid) -> Direction:
+        """A start far beyond the field is a template, whose position means nothing."""
+        if centre.separation(grid.centre) < width + grid.width + ANOTHER_SOURCE:
             return centre
         log.warning(f"{self.path} shows another part of the sky, and is put at the image's centre")
         return grid.centre

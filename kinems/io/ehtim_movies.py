@@ -7,17 +7,18 @@ import h5py
 import numpy as np
 
 from kinems.io.fits_models import FitsModel
-from kinems.sky.grid import Direction
 from kinems.units import DAY, DEGREE
 
 
-def write_movie(path: Path, video: FitsModel, centre: Direction) -> None:
+def write_movie(path: Path, video: FitsModel) -> None:
     """eht-imaging centres an image between its edges, so the frames are padded to an odd size."""
     assert video.times is not None
+    sky = video.sky()
+    centre = sky.grid.centre
     day = int(video.times[0] // DAY)
     header = {
         "mjd": day,
-        "psize": video.grid.cell,
+        "psize": sky.grid.cell,
         "source": video.header.get("OBJECT", ""),
         "ra": centre.ra / DEGREE / 15,
         "dec": centre.dec / DEGREE,
@@ -31,6 +32,6 @@ def write_movie(path: Path, video: FitsModel, centre: Direction) -> None:
         )
         file["times"] = (video.times - day * DAY) / 3600
         for name in video.stokes if video.stokes[1:] else "I":
-            frames = np.pad(video.values[:, "IQUV".index(name)], [(0, 0), (0, 1), (0, 1)])
+            frames = np.pad(sky.images[0, :, "IQUV".index(name)], [(0, 0), (0, 1), (0, 1)])
             file.create_dataset(name, data=frames[:, ::-1], compression="gzip")
     path.write_bytes(memory.getbuffer())

@@ -14,6 +14,7 @@ from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.units import DAY, DEGREE, MAS
 
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
+TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 
@@ -37,7 +38,19 @@ def write_cube(path: Path, cube: SkyCube) -> None:
         hdus.append(_table("TIMES", "d", MJD=axes.times / DAY, **ends))
     if axes.shifts:
         hdus.append(_table("SHIFTS", "mas", OFFSET=np.array(axes.shifts) / MAS))
+    if cube.terms is not None:
+        hdus.append(_higher_terms(cube.terms, cube.unit))
     fits.HDUList(hdus).writeto(path)
+
+
+def _higher_terms(terms: np.ndarray, unit: str) -> fits.ImageHDU:
+    """With the primary image's axes, and a fifth for the term."""
+    header = fits.Header({"BUNIT": unit})
+    header["TERMSVER"] = TERMS_VERSION, "the format of this extension"
+    header.add_comment("The sky at frequency f is the sum over k of x_k * ln(f / f0)**k.")
+    header.add_comment("x_0 is the primary image, and f0 its CRVAL3, or FREQ in a video.")
+    header.add_comment("Axis 5 here counts x_1, x_2 and so on.")
+    return fits.ImageHDU(terms.swapaxes(1, 2).astype(np.float32), header, name=TERMS)
 
 
 def _with_consecutive_stokes(cube: SkyCube) -> SkyCube:
@@ -48,7 +61,8 @@ def _with_consecutive_stokes(cube: SkyCube) -> SkyCube:
     if cube.axes.stokes != ("I", "V"):
         return cube
     values = np.insert(cube.values, [1, 1], 0 if cube.unit == PER_PIXEL else np.nan, axis=1)
-    return replace(cube, values=values, axes=replace(cube.axes, stokes=tuple("IQUV")))
+    terms = None if cube.terms is None else np.insert(cube.terms, [1, 1], 0, axis=2)
+    return replace(cube, values=values, terms=terms, axes=replace(cube.axes, stokes=tuple("IQUV")))
 
 
 def _frequency_lookup(frequencies: np.ndarray) -> fits.BinTableHDU:
@@ -88,7 +102,8 @@ def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
     for frame in range(len(cube.values)):
         one = slice(frame, frame + 1)
         axes = replace(cube.axes, times=cube.axes.times[one], shifts=cube.axes.shifts[one])
-        still = replace(cube, values=cube.values[one], axes=axes)
+        terms = None if cube.terms is None else cube.terms[:, one]
+        still = replace(cube, values=cube.values[one], terms=terms, axes=axes)
         write_cube(folder / f"t{frame:04d}-{name}.fits", still)
 
 

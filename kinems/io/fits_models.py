@@ -1,17 +1,21 @@
 """Reading a sky from a FITS image, whatever degenerate axes it has."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from astropy import units
 from astropy.io import fits
 
-from kinems.data.stokes import FITS_CODES
+from kinems.data.stokes import FITS_CODES, PARALLEL_HANDS
 from kinems.errors import InputError
+from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_files import opened
-from kinems.sky.grid import Direction, ImageGrid
+from kinems.io.fits_images import TERMS, TERMS_VERSION
+from kinems.io.fits_spectra import Spectrum, read_spectrum, table_spans
+from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spans import Spans
 from kinems.units import ARCSEC, DAY, DEGREE, MAS
 
@@ -20,94 +24,99 @@ _STOKES = {code: name for name, code in FITS_CODES.items()}
 
 @dataclass(frozen=True)
 class FitsModel:
-    """Square, with the file's reference pixel at the grid's centre, to the nearest pixel."""
+    """A file's pixels as it stores them, and what its header says of them."""
 
-    values: np.ndarray  # (plane, IQUV, y, x), Jy/pixel; a lone polarisation counts as I
-    grid: ImageGrid
+    path: Path
+    images: np.ndarray  # (term, plane, I or IQUV, y, x), Jy/pixel; a lone polarisation counts as I
+    coordinates: SkyCoordinates
+    basis: Basis
+    spectral_frame: str | None  # of a cube's frequencies, if the file names one
+    shifts: np.ndarray | None  # (plane, 2), radians by which each lies east and north of its coordinates
     times: np.ndarray | None  # UTC seconds since MJD 0, for a video
     is_in_janskys: bool  # else the values are as stored, since the unit gives no flux
     restored: bool  # the file was in Jy/beam, so its sky is blurred
     header: fits.Header
     stokes: tuple[str, ...]  # those in the file
-    frames: Spans | None  # the times that each plane of a video stands for
-    bands: Spans | None  # the frequencies in Hz that each plane of a cube stands for
-    offsets: np.ndarray  # (plane, 2): east and north in radians from the reference point to the grid's centre
+
+    def require_intensity(self) -> None:
+        if not {"I", *PARALLEL_HANDS} & set(self.stokes):
+            cause = f"{self.path} holds {', '.join(self.stokes)} but no Stokes I"
+            raise InputError(cause, "Put all of them in one file")
+
+    def sky(self) -> SkyModel:
+        """About the centre of its coordinates, in their frame. No pixel is resampled."""
+        if self.coordinates.is_regular:
+            grid, images = on_image_grid(self.images, self.coordinates)
+            if 2 * grid.reach**2 < 1:  # its corners are above the horizon
+                return SkyModel(grid, images, self.basis, self.shifts)
+        centre, shape = self.coordinates.centre, self.coordinates.shape
+        y, x = np.nonzero(self.images.any(axis=(0, 1, 2)))
+        east, north, towards = centre.cosines_of(*self.coordinates.directions(x, y))
+        if not (towards > 0).all():
+            cause = f"{self.path} has emission beyond the horizon"
+            raise InputError(cause, "Check its pixel size, or blank the pixels that are off the sky")
+        places = np.zeros((2, *shape))
+        places[:, y, x] = east, north
+        grid = ImageGrid(max(shape), float(np.sqrt(self.coordinates.pixel_area)), centre)
+        return SkyModel(grid, self.images, self.basis, self.shifts, places)
 
 
-def read_model(path: Path, *, cubes: bool = False) -> FitsModel:
-    """A still image or a video; with `cubes`, also a frequency cube."""
+def read_model(path: Path) -> FitsModel:
+    """A still image, a video or a frequency cube, with its spectral terms."""
     with opened(path) as (header, values, hdus):
+        coordinates = SkyCoordinates.of(path, header)
         times = np.array(hdus["TIMES"].data["MJD"], float) * DAY if "TIMES" in hdus else None
-        frames = (
-            None if times is None else _spans(hdus, "TIMES", ("START", "END"), DAY) or Spans(times, times)
-        )
-        bands = _bands(header, hdus) if cubes else None
-        shifts = (
-            np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else np.zeros((1, 2))
-        )
-        steps = [_pixel_step(header, axis) for axis in (1, 2)]
+        frames = None
+        if times is not None:
+            frames = table_spans(hdus, "TIMES", ("START", "END"), DAY) or Spans(times, times)
+        spectrum = read_spectrum(path, header, hdus)
+        terms = np.concatenate([values[None], _higher_terms(path, hdus, values.shape, spectrum)])
+        shifts = np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else None
         unit = _brightness_unit(header)
-        area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
-    skewed = any(abs(header.get(key, 0)) > 1e-6 * abs(scale) for key, scale in _off_diagonal(header))
-    if skewed or not steps[0] or not np.isclose(abs(steps[0]), abs(steps[1]), rtol=1e-4, atol=0):
-        raise InputError(
-            f"{path} has no square, unrotated pixels", "Set CDELT1 and CDELT2, or regrid the image"
-        )
+        beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
+        images, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
 
-    values, stokes = _planes_and_stokes(path, values, header, len(frames or bands or [0]))
-    if bands is not None and bands.start[0] > bands.start[-1]:
-        values, bands = values[::-1], Spans(bands.start[::-1], bands.end[::-1])
-    values, (up, right) = _centred(path, values, header, steps)
-    cell = abs(steps[0])
-    restored = area > 0
-    pixels = {"Jy": 1.0, "Jy/pix": 1.0, "Jy/sr": cell**2} | ({"Jy/beam": cell**2 / area} if restored else {})
-    janskys = next((unit.to(name) * size for name, size in pixels.items() if unit.is_equivalent(name)), None)
-    values = values * (janskys or 1.0)
-    full = np.zeros((len(values), 4, *values.shape[-2:]))
-    full[:, ["IQUV".index(name) for name in stokes] if stokes[1:] else [0]] = values
-    offsets = np.broadcast_to(shifts + cell * np.array([-right, up]), (len(values), 2))
+    basis = Basis(frames, spectrum.bands, spectrum.reference_frequency)
+    if (bands := spectrum.bands) and bands.start[0] > bands.start[-1]:
+        images, basis = images[:, ::-1], replace(basis, bands=Spans(bands.start[::-1], bands.end[::-1]))
+    if shifts is not None:
+        shifts = np.broadcast_to(shifts, (images.shape[1], 2))
+    janskys = _janskys(unit, coordinates.pixel_area, beam_area)
+    images *= janskys or 1.0
     return FitsModel(
-        full,
-        ImageGrid(full.shape[-1], cell),
-        times,
-        bool(janskys),
-        restored,
-        header,
+        path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
         stokes,
-        frames,
-        bands,
-        offsets,
-    )
+    )  # fmt: skip
 
 
-def reference_point(path: Path, header: fits.Header) -> Direction | None:
-    """CRVAL, if the file has one. J2000 and ICRS are not told apart, as few Measurement Sets do."""
-    if "CRVAL1" not in header or "CRVAL2" not in header:
-        return None
-    equatorial = [str(header.get(f"CTYPE{n}", kind)).startswith(kind) for n, kind in ((1, "RA"), (2, "DEC"))]
-    if not all(equatorial) or "2000" not in str(header.get("EQUINOX", header.get("EPOCH", 2000))):
-        raise InputError(f"The axes of {path} are not J2000 or ICRS RA and Dec", "Regrid the image")
-    return Direction(*(header[f"CRVAL{axis}"] * _angle_unit(header, axis) for axis in (1, 2)))
+def on_image_grid(images: np.ndarray, coordinates: SkyCoordinates) -> tuple[ImageGrid, np.ndarray]:
+    """Regular (..., y, x), mirrored to have east on the left and padded to centre the reference point."""
+    across, up = np.diag(coordinates.steps)
+    reference, shape = coordinates.reference_pixel[::-1], np.array(coordinates.shape)
+    for axis in np.flatnonzero([up < 0, across > 0]).tolist():
+        images = np.flip(images, axis - 2)
+        reference[axis] = shape[axis] - 1 - reference[axis]
+    middle = np.round(reference + 0.25).astype(int)
+    half = int(max(*middle, *(shape - middle)))
+    margins = zip(half - middle, half + middle - shape, strict=True)
+    cell = float(abs(across))
+    north, west = ((middle - reference) * cell).tolist()
+    grid = ImageGrid(2 * half, cell, coordinates.reference, (-west, north))
+    return grid, np.pad(images, [(0, 0)] * (images.ndim - 2) + list(margins))
 
 
-def _centred(
-    path: Path, values: np.ndarray, header: fits.Header, steps: list[float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Turned and padded to an ImageGrid, and the (y, x) pixels from the reference point to its centre."""
-    exact = np.array([header.get(f"CRPIX{n}", header[f"NAXIS{n}"] // 2 + 1) - 1.0 for n in (2, 1)])
-    reference, shape = np.round(exact + 0.25).astype(int), np.array(values.shape[2:])
-    rounding = reference - exact
-    for axis in np.flatnonzero([steps[1] < 0, steps[0] > 0]).tolist():
-        values = np.flip(values, axis - 2)
-        reference[axis], rounding[axis] = shape[axis] - 1 - reference[axis], -rounding[axis]
-    if not ((reference >= 0) & (reference < shape)).all():
-        raise InputError(
-            f"The reference pixel of {path} is outside the image", "Set CRPIX to the phase centre"
-        )
-    half = max(*reference, *(shape - reference))
-    return np.pad(
-        values, [(0, 0), (0, 0), *zip(half - reference, half + reference - shape, strict=True)]
-    ), rounding
+def _higher_terms(path: Path, hdus: fits.HDUList, shape: tuple[int, ...], spectrum: Spectrum) -> np.ndarray:
+    """The spectral terms from 1 up, each of the first one's `shape`."""
+    if TERMS not in hdus:
+        return np.empty((0, *shape))
+    terms = hdus[TERMS]
+    if (version := terms.header.get("TERMSVER")) != TERMS_VERSION:
+        cause = f"The {TERMS} extension of {path} has format {version}, and this kinems reads {TERMS_VERSION}"
+        raise InputError(cause, "Upgrade kinems")
+    if terms.shape[1:] != shape or spectrum.reference_frequency is None:
+        cause = f"The {TERMS} extension of {path} does not match its image's size, or that has no frequency"
+        raise InputError(cause, "Cut both alike, or remove the extension for a flat spectrum")
+    return np.nan_to_num(terms.data, posinf=0, neginf=0)
 
 
 def _brightness_unit(header: fits.Header) -> units.UnitBase:
@@ -128,60 +137,31 @@ def _beam_area(header: fits.Header, hdus: fits.HDUList) -> float:
     return float(np.pi / (4 * np.log(2)) * product)
 
 
-def _angle_unit(header: fits.Header, axis: int) -> float:
-    unit = str(header.get(f"CUNIT{axis}", "")).strip().lower()
-    return DEGREE if unit.startswith("deg") or not unit else units.Unit(unit).to("rad")
-
-
-def _pixel_step(header: fits.Header, axis: int) -> float:
-    step = header.get(f"CD{axis}_{axis}", header.get(f"CDELT{axis}", 0) * header.get(f"PC{axis}_{axis}", 1))
-    return step * _angle_unit(header, axis)
-
-
-def _off_diagonal(header: fits.Header) -> list[tuple[str, float]]:
-    """The cards that rotate an image, each with the size against which it counts as zero."""
-    return [
-        ("CROTA2", 1),
-        ("PC1_2", 1),
-        ("PC2_1", 1),
-        *((key, header.get("CD1_1", 0)) for key in ("CD1_2", "CD2_1")),
-    ]
-
-
-def _axis(header: fits.Header, kind: str) -> tuple[int, np.ndarray] | None:
-    """The number of the axis of this CTYPE, and its coordinates."""
-    for axis in range(3, header["NAXIS"] + 1):
-        if str(header.get(f"CTYPE{axis}", "")).strip().upper().startswith(kind):
-            pixels = np.arange(header[f"NAXIS{axis}"]) + 1 - header.get(f"CRPIX{axis}", 1)
-            return axis, header.get(f"CRVAL{axis}", 1) + pixels * header.get(f"CDELT{axis}", 1)
-    return None
-
-
-def _spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: float) -> Spans | None:
-    if table in hdus and set(columns) <= set(hdus[table].columns.names):
-        return Spans(*(np.array(hdus[table].data[name], float) * unit for name in columns))
-    return None
-
-
-def _bands(header: fits.Header, hdus: fits.HDUList) -> Spans | None:
-    if header.get("CTYPE3") == "CHANNEL":  # unevenly spaced planes
-        return _spans(hdus, "CHANNELS", ("LOWEST", "HIGHEST"), 1.0)
-    axis, frequency = _axis(header, "FREQ") or (0, np.empty(0))
-    if len(frequency) < 2:
-        return None
-    frequency = frequency * units.Unit(header.get(f"CUNIT{axis}", "").replace("HZ", "Hz") or "Hz").to("Hz")
-    return _spans(hdus, "CHANNELS", ("LOWEST", "HIGHEST"), 1.0) or Spans(frequency, frequency)
+def _janskys(unit: units.UnitBase, pixel_area: float, beam_area: float) -> float | None:
+    """The flux of a pixel whose value is 1; None if the unit gives none."""
+    sizes = {"Jy": 1.0, "Jy/pix": 1.0, "Jy/sr": pixel_area}
+    if beam_area > 0:
+        sizes["Jy/beam"] = pixel_area / beam_area
+    return next((unit.to(name) * size for name, size in sizes.items() if unit.is_equivalent(name)), None)
 
 
 def _planes_and_stokes(
-    path: Path, values: np.ndarray, header: fits.Header, planes: int
+    path: Path, terms: np.ndarray, header: fits.Header, planes: int
 ) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The file's axes after the first as (term, plane, I or IQUV, y, x), and the polarisations it has."""
     stokes: tuple[str, ...] = ("I",)
-    if found := _axis(header, "STOKES"):
-        values = np.moveaxis(values, values.ndim - found[0], -3)
-        stokes = tuple(_STOKES.get(round(code), "unknown") for code in found[1])
-    values = values.reshape(-1, len(stokes), *values.shape[-2:])
-    if len(values) != planes or (stokes[1:] and not set(stokes) <= set("IQUV")):
-        cause = f"{path} has planes that are neither Stokes parameters nor frames dated by a TIMES table"
+    for axis in range(3, max(header["NAXIS"], 4) + 1):  # a header may describe axes that the array lacks
+        if str(header.get(f"CTYPE{axis}", "")).strip().upper() == "STOKES":
+            pixels = np.arange(header.get(f"NAXIS{axis}", 1)) + 1 - header.get(f"CRPIX{axis}", 1)
+            codes = header.get(f"CRVAL{axis}", 1) + pixels * header.get(f"CDELT{axis}", 1)
+            stokes = tuple(_STOKES.get(round(code), "unknown") for code in codes)
+            terms = np.moveaxis(terms, -axis, -3) if stokes[1:] else terms
+    images = terms.reshape(len(terms), -1, len(stokes), *terms.shape[-2:])
+    if images.shape[1] != planes or (stokes[1:] and not set(stokes) <= set("IQUV")):
+        cause = f"{path} has planes that are not Stokes parameters, frequencies or frames with a TIMES table"
         raise InputError(cause, "Extract the one plane that you want")
-    return values, stokes
+    if not stokes[1:]:
+        return images, stokes
+    full = np.zeros((*images.shape[:2], 4, *images.shape[3:]))
+    full[:, :, ["IQUV".index(name) for name in stokes]] = images
+    return full, stokes

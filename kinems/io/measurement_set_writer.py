@@ -9,9 +9,9 @@ from casacore import tables
 
 from kinems.data.block import Block
 from kinems.data.stokes import MS_CODES, stokes_factors
+from kinems.io.recording import SPECTRAL_FRAMES
 from kinems.sky.source import Source
 
-TOPOCENTRIC = 5
 INTERVAL = 10.0  # seconds
 _ARRAY_COLUMNS = {"DATA": (0j, "complex"), "WEIGHT_SPECTRUM": (0.0, "float"), "FLAG": (False, "boolean")}
 
@@ -66,7 +66,7 @@ def write_measurement_set(
     start, centre = min(epochs.values())[0], [[source.centre.ra, source.centre.dec]]
     fill("ANTENNA", *(_antenna(name, position) for name, position in zip(names, positions, strict=True)))
     fill("FEED", *(_feed(antenna, feeds, start) for antenna in range(len(names))))
-    fill("SPECTRAL_WINDOW", *map(_spectral_window, windows.values()))
+    fill("SPECTRAL_WINDOW", *(_spectral_window(block, source.spectral_frame) for block in windows.values()))
     fill("DATA_DESCRIPTION", *({"SPECTRAL_WINDOW_ID": window} for window in range(len(windows))))
     fill(
         "OBSERVATION", *({"TELESCOPE_NAME": source.telescope, "TIME_RANGE": span} for span in epochs.values())
@@ -119,9 +119,10 @@ def _feed(antenna: int, feeds: str, start: float) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def _spectral_window(block: Block) -> dict[str, Any]:
+def _spectral_window(block: Block, frame: str) -> dict[str, Any]:
+    code = {name: code for code, name in SPECTRAL_FRAMES.items()}[frame or "TOPOCENT"]
     return {
         "NUM_CHAN": len(block.frequency), "CHAN_FREQ": block.frequency, "REF_FREQUENCY": block.frequency[0],
-        "TOTAL_BANDWIDTH": block.channel_width.sum(), "MEAS_FREQ_REF": TOPOCENTRIC, "NET_SIDEBAND": 1,
+        "TOTAL_BANDWIDTH": block.channel_width.sum(), "MEAS_FREQ_REF": code, "NET_SIDEBAND": 1,
         **dict.fromkeys(("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION"), block.channel_width),
     }  # fmt: skip

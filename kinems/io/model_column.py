@@ -1,7 +1,7 @@
 """Filling MODEL_DATA. A whole new column is written first, and takes that name only once it is complete."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ COLUMN = "MODEL_DATA"
 VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
 VALUE_BYTES = 100  # the old value, the new one, and the model on its way there, for two chunks
 TILE_VALUES = 2**15
-_LABELS = ("DATA_DESC_ID", "UVW", "TIME")
+_LABELS = ("DATA_DESC_ID", "FIELD_ID", "UVW", "TIME")
 
 # From uvw (row, 3) in metres as stored, ascending Hz and UTC times to (stokes, row, chan) in Jy.
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -58,13 +58,15 @@ def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSe
 
 
 def write_model(
-    ms: MeasurementSet, windows: Sequence[Window], predictor: Predictor, hand: str | None, memory: float
+    ms: MeasurementSet, predicted: Sequence[tuple[Window, Predictor]], hand: str | None, memory: float
 ) -> int:
-    """Store the prediction in the rows and channels of `windows`, and give the number of rows.
+    """Store each window's prediction in its rows and channels, and give the number of rows.
 
     With `hand`, only that correlation is predicted. All else keeps its value or, if it had none, takes
     that of a 1 Jy point, which is what CASA assumes without the column.
     """
+    windows = [window for window, _ in predicted]
+    predictors = {(window.field.id, window.id): predictor for window, predictor in predicted}
     rows = np.concatenate(dask.compute(*(window.row for window in windows)))
     channels = {
         window.id: np.arange(len(window.frequency)) if window.channels is None else window.channels
@@ -79,7 +81,7 @@ def write_model(
         keeps_old = COLUMN in main.colnames() and not (whole and chosen.all())
         chunks = _chunks(main, ms, keeps_old, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
         with replacement(main, COLUMN, tile, len(ms.by_shape())) as name:
-            _fill(main, name, chunks, _Filler(ms, chosen, channels, predictor, hand))
+            _fill(main, name, chunks, _Filler(ms, chosen, channels, predictors, hand))
     return len(rows)
 
 
@@ -88,11 +90,17 @@ class _Filler:
     ms: MeasurementSet
     chosen: np.ndarray  # for every row of the set
     channels: dict[int, np.ndarray]  # the chosen ones of each window
-    predictor: Predictor
+    predictors: Mapping[tuple[int, int], Predictor]  # by field and window
     hand: str | None
 
     def __call__(
-        self, row: np.ndarray, number: np.ndarray, uvw: np.ndarray, time: np.ndarray, old: np.ndarray | None
+        self,
+        row: np.ndarray,
+        number: np.ndarray,
+        field: np.ndarray,
+        uvw: np.ndarray,
+        time: np.ndarray,
+        old: np.ndarray | None,
     ) -> np.ndarray:
         """New values (row, chan, corr) for rows of one shape. `number` is their DATA_DESC_ID."""
         first = self.ms.descriptions[number[0]]
@@ -103,11 +111,13 @@ class _Filler:
             factors = np.array(list(map(stokes_factors, description["correlations"])))
             if old is None:
                 values[_run(np.flatnonzero(number == one))] = factors[:, 0]
-            if len(rows := np.flatnonzero((number == one) & self.chosen[row])):
+            chosen = (number == one) & self.chosen[row]
+            for own_field in np.unique(field[chosen]).tolist():
+                rows = np.flatnonzero(chosen & (field == own_field))
                 channels = self.channels[description["id"]]
                 channels = channels[description["frequency"][channels].argsort()]
                 hands = np.flatnonzero([self.hand in (None, name) for name in description["correlations"]])
-                stokes = self.predictor(
+                stokes = self.predictors[own_field, description["id"]](
                     np.nan_to_num(uvw[rows], posinf=0, neginf=0),
                     description["frequency"][channels],
                     to_utc(time[rows], self.ms.time_scale),
@@ -160,9 +170,9 @@ def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool
             starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
             runs = list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))
             span = int(rows[0]), int(rows[-1] - rows[0]) + 1
-            number, uvw, time = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
+            number, field, uvw, time = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
             old = read(COLUMN, runs) if filled else None
-            pending.append((runs, pool.submit(filler, rows, number, uvw, time, old)))
+            pending.append((runs, pool.submit(filler, rows, number, field, uvw, time, old)))
             if len(pending) > 1:
                 write_oldest()
         while pending:

@@ -21,6 +21,7 @@ from kinems.data.chunks import CHUNK_SAMPLES, batched
 from kinems.data.observation import Observation
 from kinems.measurement.folding import predicted
 from kinems.measurement.phase_shift import PhaseShift
+from kinems.measurement.scattered import predicted_points
 from kinems.measurement.streaming import GriddingPass, Sums
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import SkyModel
@@ -106,12 +107,21 @@ class Measurement:
         for plane, rows, channels in model.basis.planes(time, frequency):
             images = model.images[:, plane]
             for term, stokes in np.argwhere(images.any(axis=(2, 3))):
-                own = predicted(grid, images[term, stokes], uvw[rows], frequency[channels], self.threads)
+                own = self._fourier(model, images[term, stokes], uvw[rows], frequency[channels])
                 vis[stokes, rows, channels] += own * weights[term, channels] if term else own
             if model.offsets is not None and model.offsets[plane].any():
                 turns = np.outer(uvw[rows, :2] @ model.offsets[plane], frequency[channels] / SPEED_OF_LIGHT)
                 vis[:, rows, channels] *= np.exp(2j * np.pi * turns)
         return vis
+
+    def _fourier(
+        self, model: SkyModel, image: np.ndarray, uvw: np.ndarray, frequency: np.ndarray
+    ) -> np.ndarray:
+        """F of one of the model's images, (row, chan)."""
+        if model.places is None:
+            return predicted(model.grid, image, uvw, frequency, self.threads)
+        bright = image != 0
+        return predicted_points(model.places[:, bright], image[bright], uvw, frequency, self.threads)
 
     def adjoint(
         self,

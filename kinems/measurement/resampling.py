@@ -1,5 +1,7 @@
 """Moving images between grids with their flux conserved."""
 
+from itertools import product
+
 import numpy as np
 import scipy  # loads `interpolate`, which is slow to import, on first use
 from scipy.ndimage import gaussian_filter, map_coordinates
@@ -37,6 +39,16 @@ def reproject(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.nd
     there = (PhaseShift(target.centre, source.centre).baselines(directions)[..., :2] - offset) / target.cell
     pixels = [target.size + there[..., 1], target.size - there[..., 0]]
     return np.array([map_coordinates(one, pixels, order=1) for one in rebin(images, source, around, offset)])
+
+
+def deposit(flux: np.ndarray, x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+    """Fluxes (..., point) at x and y as images (..., y, x). Each is shared among four pixels."""
+    gridded = np.zeros((*flux.shape[:-1], size, size))
+    for row, column in product((np.floor(y), np.floor(y) + 1), (np.floor(x), np.floor(x) + 1)):
+        inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
+        shares = flux * (1 - abs(row - y)) * (1 - abs(column - x))
+        np.add.at(gridded, (..., row[inside].astype(int), column[inside].astype(int)), shares[..., inside])
+    return gridded
 
 
 def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:

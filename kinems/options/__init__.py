@@ -298,6 +298,9 @@ class SimulateOptions(WritingOptions):
     speed: float = option(11.4, "Apparent speed of the knots, in units of c.", group="Sky", within=(0, 1000))
     redshift: float = option(0.593, "Turns that speed into an angle a year.", group="Sky", within=(1e-4, 20))
     polarisation: float = option(0.0, "Linearly polarised fraction.", group="Sky", within=(0, 1))
+    spectral_index: float = option(
+        0.0, "Flux goes as frequency to this power; --flux is at mid-band.", group="Sky", within=(-10, 10)
+    )
 
     array: str = option("vlba", "Station layout.", group="Coverage", choices=ARRAYS)
     frequency: str | None = option(None, "Default: the array's usual one.", group="Coverage", unit=FREQUENCY)

@@ -2,63 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, product
+from math import factorial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from kinems.data.block import Block
-from kinems.data.chunks import CHUNK_SAMPLES, batched
-from kinems.measurement.folding import predicted
 from kinems.sky.grid import ImageGrid
-from kinems.sky.spans import Spans
-from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
+from kinems.units import DEGREE, FWHM_PER_SIGMA, YEAR
 
 JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds
-
-
-@dataclass(frozen=True)
-class ImageSky:
-    """Pixels taken as points. Each sample sees the plane nearest to it in time or in frequency."""
-
-    values: np.ndarray  # (plane, I or IQUV, y, x), Jy/pixel; their precision is that of the visibilities
-    grid: ImageGrid
-    times: np.ndarray
-    frames: Spans | None = None  # more exact than `times`, where frames differ in length
-    bands: Spans | None = None  # Hz, for a frequency cube
-    offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of its grid
-    threads: int | None = None
-
-    def seen_in(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
-        """Each block with its visibilities (IQUV, row, chan) in Jy. Small blocks share the gridder's FFTs."""
-        for _, alike in groupby(blocks, lambda block: block.frequency.tobytes()):
-            for batch in batched(alike, lambda block: block.status.size, 2 * CHUNK_SAMPLES):
-                uvw, time = (
-                    np.concatenate([getattr(block, name) for block in batch]) for name in ("uvw", "time")
-                )
-                ends = np.cumsum([len(block.time) for block in batch])[:-1]
-                yield from zip(
-                    batch, np.split(self.at(uvw, batch[0].frequency, time), ends, axis=1), strict=True
-                )
-
-    def at(self, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """(stokes, row, chan) in Jy, for uvw in metres and ascending frequencies."""
-        vis = np.zeros((self.values.shape[1], len(uvw), len(frequency)), np.result_type(self.values, 1j))
-        frames = (self.frames or Spans(self.times, self.times)).members(time)
-        bands = self.bands.members(frequency) if self.bands else [(0, np.arange(len(frequency)))]
-        for (frame, rows), (band, members) in product(frames, bands):
-            plane, channels = frame + band, slice(members[0], members[-1] + 1)
-            path = uvw[rows, :2] @ (np.zeros(2) if self.offsets is None else self.offsets[plane])
-            for stokes in np.flatnonzero(self.values[plane].any(axis=(1, 2))):
-                own = predicted(
-                    self.grid, self.values[plane, stokes], uvw[rows], frequency[channels], self.threads
-                )
-                if path.any():
-                    own *= np.exp(2j * np.pi / SPEED_OF_LIGHT * np.outer(path, frequency[channels]))
-                vis[stokes, rows, channels] = own
-        return vis
+SERIES_ERROR = 1e-5
 
 
 class Knots(NamedTuple):
@@ -82,6 +38,8 @@ class KnotSky:
     start: float  # seconds since MJD 0
     speed: float = 0.0  # radians a year
     polarisation: float = 0.0
+    spectral_index: float = 0.0  # α, of every knot
+    frequency: float = 1.0  # ν₀ in Hz, at which the sky has its flux; elsewhere that is times (ν/ν₀)^α
 
     def knots(self, time: float) -> tuple[np.ndarray, Knots]:
         """Each knot's flux (IQUV, knot) in Jy, and the knots with lengths in radians."""
@@ -107,7 +65,13 @@ class KnotSky:
             turns = u * knots.east + v * knots.north - w * radius / (1 + np.sqrt(1 - radius))
             taper = 2 * (np.pi * knots.width / FWHM_PER_SIGMA) ** 2 * (u**2 + v**2)
             vis[:, rows] = np.moveaxis(np.exp(2j * np.pi * turns - taper) @ stokes.T, -1, 0)
-        return vis
+        return vis * (block.frequency / self.frequency) ** self.spectral_index
+
+    def higher_terms(self, frequency: np.ndarray) -> np.ndarray:
+        """The power law's series in ln(ν/ν₀): α^k / k! from k = 1, as far as these frequencies need."""
+        exponent = abs(self.spectral_index * np.log(frequency / self.frequency)).max()
+        count = next(k for k in range(1, 100) if exponent ** (k + 1) / factorial(k + 1) < SERIES_ERROR)
+        return np.array([self.spectral_index**k / factorial(k) for k in range(1, count + 1)])
 
     def render(self, grid: ImageGrid, time: float) -> np.ndarray:
         """(IQUV, y, x) in Jy/pixel, such that pixels taken as points give the knots' visibilities."""

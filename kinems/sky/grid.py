@@ -21,16 +21,27 @@ class Direction:
 
     def cosines(self, other: "Direction") -> tuple[float, float]:
         """The direction cosines l and m of `other` about this direction."""
-        turn, across = other.ra - self.ra, math.cos(other.dec)
-        north = math.sin(other.dec - self.dec) + 2 * math.sin(self.dec) * across * math.sin(turn / 2) ** 2
-        return across * math.sin(turn), north
+        east, north, _ = self.cosines_of(np.array(other.ra), np.array(other.dec))
+        return float(east), float(north)
+
+    def cosines_of(self, ra: np.ndarray, dec: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The direction cosines l, m and n, about this direction, of others in radians."""
+        turn, across = ra - self.ra, np.cos(dec)
+        drop = 2 * across * np.sin(turn / 2) ** 2
+        north = np.sin(dec - self.dec) + math.sin(self.dec) * drop
+        return across * np.sin(turn), north, np.cos(dec - self.dec) - math.cos(self.dec) * drop
 
     def offset(self, east: float, north: float) -> "Direction":
         """The direction whose cosines about this one are `east` and `north`."""
-        n = math.sqrt(1 - east**2 - north**2)
+        ra, dec = self.offsets(np.array(east), np.array(north))
+        return Direction(float(ra), float(dec), self.frame)
+
+    def offsets(self, east: np.ndarray, north: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """RA and Dec in radians of the directions with these cosines about this one."""
+        n = np.sqrt(1 - east**2 - north**2)
         outward = n * math.cos(self.dec) - north * math.sin(self.dec)
-        dec = math.atan2(n * math.sin(self.dec) + north * math.cos(self.dec), math.hypot(east, outward))
-        return Direction((self.ra + math.atan2(east, outward)) % math.tau, dec, self.frame)
+        dec = np.arctan2(n * math.sin(self.dec) + north * math.cos(self.dec), np.hypot(east, outward))
+        return (self.ra + np.arctan2(east, outward)) % math.tau, dec
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,10 @@ class ImageGrid:
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """East and north offsets in radians, which broadcast to (y, x)."""
         return self.east[None, :], self.north[:, None]
+
+    def pixels(self, east: np.ndarray, north: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The x and y, with fractions, of these direction cosines."""
+        return (self.east[0] - east) / self.cell, (north - self.north[0]) / self.cell
 
     def margin_in(self, wider: "ImageGrid") -> tuple[int, int]:
         """The pixels before and after this grid, along either axis of one with the same centre and cell."""

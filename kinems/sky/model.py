@@ -5,9 +5,9 @@
 The basis b makes the images x_k a still, a video, a frequency cube or the terms of a spectrum.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Basis:
     frames: Spans | None = None  # of a video, in UTC seconds since MJD 0
     bands: Spans | None = None  # of a cube, in Hz
     reference_frequency: float | None = None  # ν₀ in Hz; needed only if there are several terms
+    doppler: Callable[[np.ndarray], np.ndarray] | None = (
+        None  # times → ν in the bands' frame over the data's ν
+    )
 
     def spectral(self, frequency: np.ndarray, terms: int) -> np.ndarray:
         """The weight of each term at these frequencies in Hz, (term, chan)."""
@@ -35,9 +38,26 @@ class Basis:
     def planes(self, time: np.ndarray, frequency: np.ndarray) -> Iterator[tuple[int, np.ndarray, slice]]:
         """Each plane that some samples see, with their rows and channels. The frequencies ascend."""
         frames = self.frames.members(time) if self.frames else [(0, np.arange(len(time)))]
-        bands = self.bands.members(frequency) if self.bands else [(0, np.arange(len(frequency)))]
-        for (frame, rows), (band, channels) in product(frames, bands):
-            yield frame + band, rows, slice(channels[0], channels[-1] + 1)
+        if not self.bands:
+            return ((frame, rows, slice(None)) for frame, rows in frames)
+        return self._bands(self.bands, time, frequency)
+
+    def _bands(
+        self, bands: Spans, time: np.ndarray, frequency: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray, slice]]:
+        """As the observatory's velocity changes, a band moves to other channels, and so comes in parts."""
+        factor = np.ones(len(time)) if self.doppler is None else self.doppler(time)
+        factors, of_row = np.unique(factor, return_inverse=True)
+        rows = of_row.argsort(kind="stable")
+        starts = np.searchsorted(of_row[rows], np.arange(len(factors) + 1))
+        borders = np.r_[0, (bands.end[:-1] + bands.start[1:]) / 2, np.inf]
+        lowest, highest = bands.index(frequency[[0, -1]] * factors[[0, -1]]).tolist()
+        for band in range(lowest, highest + 1):
+            limits = np.searchsorted(frequency, borders[band : band + 2] / factors[:, None], side="right")
+            changes = np.flatnonzero(np.diff(limits, axis=0, prepend=-1, append=-1).any(axis=1))
+            for first, last in pairwise(changes):
+                if limits[first, 0] < limits[first, 1]:
+                    yield band, rows[starts[first] : starts[last]], slice(*limits[first])
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,7 @@ class SkyModel:
     images: np.ndarray  # (term, plane, stokes, y, x), Jy/pixel
     basis: Basis = field(default_factory=Basis)
     offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of the grid
+    places: np.ndarray | None = None  # (2, y, x), each pixel's l and m, if they are not those of the grid
 
     @property
     def terms(self) -> int:

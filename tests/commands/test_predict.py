@@ -277,7 +277,7 @@ def test_a_read_only_set_is_imaged_but_not_written(save):
         ({"CRVAL1": 80.0}, "from field 'TARGET'"),
         ({"CRVAL4": 2}, "no Stokes I"),
         ({"CRVAL4": -5}, "model of XX"),
-        ({"CTYPE1": "GLON-SIN"}, "not J2000"),
+        ({"CTYPE1": "GLON-SIN"}, "cannot be used"),
     ],
 )
 def test_a_model_that_would_mislead_is_refused(cards, words):

@@ -68,8 +68,8 @@ def test_a_model_may_have_any_degenerate_axes_and_either_handedness(shape, sign,
     values[6, 2 + sign] = 3  # one pixel east and two north
     header = fits.Header({"CDELT1": sign / 3600, "CDELT2": 1 / 3600, "CRPIX1": 3, "CRPIX2": 5})
     fits.writeto("model.fits", values.reshape(shape), header)
-    model = read_model(tmp_path / "model.fits")
-    (y,), (x,) = np.nonzero(model.values[0, 0])
+    model = read_model(tmp_path / "model.fits").sky()
+    (y,), (x,) = np.nonzero(model.images[0, 0, 0])
     assert (model.grid.east[x], model.grid.north[y]) == pytest.approx((ARCSEC, 2 * ARCSEC))
 
 
@@ -84,7 +84,7 @@ def read_ones(unit, kind=fits.PrimaryHDU):
 
 
 def test_a_model_may_lie_in_an_extension():
-    assert read_ones("", fits.ImageHDU).values.sum() == 64
+    assert read_ones("", fits.ImageHDU).images.sum() == 64
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_model_may_lie_in_an_extension():
 )  # fmt: skip
 def test_a_model_is_converted_to_janskys_a_pixel(unit, janskys):
     model = read_ones(unit)
-    assert model.is_in_janskys and model.values.sum() == pytest.approx(64 * janskys, rel=1e-4)
+    assert model.is_in_janskys and model.images.sum() == pytest.approx(64 * janskys, rel=1e-4)
     assert model.restored == ("beam" in unit.lower())
 
 
