@@ -32,7 +32,7 @@ from kinems.simulation.instrument import drawn_gains, observe
 from kinems.simulation.skies import JET_LENGTH, LAYOUTS, KnotSky
 from kinems.sky.cosmology import light_speed_on_sky
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
-from kinems.sky.grid import ImageGrid
+from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.sky.source import Source
 from kinems.solvers.interface import Progress, no_progress
@@ -129,7 +129,8 @@ def _observed(options: SimulateOptions, model: FitsModel | None) -> _Coverage:
     if options.field is not None:
         raise InputError("--field chooses a field of the --like set", "Give --like, or leave --field out")
     array = ARRAYS[options.array]
-    centre = model.coordinates.dated(FIRST_DAY).centre if model and model.coordinates.placed else array.target
+    own = model.coordinates.dated(FIRST_DAY).centre if model else Direction()
+    centre = own if own.ra or own.dec else array.target  # CRVAL 0, 0 is what a sky of no place has
     if options.declination is not None:
         centre = replace(centre, dec=options.declination * DEGREE)
     names, positions = array.stations()

@@ -14,7 +14,6 @@ import logging
 import os
 import re
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +22,8 @@ from typing import Any
 
 import numpy as np
 from casacore import tables
+
+from kinems.io.paths import require_room
 
 log = logging.getLogger(__name__)
 
@@ -151,10 +152,7 @@ def _forget_counts(table: tables.table) -> None:
 
 def _require_room(table: tables.table, more: int = 0) -> None:
     """Meet a full disk or quota here, where it is an OSError, just before casacore would."""
-    with tempfile.TemporaryFile(dir=Path(table.name(), SCRATCH)) as probe:
-        probe.write(bytes(_listing(table).stat().st_size + SPARE_BYTES + more))
-        probe.flush()
-        os.fsync(probe.fileno())
+    require_room(Path(table.name(), SCRATCH), _listing(table).stat().st_size + SPARE_BYTES + more)
 
 
 def _sync_files(table: tables.table, column: str) -> None:

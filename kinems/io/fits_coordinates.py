@@ -188,7 +188,9 @@ def _astropy_frame(name: str) -> Any:
     return coordinates.ICRS() if name == "ICRS" else coordinates.FK5()
 
 
-def _transformed(longitude: np.ndarray, latitude: np.ndarray, old: Any, new: Any) -> tuple[np.ndarray, ...]:
+def _transformed(
+    longitude: np.ndarray, latitude: np.ndarray, old: Any, new: Any
+) -> tuple[np.ndarray, np.ndarray]:
     from astropy.coordinates import SkyCoord
 
     place = SkyCoord(longitude, latitude, unit="rad", frame=old).transform_to(new, merge_attributes=False)

@@ -2,9 +2,10 @@
 
 A frame that moves with velocity βc against the solar system's barycentre measures
 
-    ν = ν_barycentre · γ (1 + β·s)
+    ν = ν_barycentre · √((1 + β·s) / (1 − β·s))
 
-for a source in direction s. Frames have their FITS names, and move as casacore has them.
+for a source in direction s. As in casacore, motion across the line of sight is left out. Frames have
+their FITS names, and casacore's velocities.
 """
 
 import warnings
@@ -53,7 +54,7 @@ class Doppler:
     def _factor(self, frame: str, time: np.ndarray) -> np.ndarray:
         beta = frame_velocity(frame, time, self.site) / SPEED_OF_LIGHT
         approach = beta @ erfa.s2c(self.direction.ra, self.direction.dec)
-        return (1 + approach) / np.sqrt(1 - (beta**2).sum(axis=1))
+        return np.sqrt((1 + approach) / (1 - approach))
 
 
 def frame_velocity(frame: str, time: np.ndarray, site: np.ndarray) -> np.ndarray:

@@ -43,12 +43,12 @@ def reproject(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.nd
 
 def deposit(flux: np.ndarray, x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
     """Fluxes (..., point) at x and y as images (..., y, x). Each is shared among four pixels."""
-    gridded = np.zeros((*flux.shape[:-1], size, size))
+    gridded = np.zeros((size * size, *flux.shape[:-1]))
     for row, column in product((np.floor(y), np.floor(y) + 1), (np.floor(x), np.floor(x) + 1)):
         inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
         shares = flux * (1 - abs(row - y)) * (1 - abs(column - x))
-        np.add.at(gridded, (..., row[inside].astype(int), column[inside].astype(int)), shares[..., inside])
-    return gridded
+        np.add.at(gridded, (row * size + column)[inside].astype(int), np.moveaxis(shares, -1, 0)[inside])
+    return np.moveaxis(gridded, 0, -1).reshape(*flux.shape[:-1], size, size)
 
 
 def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:

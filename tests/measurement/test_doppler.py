@@ -18,8 +18,8 @@ def test_the_observatory_s_motion_is_astropy_s(frame, kind):
     with iers.conf.set_temp("auto_download", False):
         expected = source.radial_velocity_correction(kind, Time(TIMES / 86400, format="mjd"), site)
     found = C * (Doppler(frame, "TOPOCENT", Direction(4.0, -0.3), SITE)(TIMES) - 1)
-    # astropy's barycentric value includes the Sun's gravity, and its heliocentric one no time dilation.
-    assert found == pytest.approx(expected.to_value("m/s"), abs=3.5)
+    # astropy's barycentric value includes 4.7 m/s of time dilation.
+    assert found == pytest.approx(expected.to_value("m/s"), abs=5)
 
 
 @pytest.mark.parametrize("frame", ["LSRK", "LSRD"])

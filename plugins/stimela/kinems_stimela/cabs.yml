@@ -309,6 +309,9 @@ cabs:
       polarisation:
         info: "Linearly polarised fraction. Default: 0.0."
         dtype: "float"
+      spectral-index:
+        info: "Flux goes as frequency to this power; --flux is at mid-band. Default: 0.0."
+        dtype: "float"
       array:
         info: "Station layout. Default: vlba."
         dtype: "str"
