@@ -18,7 +18,7 @@ from kinems.errors import Failure
 from kinems.io import model_column
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.weighting import Weighting
-from kinems.sky.model import SkyModel
+from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
 from tests.references import needs, wsclean
@@ -178,6 +178,22 @@ def test_save_model_gives_the_data_of_a_cube_a_video_and_a_shifted_image(save, o
             )
     save(**options)
     assert largest_error("obs.ms") < 1e-4
+
+
+def test_save_model_keeps_the_spectrum_of_a_wide_band_model(save, monkeypatch):
+    make_set(windows=UNEQUAL)
+    terms = np.zeros((2, 1, 4, 64, 64), np.float32)
+    terms[:, 0, :, *PIXEL] = np.outer([1, -0.8], STOKES)
+
+    def reconstruct(self, observation, grid):
+        return Reconstruction(grid, observation, SkyModel(grid, terms, Basis(reference_frequency=1.45e9)))
+
+    monkeypatch.setattr(Oracle, "reconstruct", reconstruct)
+    save()
+    for row, frequency in zip((0, 126, 252), UNEQUAL, strict=True):
+        spectrum = 1 - 0.8 * np.log(np.array(frequency)[:, None] / 1.45e9)
+        expected = spectrum * cells("obs.ms", "DATA")[row]
+        np.testing.assert_allclose(cells("obs.ms", "MODEL_DATA")[row], expected, atol=2e-5)
 
 
 def test_an_aligned_model_is_moved_back_to_the_data(save, monkeypatch):
