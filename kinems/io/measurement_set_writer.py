@@ -44,6 +44,7 @@ def write_measurement_set(
     windows: dict[bytes, Block] = {}
     epochs: dict[int, tuple[float, float]] = {}
     with tables.default_ms(str(path), columns, tables.makedminfo(columns, tiles)) as main:
+        main.addreadmeline("Simulated by kinems")
         for block in blocks:
             windows.setdefault(block.frequency.tobytes(), block.rows(slice(0)))
             for epoch in np.unique(block.observation).tolist():

@@ -139,6 +139,9 @@ def test_a_prefix_has_one_run_at_a_time(has_flock, monkeypatch):
 def test_a_refused_run_leaves_no_folder():
     make_set()
     refused("horizon", dirty, output="new/deeper/out", cell="10deg")
+    refused("inside the input", dirty, output="obs.ms/")
+    Path(".out.kinems-stage/notes").mkdir(parents=True)
+    refused("kinems did not write it", dirty)
 
 
 def test_a_copy_of_a_product_is_the_users():
@@ -184,6 +187,9 @@ def test_simulate_replaces_only_its_own_set():
         table.putcol("FLAG_ROW", np.ones(table.nrows(), bool))
     kinems.simulate(output=path, overwrite=True, **SMALL)
     assert not column(path, "FLAG_ROW").any()
+    refused(
+        "not as kinems wrote it", kinems.simulate, output=shutil.copytree(path, "copy.ms"), overwrite=True
+    )
     shutil.rmtree(path)
     shutil.copytree("real.ms", path)
     refused("not as kinems wrote it", kinems.simulate, output=path, overwrite=True)

@@ -4,6 +4,7 @@ A command claims its output before any work, writes into a hidden folder, and mo
 place at the end. Only unchanged files that kinems wrote are replaced, and never an input of the run.
 """
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +13,12 @@ from pathlib import Path
 
 from kinems.errors import InputError
 from kinems.io.output.lock import locked
-from kinems.io.output.ownership import SUMMARY, Ledger, items_of
+from kinems.io.output.ownership import SUMMARY, Ledger, is_table, items_of
 from kinems.io.output.staging import Stage
 from kinems.io.paths import explained
 from kinems.options.fields import Folder
+
+log = logging.getLogger(__name__)
 
 ELSEWHERE = "choose another -o"
 
@@ -62,6 +65,9 @@ class Output:
         except OSError as error:
             raise OSError(error.errno, f"{self.target} could not be written: {explained(error)}") from error
         self.written = made
+        for path in self.possible:
+            if path not in made and os.path.lexists(path):
+                log.warning(f"{path} is left as it was, and is not a product of this run")
 
     def replaceable(self, wanted: Iterable[Path]) -> list[Path]:
         """The earlier products to remove, if that would leave room for the `wanted` paths."""
@@ -108,6 +114,9 @@ def claimed(
     will write at least the `certain` ones.
     """
     real_inputs = [Path(os.path.realpath(path)) for path in inputs if path is not None]
+    for table in filter(is_table, real_inputs):
+        if Path(os.path.realpath(target.parent)).is_relative_to(table):
+            raise InputError(f"{target} would be written inside the input {table}", "Choose another -o")
     with locked(target):
         stage = Stage(target.with_name(f".{target.name}.kinems-stage"))
         stage.discard()  # of a run that was killed

@@ -23,7 +23,7 @@ def items_of(product: Path) -> list[Path]:
     """What is replaced as a whole: a file, a link or a casacore table, or each of these in a plain folder."""
     if not os.path.lexists(product):
         return []
-    if product.is_symlink() or not product.is_dir() or _is_table(product):
+    if product.is_symlink() or not product.is_dir() or is_table(product):
         return [product]
     return sorted(product.iterdir())
 
@@ -106,13 +106,13 @@ class Ledger:
         return self._digests[state]
 
 
-def _is_table(path: Path) -> bool:
+def is_table(path: Path) -> bool:
     return (path / "table.dat").is_file()
 
 
 def _is_only_a_table(path: Path) -> bool:
     """Whether nobody keeps files of their own in it."""
-    return _is_table(path) and all(
+    return is_table(path) and all(
         part.name.startswith(("table.", ".")) or _is_only_a_table(part) for part in path.iterdir()
     )
 

@@ -6,6 +6,7 @@ exchange can be undone, by this run or by the next.
 """
 
 import json
+import logging
 import os
 import shutil
 import signal
@@ -15,8 +16,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinems.io.output.ownership import items_of
+from kinems.errors import InputError
+from kinems.io.output.ownership import is_table, items_of
 
+log = logging.getLogger(__name__)
+
+PARTS = {"new", "old", "draft", "journal"}
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
 
 
@@ -50,10 +55,14 @@ class Stage:
 
     def discard(self) -> None:
         """Remove the stage, and first undo an exchange that did not finish."""
-        if self.folder.is_symlink() or not self.folder.is_dir():
+        if not os.path.lexists(self.folder):
             return
+        is_folder = self.folder.is_dir() and not self.folder.is_symlink()
+        if not is_folder or {path.name for path in self.folder.iterdir()} - PARTS:
+            raise InputError(f"{self.folder} is in the way, and kinems did not write it", "Move it")
         home, journal, old = self.folder.parent, self.folder / "journal", self.folder / "old"
         if journal.exists():
+            log.warning("An exchange of products did not finish, so the earlier ones are put back")
             for name, identity in reversed(json.loads(journal.read_text()).items()):
                 if os.path.lexists(home / name) and _identity(home / name) == identity:
                     self._move(Path(name), home, self.folder / "new")
@@ -75,7 +84,7 @@ class Stage:
 
 def _identity(path: Path) -> list[int]:
     """What a rename keeps, and a user's replacement or edit after a kill does not."""
-    status = (path / "table.dat" if (path / "table.dat").is_file() else path).lstat()
+    status = (path / "table.dat" if is_table(path) else path).lstat()
     return [status.st_size, status.st_mtime_ns]
 
 

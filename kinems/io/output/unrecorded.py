@@ -42,7 +42,10 @@ def is_old_image(item: Path, summary_path: Path, summary: dict[str, Any]) -> boo
 def is_old(item: Path, target: Path) -> bool:
     """Whether `item` is a product of one of the other commands, which wrote no summary."""
     if item.is_dir():
-        return item == target and _is_simulation(item)
+        try:
+            return item == target and _is_simulation(item)
+        except RuntimeError:  # casacore cannot read it
+            return False
     written_last = (target.with_name(f"{target.name}-{suffix}") for suffix in ("flow.png", "video.gif"))
     last = next(filter(Path.is_file, written_last), None)
     kinds = "model|spread|truth" + "|static|dynamic|flow|flow-beta" * (last is not None)
@@ -69,11 +72,18 @@ def _has_signature(item: Path) -> bool:
 
 
 def _is_caltable(path: Path) -> bool:
-    return (path / "table.info").read_bytes().startswith(b"Type = Calibration")
+    return _label(path).startswith(b"Type = Calibration")
+
+
+def _label(table: Path) -> bytes:
+    return (table / "table.info").read_bytes() if (table / "table.info").is_file() else b""
 
 
 def _is_simulation(path: Path) -> bool:
-    """A telescope's set, or one that CASA has worked on, has a history, states or a source table."""
+    """A telescope's set, or one that CASA has worked on, has a history, states or a source table.
+
+    Later releases name themselves in the set's label, and a set of theirs without a record is a copy.
+    """
     from casacore import tables
 
     def read(subtable: str, column: str) -> list[Any]:
@@ -81,7 +91,11 @@ def _is_simulation(path: Path) -> bool:
             return [table.getcell(column, row) for row in range(table.nrows())]
 
     parts = {part.name for part in path.iterdir()}
-    if "SOURCE" in parts or not {"HISTORY", "STATE", "FEED", "table.f0_TSM1"} <= parts:
+    if (
+        b"kinems" in _label(path)
+        or "SOURCE" in parts
+        or not {"HISTORY", "STATE", "FEED", "table.f0_TSM1"} <= parts
+    ):
         return False
     description = (path / "table.dat").read_bytes()
     return (
@@ -99,6 +113,6 @@ def _is_movie(path: Path) -> bool:
     """eht-imaging's own movies have the same layout, but another type for the empty header."""
     import h5py
 
-    with h5py.File(path) as file:
+    with h5py.File(path, locking=False) as file:
         header = file.get("header")
         return header is not None and header.dtype == "S1" and "pol_prim" in header.attrs and "times" in file
