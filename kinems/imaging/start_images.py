@@ -37,8 +37,9 @@ class Start:
             ANGLE.parse(start, "--start")
             return None
         prefix = Path(start).expanduser()
+        require_reachable(prefix)
         candidates = (field_path(prefix), product_path(prefix, "model.fits")) if prefix.name else ()
-        for candidate in (prefix, *candidates):
+        for candidate in candidates:
             require_reachable(candidate)
         path = next(filter(Path.is_file, candidates), None)
         if path is None:

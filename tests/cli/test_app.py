@@ -114,7 +114,7 @@ def test_a_latin_1_prefix_is_written_and_shown():
         ("image obs.ms --mask loop", "form a loop"),
         ("image obs.ms --start loop", "form a loop"),
         ("image obs.ms --weights broken", "link to"),
-        ("image obs.ms -o obs.ms/table.dat/out", "Not a directory"),
+        ("image obs.ms -o notes/out", "Not a directory"),
         (f"image obs.ms -o {'x' * 250}", "name too long"),
         ("simulate --sky loop", "form a loop"),
         ("render loop", "form a loop"),
@@ -123,6 +123,7 @@ def test_a_latin_1_prefix_is_written_and_shown():
 )
 def test_a_bad_path_is_refused_for_its_true_cause(command, cause):
     make_set()
+    Path("notes").touch()
     Path("loop").symlink_to("loop")
     Path("broken").symlink_to("nothing")
     result = run(*command.split())
