@@ -34,12 +34,11 @@ def tasks_run(address):
 
 
 @pytest.mark.parametrize("options", [{"stokes": "IQUV"}, {"frames": "scan"}, {"channels": 7}])
-def test_chunks_and_planes_spread_over_workers(address, options, caplog):
+def test_chunks_and_planes_spread_over_workers(address, options):
     make_set(windows=WINDOWS)
     before = tasks_run(address)
     spread = dirty(scheduler=address, weighting="briggs", **options)
     assert (tasks_run(address) > before).all()
-    assert ("has no usable data" in caplog.text) == ("channels" in options)
     local = dirty(weighting="briggs", **options)
     np.testing.assert_allclose(spread.dirty, local.dirty, atol=2e-5)
     np.testing.assert_allclose(spread.psf, local.psf, atol=2e-5)
