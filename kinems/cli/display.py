@@ -120,8 +120,13 @@ def _show_info(report: dict[str, Any]) -> None:
 
 
 def _table(title: str, rows: list[dict[str, Any]]) -> None:
-    columns = (Column(name.replace("_", " "), overflow="fold") for name in rows[0])
+    widths = {name: max(len(str(row[name])) for row in rows) for name in rows[0]}
+    widths = {name: width for name, width in widths.items() if width}
+    # Numbers stay on one line, and long names are folded, since their ends may tell them apart.
+    columns = (
+        Column(name.replace("_", " "), overflow="fold", no_wrap=width < 11) for name, width in widths.items()
+    )
     table = Table(*columns, title=title, title_justify="left", box=None)
     for row in rows:
-        table.add_row(*map(str, row.values()))
+        table.add_row(*(str(row[name]) for name in widths))
     _out.print(table, "")

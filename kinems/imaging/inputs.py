@@ -63,10 +63,9 @@ def observe(
     resources: Resources | None = None,
 ) -> Observation:
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
+    wanted |= {"selection": Selection.of(options), "cube": options.channels != 1}
     with damage_refused(*(recording.path for recording in recordings)):
-        visibilities = read(
-            recordings, choices, **wanted, selection=Selection.of(options), resources=resources
-        )
+        visibilities = read(recordings, choices, **wanted, resources=resources)
         if options.phase_center is not None:
             visibilities = shifted(
                 visibilities, parse_centre(options.phase_center, visibilities.source.centre)

@@ -9,7 +9,7 @@ from kinems.errors import InputError
 from kinems.io.centres import CATALOGUE_DRIFT
 from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_models import FitsModel, on_image_grid
-from kinems.measurement.doppler import FRAMES, Doppler
+from kinems.measurement.doppler import FRAMES, Doppler, observatory
 from kinems.measurement.resampling import deposit, reproject
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import Basis, SkyModel
@@ -29,12 +29,6 @@ class Observer:
     time: float  # seconds since MJD 0
     positions: np.ndarray  # (station, 3), metres
     is_vlbi: bool
-
-    @property
-    def site(self) -> np.ndarray:
-        """Where topocentric frequencies are measured. VLBI correlators refer them to the Earth's centre."""
-        known = self.positions[self.positions.any(axis=1) & np.isfinite(self.positions).all(axis=1)]
-        return np.zeros(3) if self.is_vlbi or not len(known) else known.mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -113,7 +107,8 @@ class Placement:
         if not {own, frame} <= set(FRAMES):
             cause = f"{self.model.path} has SPECSYS {own}, which cannot be converted to the data's {frame}"
             raise InputError(cause, "Regrid the cube or the data to LSRK")
-        doppler = Doppler(frame, own, self.observer.centre, self.observer.site)
+        site = observatory(self.observer.positions, self.observer.is_vlbi)
+        doppler = Doppler(frame, own, self.observer.centre, site)
         return replace(self.model.basis, doppler=doppler)
 
 

@@ -24,6 +24,7 @@ from kinems.io.paths import require_reachable, require_utf8
 from kinems.io.recording import Field, Recording, Window, only_chunk
 from kinems.io.selection import Selection, choose_fields, matching_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
+from kinems.io.spectral_frames import in_one_frame
 from kinems.io.stations import merge_stations
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.options.choices import Choices
@@ -60,8 +61,12 @@ def read(
     hand_weights: str = "variance",
     selection: Selection | None = None,
     resources: Resources | None = None,
+    cube: bool = False,
 ) -> Visibilities:
-    """Lazy visibilities: only the columns that `selection` looks at are read here."""
+    """Lazy visibilities: only the columns that `selection` looks at are read here.
+
+    For a `cube` the windows are brought to one spectral frame. A continuum image cannot tell them apart.
+    """
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
     _record(choices, "data_column", columns[0] if len(set(columns)) == 1 else data_column, why)
@@ -74,6 +79,7 @@ def read(
         without_mixed_baselines(recording, selection.windows(recording, chosen, column))
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
+    windows = in_one_frame(recordings, windows) if cube else windows
     every_window = [window for group in windows for window in group]
     for window in every_window:
         if not (np.isfinite(window.frequency) & (window.frequency > 0)).all():

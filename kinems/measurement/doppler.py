@@ -57,6 +57,12 @@ class Doppler:
         return np.sqrt((1 + approach) / (1 - approach))
 
 
+def observatory(positions: np.ndarray, is_vlbi: bool) -> np.ndarray:
+    """Where topocentric frequencies are measured. VLBI correlators refer them to the Earth's centre."""
+    known = positions[positions.any(axis=1) & np.isfinite(positions).all(axis=1)]
+    return np.zeros(3) if is_vlbi or not len(known) else known.mean(axis=0)
+
+
 def frame_velocity(frame: str, time: np.ndarray, site: np.ndarray) -> np.ndarray:
     """Against the barycentre, (time, 3) in m/s along the ICRS axes, at UTC seconds since MJD 0."""
     if frame in _SUN_VELOCITY:

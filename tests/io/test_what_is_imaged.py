@@ -217,6 +217,20 @@ def test_each_window_has_its_own_rest_frequency_and_frame(spw, rest, frame):
     assert (source.rest_frequency, source.spectral_frame) == (rest, frame)
 
 
+def test_a_cube_brings_its_windows_to_one_frame():
+    """The Sun moves at 20 km/s through the LSRK, towards 18h +30° of B1900."""
+    apex = SkyCoord("18h", "30d", frame="fk4", equinox="B1900").icrs
+    approach = 20e3 * np.cos(apex.separation(SkyCoord(1.0, 0.5, unit="rad")).rad)
+    channels = 1.4e9 + 1e4 * np.arange(3)
+    for name, code, frequency in (("lsrk.ms", 1, channels), ("bary.ms", 3, channels * (1 + approach / C))):
+        with edit(make_set(name, windows=[frequency]), "SPECTRAL_WINDOW") as table:
+            table.putcell("MEAS_FREQ_REF", 0, code)
+            table.putcell("CHAN_WIDTH", 0, np.full(3, 1e4))
+    cube = dirty(["lsrk.ms", "bary.ms"], channels=0)
+    np.testing.assert_allclose(cube.dirty.frequency, channels, rtol=0, atol=10)
+    assert cube.summary["data"]["samples_used"] == 2 * 378
+
+
 def test_the_rest_frequency_is_that_of_the_tracked_line():
     add_sources(make_set(), (0, 0, [1.665e9, 1.667e9]))
     with tables.default_ms_subtable("DOPPLER", "obs.ms/DOPPLER") as table:
