@@ -13,12 +13,13 @@ from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import assess, cut_off
 from kinems.solvers.kine.calibration import predict, self_calibrate
 from kinems.solvers.kine.data.preparation import in_units_of
-from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.coarse_images import gains_help
 from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.plan.planning import Plan, Planner
+from kinems.solvers.kine.training.position import displacement
 from kinems.solvers.kine.training.recipes import BLOCK, recipe_for
 from kinems.solvers.kine.training.video import VideoFit
 from kinems.units import MAS
@@ -26,6 +27,7 @@ from kinems.units import MAS
 log = logging.getLogger(__name__)
 
 UNEXPLAINED_CHI2 = 2.0
+IN_PLACE = 0.1  # pixels
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,26 @@ class Reconstructor:
         if plan.provisional and self._needs_gains(plan, reconstruction):
             plan = planner.plan(grid, "a first fit without them left errors that they explain")
             reconstruction = self._fit(plan)
+        if (moves := self._moves(plan, reconstruction)) is not None:
+            log.info("The recorded phases give the source's position; fitting it again there")
+            plan = plan.anchored(moves)
+            reconstruction = self._fit(plan)
         if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
             log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
             reconstruction = self._fit(replace(plan, window=Window(grid.size)))
         return reconstruction
+
+    def _moves(self, plan: Plan, done: Reconstruction) -> np.ndarray | None:
+        """How far each frame lies from where the recorded phases put it; None if they do not, or it is there."""
+        if not plan.adrift or done.model is None:
+            return None
+        samples, epoch = plan.prepared.samples, plan.prepared.epoch
+        predicted = self._predict(plan, done.model.images[0])[:, 0]
+        found = [displacement(samples[run], predicted[run], plan.grid) for run in runs(epoch[samples.frame])]
+        if any(move is None for move in found):
+            return None
+        moves = np.array(found)[epoch]
+        return moves if abs(moves).max() > IN_PLACE * plan.grid.cell else None
 
     def _residuals(self, done: Reconstruction) -> np.ndarray:
         assert done.model is not None
@@ -81,7 +99,9 @@ class Reconstructor:
         jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
         if polarised and not at_once:
-            complex_data = replace(plan.data_model, products=("vis",), fit_gains=False, polarised=True)
+            complex_data = replace(
+                plan.data_model, products=("vis",), fit_gains=False, anchored=False, polarised=True
+            )
             field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
             cubes, history = field.render(times, grid, grid), np.append(history, more)
             predicted = self._predict(plan, cubes["model"])

@@ -30,9 +30,14 @@ def _amplitude(vis: Any, members: Any) -> Any:
     return vis.__array_namespace__().exp(_log_amplitude(vis, members))
 
 
-def _phasor(vis: Any, members: Any) -> Any:
+def phasor(vis: Any) -> Any:
+    """V / |V|, or 0 where V vanishes."""
+    return vis * _power(vis) ** -0.5
+
+
+def _closure_phasor(vis: Any, members: Any) -> Any:
     """exp(i × closure phase). The squared distance between two of them is 2(1 − cos Δ)."""
-    unit = (vis * _power(vis) ** -0.5)[members]
+    unit = phasor(vis)[members]
     return unit[:, 0] * unit[:, 1] * unit[:, 2].conj()
 
 
@@ -50,7 +55,7 @@ PRODUCTS = {
     "vis": DataProduct(lambda vis, members: vis[members[:, 0]], relative=False, degrees=2),
     "amp": DataProduct(_amplitude, relative=False),
     "logamp": DataProduct(_log_amplitude),
-    "cphase": DataProduct(_phasor, TRIANGLE),
+    "cphase": DataProduct(_closure_phasor, TRIANGLE),
     "camp": DataProduct(_amplitude, QUADRANGLE, relative=False),
     "logcamp": DataProduct(_log_amplitude, QUADRANGLE),
 }

@@ -45,9 +45,22 @@ class Plan:
     core: bool  # one peak dominates
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
+    adrift: bool  # neither the data, as they are fitted, nor an alignment gives the position
 
     def unit_samples(self) -> Samples:
         return in_units_of(self.prepared.samples, self.flux)
+
+    def anchored(self, moves: np.ndarray) -> "Plan":
+        """Held where the recorded phases put the source, `moves` (frame, 2) east and north of a free fit."""
+        first = np.exp(_centred(np.log(self.start), -moves, self.grid, order=1))
+        return replace(
+            self,
+            data_model=replace(self.data_model, anchored=True),
+            start=first / first.sum(axis=(1, 2), keepdims=True),
+            window=Window(self.grid.size),
+            pin=None,
+            adrift=False,
+        )
 
 
 @dataclass(frozen=True)
@@ -65,8 +78,8 @@ class Planner:
             doubt = "so few stations cannot show that they are calibrated"
         if self.look.options.gain_error and self.look.options.gains == "auto":
             doubt = "--gain-error is given"
-        needless = unsure and self.look.options.align in ("auto", "none")
         trust = doubt is None and self.look.trusted(epochs) is not None
+        needless = unsure and self.look.options.align in ("auto", "none")
         coarse_grid, coarse = (grid, []) if needless else self.look.image_coarsely(epochs, grid.width, trust)
         data_model, gains = DataChooser(self.look).choose(prepared, coarse, sparse, doubt)
         flux, free_flux = self._flux(prepared, data_model.products, sparse)
@@ -76,8 +89,10 @@ class Planner:
         offsets = self._offsets(len(epochs), video, grid, core)
         if offsets.any():
             video = np.exp(_centred(np.log(video), offsets, grid, order=1))
-        anchored = gains == "none" and "vis" in data_model.products
-        first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, anchored)
+        located = gains == "none" and "vis" in data_model.products
+        first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located)
+        adrift = not located and not offsets.any()
+        anchored = adrift and from_coarse and all(one.coherent for one in coarse)
         window, pin = Window(grid.size), None
         if (
             from_coarse
@@ -87,14 +102,14 @@ class Planner:
         ):
             images = _centred(np.array([one.image for one in coarse]), offsets, coarse_grid, order=0)
             window = Window.around(emission_bounds(images, coarse_grid), grid, fringe)
-        if from_coarse and core and gains != "none" and (offsets.any() or len(first) == 1):
+        if from_coarse and core and gains != "none" and not anchored and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
         offsets, fast = offsets[prepared.epoch], self.look.options.recipe == "fast"
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
             window=window,
-            data_model=data_model,
+            data_model=replace(data_model, anchored=anchored),
             gains=gains,
             provisional=gains == "none" and self.look.could_calibrate(epochs),
             flux=flux,
@@ -107,6 +122,7 @@ class Planner:
             core=core,
             pin=pin,
             offsets=offsets,
+            adrift=adrift and not anchored,
         )
 
     def _given(self, option: str, default: float) -> float:
@@ -152,11 +168,11 @@ class Planner:
         grid: ImageGrid,
         video: np.ndarray,
         sparse: bool,
-        anchored: bool,
+        located: bool,
     ) -> tuple[np.ndarray, float, bool]:
         """The start of every frame, the default pull towards it, and whether it is the coarse images.
 
-        `anchored` data fix the position.
+        `located` data fix the position.
         """
         options, count = self.look.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
@@ -166,7 +182,7 @@ class Planner:
                 image_pull,
                 False,
             )
-        centre = start.centroid(video.mean(axis=0) ** 2, grid) if anchored else (0.0, 0.0)
+        centre = start.centroid(video.mean(axis=0) ** 2, grid) if located else (0.0, 0.0)
         if options.start is not None:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
         elif options.recipe == "paper":

@@ -23,6 +23,7 @@ from kinems.solvers.kine.data.gains import (
 from kinems.solvers.kine.data.padding import stacked
 from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.architecture import Frames
+from kinems.solvers.kine.training.position import Anchor
 from kinems.solvers.kine.training.prior import Prior
 
 MOST_SMOOTHING = 5.0
@@ -35,6 +36,7 @@ class FitData(NamedTuple):
     operator: Operator
     terms: dict[str, Terms]
     gains: GainProblem | None  # if gains are fitted with the image
+    anchor: Anchor | None  # if the recorded phases must hold the position that gains leave free
     polarised: list[Terms]  # the complex visibilities of each Stokes parameter after I
     short: Any  # (sample,), the squared SNR of the shortest baselines, and 0 for the others
     thermal: Any  # the reduced χ² that thermal noise alone would give, with the noise budget in the errors
@@ -54,18 +56,20 @@ class DataModel:
     noise_budget: tuple[float, ...]  # for each Stokes parameter
     steady_share: float = 0.0  # of the gains' variance, common to a station's whole frame
     polarised: bool = False
+    anchored: bool = False  # gains leave the position free, but the recorded phases give it
 
     def fit_data(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> FitData:
         operator = fastest_operator(grid, stacked([frame.uvw for frame in frames], single=False), threads)
-        return FitData(operator, *stacked([self._measurements(frame) for frame in frames]))
+        return FitData(operator, *stacked([self._measurements(frame, grid.cell) for frame in frames]))
 
-    def _measurements(self, thermal: Samples) -> tuple:
+    def _measurements(self, thermal: Samples, cell: float) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
         others = range(1, samples.vis.shape[1]) if self.polarised else ()
 
         return (
             {name: measure(name, samples, self.gain_error) for name in self.products},
             gain_problem(samples, self.gain_error, self.steady_share) if self.fit_gains else None,
+            Anchor.of(samples, cell, np.ones((1, len(samples)))) if self.anchored else None,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
             samples.snr**2 * (samples.length <= np.quantile(samples.length, SHORT_SHARE)),
             np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
@@ -79,6 +83,7 @@ class Misfit(NamedTuple):
     freedom: dict[str, Array]
     gains: Array  # (frame,), the χ² of their prior
     unseen: Array  # (frame,), ln of the flux over the shortest baselines' amplitude, times their SNR
+    displaced: Array  # (frame,), the cost of lying away from where the recorded phases put the source
 
     def by_frame(self) -> Array:
         return sum(self.chi2.values()) / jnp.maximum(sum(self.freedom.values()), 1)
@@ -110,9 +115,9 @@ def _compare_frame(gain_steps: int, images: Array, data: FitData, log_gains: Arr
     chi2, freedom = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
     power = data.short.sum() + FLOOR
     seen = data.short @ (model.real**2 + model.imag**2) / power + FLOOR
-    return Misfit(
-        chi2, freedom, strain, jnp.sqrt(power) * jnp.log(images[0].sum() / jnp.sqrt(seen))
-    ), log_gains
+    unseen = jnp.sqrt(power) * jnp.log(images[0].sum() / jnp.sqrt(seen))
+    displaced = jnp.zeros(()) if data.anchor is None else data.anchor.cost(model)
+    return Misfit(chi2, freedom, strain, unseen, displaced), log_gains
 
 
 def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bool) -> Array:
@@ -122,8 +127,9 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     total = sum(map(fit.reduced, fit.chi2))
     # Beside ln χ², a cost weighs χ² times as much. That of haze would then put out real emission, which
     # the shortest baselines resolve, before the fit had found that the data demand it.
-    unseen = fit.unseen / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
-    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, unseen)
+    settled = 1 / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
+    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen)
+    penalty += fit.displaced.mean()
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.
