@@ -65,11 +65,13 @@ class SavedField:
     def render(self, times: np.ndarray, grid: ImageGrid) -> dict[str, SkyCube]:
         self._require_room(len(times), grid)
         axes = replace(self.axes_at(times), grid=grid)
-        cubes = self.field.render(times, self.axes.grid, grid)
-        return {name: SkyCube.of(values, axes, PER_PIXEL) for name, values in cubes.items()}
+        terms, others = self.field.render(times, self.axes.grid, grid)
+        model = replace(SkyCube.of(terms[0], axes, PER_PIXEL), terms=terms[1:] if len(terms) > 1 else None)
+        return {"model": model} | {name: SkyCube.of(one, axes, PER_PIXEL) for name, one in others.items()}
 
     def _require_room(self, frames: int, grid: ImageGrid) -> None:
         pixels = len(self.axes.stokes) * max(frames * grid.size**2, (self.axes.grid.width / grid.cell) ** 2)
+        pixels *= self.field.series_length
         if pixels > MOST_PIXELS:
             raise InputError(
                 f"That needs more than the limit of {MOST_PIXELS:,} pixels", "Ask for fewer frames or pixels"

@@ -47,7 +47,8 @@ class Format:
         return header, arrays
 
 
-FIELD = Format("kinems field", 2, "the prefix of a kine run, or its field file")  # 2 may hold a mask
+# Version 2 may hold a mask, and 3 a spectrum.
+FIELD = Format("kinems field", 3, "the prefix of a kine run, or its field file")
 
 
 def write_field(path: Path, axes: Axes, settings: dict[str, Any], arrays: Arrays) -> None:

@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from kinems.calibration.jones import Jones
-from kinems.measurement.wgridder import WGridder
-from kinems.sky.grid import ImageGrid
+from kinems.measurement.equation import Measurement
+from kinems.sky.model import SkyModel
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.solvers.kine.data.samples import Samples, runs
 
 GAIN_STEPS = 60
 
 
-def predict(samples: Samples, model: np.ndarray, grid: ImageGrid) -> np.ndarray:
-    """The exact visibilities (sample, stokes) of a (frame, stokes, y, x) model, in its units."""
-    parts = []
-    for frame, images in zip(samples.by_frame(), model, strict=True):
-        gridder = WGridder.of_wavelengths(grid, frame.uvw, threads=1)
-        parts.append(np.column_stack([gridder.forward(image.astype(float)) for image in images]))
-    return np.concatenate(parts)
+def predict(samples: Samples, model: SkyModel) -> np.ndarray:
+    """The model's exact visibilities (sample, stokes) in Jy."""
+    model, measurement = replace(model, images=model.images.astype(float)), Measurement(threads=1)
+    predicted = np.empty((len(samples), model.images.shape[2]), complex)
+    for chosen, uvw, frequency in (samples if model.terms > 1 else samples.at_one_frequency()).bands():
+        predicted[chosen] = measurement.transform(model, uvw, frequency, samples.time[chosen])[..., 0].T
+    return predicted
 
 
 def self_calibrate(

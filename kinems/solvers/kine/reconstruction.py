@@ -7,6 +7,7 @@ import numpy as np
 
 from kinems.calibration.jones import Jones
 from kinems.measurement.imaging import residual_images
+from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
@@ -14,6 +15,7 @@ from kinems.solvers.kine.assessment import assess, cut_off
 from kinems.solvers.kine.calibration import predict, self_calibrate
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
+from kinems.solvers.kine.model.field import FittedField
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.coarse_images import gains_help
@@ -51,11 +53,11 @@ class Reconstructor:
         return reconstruction
 
     def _moves(self, plan: Plan, done: Reconstruction) -> np.ndarray | None:
-        """How far each frame lies from where the recorded phases put it; None if they do not, or it is there."""
+        """What takes each frame to where the recorded phases put it; None if they do not, or it is there."""
         if not plan.adrift or done.model is None:
             return None
         samples, epoch = plan.prepared.samples, plan.prepared.epoch
-        predicted = self._predict(plan, done.model.images[0])[:, 0]
+        predicted = self._predict(plan, done.model)[:, 0]
         found = [displacement(samples[run], predicted[run], plan.grid) for run in runs(epoch[samples.frame])]
         if any(move is None for move in found):
             return None
@@ -72,7 +74,7 @@ class Reconstructor:
         if not suspect or max(reconstruction.fit["chi2_by_frame"]) < UNEXPLAINED_CHI2:
             return False
         samples = plan.unit_samples().with_noise_budget(self.look.options.noise_budget)
-        predicted = self._predict(plan, reconstruction.model.images[0])[:, 0]
+        predicted = self._predict(plan, reconstruction.model)[:, 0]
         jones, solved = self_calibrate(samples, predicted, 0.1, plan.prepared.averaged.unit_gains)
         residuals = (samples.vis[:, 0] - gain * predicted for gain in (1, samples.gain(jones)))
         before, after = (np.sum(abs(residual / samples.sigma[:, 0]) ** 2) for residual in residuals)
@@ -87,6 +89,7 @@ class Reconstructor:
         architecture = recipe.architecture(
             plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static
         )
+        architecture = replace(architecture, terms=plan.data_model.spectrum.terms)
         video = VideoFit(plan, architecture, recipe, options, job, observation.visibilities.resources.cluster)
 
         polarised = len(stokes) > 1
@@ -94,8 +97,8 @@ class Reconstructor:
         field, history = video.train(
             "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
         )
-        cubes = field.render(times, grid, grid)
-        predicted = self._predict(plan, cubes["model"])
+        model, cubes = _rendered(field, plan)
+        predicted = self._predict(plan, model)
         jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
         if polarised and not at_once:
@@ -103,11 +106,11 @@ class Reconstructor:
                 plan.data_model, products=("vis",), fit_gains=False, anchored=False, polarised=True
             )
             field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
-            cubes, history = field.render(times, grid, grid), np.append(history, more)
-            predicted = self._predict(plan, cubes["model"])
+            (model, cubes), history = _rendered(field, plan), np.append(history, more)
+            predicted = self._predict(plan, model)
 
         figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solved, stokes)
-        failure = failure or cut_off(cubes["model"][:, 0], calibrated)
+        failure = failure or cut_off(model.images[0, :, 0], calibrated)
         figures |= {
             "samples": len(calibrated),
             "noise_scale": self.look.noise_scale,
@@ -117,11 +120,13 @@ class Reconstructor:
         }
         if plan.offsets.any():  # the table is for the data as they are on disk
             jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
-        visibilities = calibrated.as_visibilities(observation.visibilities)
+        visibilities = (calibrated if model.terms > 1 else calibrated.at_one_frequency()).as_visibilities(
+            observation.visibilities
+        )
         return Reconstruction(
             grid,
             observation.with_data(visibilities, prepared.frames),
-            SkyModel(grid, cubes.pop("model")[None], Basis(prepared.frames)),
+            model,
             cubes,
             figures,
             None if plan.gains == "none" else jones,
@@ -129,8 +134,9 @@ class Reconstructor:
             failure,
         )
 
-    def _predict(self, plan: Plan, model: np.ndarray) -> np.ndarray:
-        return predict(plan.prepared.samples, model / plan.flux[:, None, None, None], plan.grid)
+    def _predict(self, plan: Plan, model: SkyModel) -> np.ndarray:
+        """(sample, stokes), in units of the flux."""
+        return predict(plan.prepared.samples, model) / plan.flux[plan.prepared.samples.frame, None]
 
     def _calibrate(self, plan: Plan, samples: Samples, predicted: np.ndarray) -> tuple[Jones, int]:
         """The gains of `samples` against a prediction in units of the flux, and how many were fitted."""
@@ -139,3 +145,10 @@ class Reconstructor:
             return unit_gains, 0
         unit = in_units_of(samples, plan.flux).with_noise_budget(self.look.options.noise_budget)
         return self_calibrate(unit, predicted[:, 0], plan.data_model.gain_error, unit_gains)
+
+
+def _rendered(field: FittedField, plan: Plan) -> tuple[SkyModel, Arrays]:
+    """The field at the fitted frames, and the other cubes that it gives."""
+    frames, spectrum = plan.prepared.frames, plan.data_model.spectrum
+    images, cubes = field.render(frames.middle, plan.grid, plan.grid)
+    return SkyModel(plan.grid, images, Basis(frames, reference_frequency=spectrum.reference_frequency)), cubes

@@ -1,6 +1,7 @@
 """From an observation to the samples that kine fits: noise, averaging, baselines and flux."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,6 +38,13 @@ class Prepared:
         """Whether the frames follow variation within an epoch."""
         return len(np.unique(self.epoch)) < len(self.epoch)
 
+    def without(self, spectrum: Callable[[np.ndarray], np.ndarray]) -> "Prepared":
+        """With the samples divided by a function of their frequency."""
+        samples, within_sites = (
+            one.divided(spectrum(one.frequency)) for one in (self.samples, self.within_sites)
+        )
+        return replace(self, samples=samples, within_sites=within_sites)
+
     def by_epoch(self) -> list[Samples]:
         return replace(self.samples, frame=self.epoch[self.samples.frame]).by_frame()
 
@@ -56,10 +64,18 @@ class Preparer:
             log.info(f"The measured noise is {scale:.3g} times what the weights state")
         return scale or 1.0
 
+    @property
+    def terms(self) -> int | None:
+        """Of the spectrum, if the user gave them."""
+        return None if self.options.nterms == "auto" else int(self.options.nterms)
+
     def prepare(self, width: float) -> Prepared:
         """The samples for a field `width` radians across."""
         observation, options = self.observation, self.options
         seconds, fraction = smearing_limits(width / 2 * observation.census.uv_max, options.smearing)
+        if self.terms and self.terms > 1:  # each term needs bands of its own
+            middle, bandwidth = observation.census.band
+            fraction = min(fraction, bandwidth / middle / (2 * self.terms))
         averager = Averager(
             observation.visibilities, observation.census, observation.frames, self.noise_scale
         )

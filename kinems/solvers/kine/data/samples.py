@@ -1,5 +1,6 @@
 """Averaged visibilities, small enough to hold in memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -68,17 +69,30 @@ class Samples:
     def calibrated(self, jones: Jones) -> "Samples":
         return self.divided(self.gain(jones))
 
+    def at_one_frequency(self) -> "Samples":
+        """As a flat spectrum sees them, for which only `uvw` matters. They can then be gridded at once."""
+        return replace(self, frequency=np.full(len(self), self.frequency.mean()))
+
+    def bands(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each frequency: the places of its samples, their uvw in metres, and itself as one channel."""
+        order = self.frequency.argsort(kind="stable")
+        for run in runs(self.frequency[order]):
+            frequency = self.frequency[order[run][:1]]
+            yield order[run], self.uvw[order[run]] * (SPEED_OF_LIGHT / frequency), frequency
+
     def as_visibilities(self, original: Visibilities) -> Visibilities:
-        """As one channel whose wavelength is a metre, for the gridder."""
-        labels = np.zeros(len(self), int)
-        window = window_dataset(
-            vis=self.vis.T[..., None].astype(np.complex64),
-            weight=(self.sigma.T[..., None] ** -2.0).astype(np.float32),
-            status=np.full((len(self), 1), Status.USED, np.uint8),
-            uvw=self.uvw, time=self.time, stations=self.stations, scan=labels, observation=labels,
-            frequency=[SPEED_OF_LIGHT], channel_width=[1.0],
-        )  # fmt: skip
-        return replace(original, windows=(window,))
+        """With a window of one channel for each band."""
+        windows = []
+        for chosen, uvw, frequency in self.bands():
+            band, labels = self[chosen], np.zeros(len(chosen), int)
+            windows.append(window_dataset(
+                vis=band.vis.T[..., None].astype(np.complex64),
+                weight=(band.sigma.T[..., None] ** -2.0).astype(np.float32),
+                status=np.full((len(band), 1), Status.USED, np.uint8),
+                uvw=uvw, time=band.time, stations=band.stations, scan=labels, observation=labels,
+                frequency=frequency, channel_width=[1.0],
+            ))  # fmt: skip
+        return replace(original, windows=tuple(windows))
 
 
 def runs(labels: np.ndarray) -> list[slice]:

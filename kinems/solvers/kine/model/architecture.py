@@ -1,4 +1,9 @@
-"""From coordinates and weights to images: the neural field itself."""
+"""From coordinates and weights to images: the neural field itself.
+
+A network maps (x, y, t) to ln I, to the polarised fractions m, and to the coefficients c_k of a spectrum:
+
+    (I, Q, U, V)(x, y, t, ν) = I(x, y, t) · exp(Σ_k c_k(x, y, t) · ln(ν/ν₀)^k) · (1, m_Q, m_U, m_V)
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +17,7 @@ from kinems.solvers.kine.model.sampling import Sampling
 
 LOG_GAIN = 3.0  # nats of intensity for each unit of output
 SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
+SPECTRAL_REACH = 4.0  # how far a pixel's c_k may lie from a middle value
 CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
 
 _full_precision = jax.default_matmul_precision("highest")  # a GPU's 10 bits cost dynamic range
@@ -24,6 +30,7 @@ class Placement(NamedTuple):
     core: Any  # (2,), the pixel (y, x) about which coordinates are stretched
     phase: Any  # (frame,), time from 0 at the segment's first frame to 1 at its last
     steady: Any  # (frame,), the most of each frame's flux that a static field may hold
+    spectrum: Any  # (frame, term − 1), each c_k averaged over the image with the intensity as weight
 
 
 class Frames(NamedTuple):
@@ -33,11 +40,29 @@ class Frames(NamedTuple):
     flux: Array  # (frame,)
     fractions: Array  # (frame, stokes − 1, y, x), polarised over total intensity
     static: Array  # (frame, y, x), the static field's part of that unit sum; 0 without one
+    spectrum: Array  # (frame, term − 1, y, x), the coefficients c_k
 
     def stokes(self) -> Array:
-        """(frame, stokes, y, x)."""
+        """At ν₀, (frame, stokes, y, x)."""
         intensity = (self.flux[:, None, None] * jnp.exp(self.log_shape))[:, None]
         return jnp.concatenate([intensity, intensity * self.fractions], axis=1)
+
+    def at(self, log_ratio: Array) -> Array:
+        """At the values (frame, node) of ln(ν/ν₀): (frame, node, stokes, y, x)."""
+        return self.stokes()[:, None] * jnp.exp(self._exponent(log_ratio))[:, :, None]
+
+    def log_shape_at(self, log_ratio: Array) -> Array:
+        """`log_shape` at one value (frame,) of ln(ν/ν₀)."""
+        if not self.spectrum.shape[1]:
+            return self.log_shape
+        return _normalised(self.log_shape + self._exponent(log_ratio[:, None])[:, 0])[0]
+
+    def _exponent(self, log_ratio: Array) -> Array:
+        """ln(I(ν) / I(ν₀)), (frame, node, y, x)."""
+        exponent = jnp.zeros((*log_ratio.shape, 1, 1))
+        for k in range(self.spectrum.shape[1]):
+            exponent += log_ratio[..., None, None] ** (k + 1) * self.spectrum[:, None, k]
+        return exponent
 
 
 @dataclass(frozen=True)
@@ -52,11 +77,14 @@ class Architecture:
     stretched: bool = False  # adds coordinates that magnify the core
     static: bool = False  # adds a second network, without time
     published: bool = False
+    terms: int = 1  # of the spectrum: 1 is flat, 2 a power law
 
     def initial_variables(self, key: Array, placement: Placement) -> dict[str, Any]:
         space, both = self._coordinates(placement)
         variables = self._network().init(key, both[0, :1])
         params = {"dynamic": variables["params"], "log_flux": jnp.zeros((len(placement.phase), 1))}
+        if self.terms > 1:
+            params["spectrum"] = jnp.zeros((len(placement.phase), self.terms - 1))
         if self.static:
             params["static"] = self._static_network().init(jax.random.fold_in(key, 1), space[:1])["params"]
             params["share"] = jnp.full((1, 1), 0.5)
@@ -76,6 +104,10 @@ class Architecture:
             mutable=["batch_stats"],
         )
         outputs = {"dynamic": values.reshape(*both.shape[:2], -1), "log_flux": params["log_flux"][:, 0]}
+        if self.terms > 1:
+            outputs["dynamic"], outputs["spectral"] = jnp.split(
+                outputs["dynamic"], [values.shape[-1] + 1 - self.terms], axis=-1
+            )
         if "log_mask" in variables:
             outputs["log_mask"] = variables["log_mask"]
         if self.static:
@@ -110,7 +142,13 @@ class Architecture:
         fractions = jnp.zeros((len(log_shape), 0, self.size, self.size))
         if polarised and self.polarisation:
             fractions = jax.vmap(jax.vmap(image, in_axes=-1))(self._fractions(outputs["dynamic"][..., 1:]))
-        return Frames(log_shape, flux, fractions, static)
+        spectrum = jnp.zeros((len(log_shape), 0, self.size, self.size))
+        if self.terms > 1:
+            bounded = SPECTRAL_REACH * jnp.tanh(outputs["spectral"] / SPECTRAL_REACH)
+            local = jax.vmap(jax.vmap(image, in_axes=-1))(bounded)
+            mean = (local * jnp.exp(log_shape)[:, None]).sum(axis=(2, 3))
+            spectrum = local + (placement.spectrum + outputs.get("spectrum", 0.0) - mean)[..., None, None]
+        return Frames(log_shape, flux, fractions, static, spectrum)
 
     def _fractions(self, z: Array) -> Array:
         """Q/I, U/I and V/I as wanted, with Q + iU = I m exp(2iχ)."""
@@ -127,7 +165,7 @@ class Architecture:
 
     def _network(self) -> Network:
         extra = 4 if self.published and self.polarisation else len(self.polarisation)
-        return Network(self.width, self.depth, 1 + extra, self.published)
+        return Network(self.width, self.depth, extra + self.terms, self.published)
 
     def _static_network(self) -> Network:
         return Network(32, 5, 1)

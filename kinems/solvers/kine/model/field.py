@@ -4,7 +4,7 @@ A long video is cut into segments, each with its own weights. Neighbours share a
 and are blended smoothly across it.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.sampling import Sampling
+from kinems.solvers.kine.model.spectrum import series, series_length
 from kinems.solvers.kine.model.window import Window
 
 BLEND = 0.1  # of the gaps on either side of the shared frames
@@ -28,25 +29,39 @@ class Segment:
     sampling: Sampling
     core: np.ndarray
     times: np.ndarray  # (frame,), UTC seconds since MJD 0
-    flux: np.ndarray  # (frame,), Jy
+    flux: np.ndarray  # (frame,), Jy at ν₀
+    spectrum: np.ndarray  # (frame, term − 1), the whole source's coefficients c_k
 
     def placement(self, times: np.ndarray) -> Placement:
         phase = (
             (times - self.times[0]) / np.ptp(self.times) if len(self.times) > 1 else np.full(len(times), 0.5)
         )
         steady = self.flux.min() / np.interp(times, self.times, self.flux)
-        return Placement(self.sampling, self.core, phase.astype(np.float32), steady.astype(np.float32))
+        spectrum = np.reshape([np.interp(times, self.times, c) for c in self.spectrum.T], (-1, len(times))).T
+        return Placement(
+            self.sampling, self.core, *(one.astype(np.float32) for one in (phase, steady, spectrum))
+        )
 
-    def render(self, architecture: Architecture, time: float) -> np.ndarray:
-        """(stokes + 1, y, x) in Jy/pixel; the extra plane is the static part of Stokes I."""
-        unit = _render(architecture, self.variables, self.placement(np.array([time])))
-        return np.interp(time, self.times, self.flux) * np.asarray(unit)
+    def render(self, architecture: Architecture, time: float, length: int) -> np.ndarray:
+        """The first `length` terms in ln(ν/ν₀), as (term, stokes + 1, y, x) in Jy/pixel.
+
+        The extra plane is the static part of Stokes I.
+        """
+        unit, coefficients = self.at(architecture, time)
+        return np.interp(time, self.times, self.flux) * unit * series(coefficients, length)[:, None]
+
+    def at(self, architecture: Architecture, time: float) -> tuple[np.ndarray, np.ndarray]:
+        """Images (stokes + 1, y, x) of unit flux at ν₀, and the spectrum's coefficients (term − 1, y, x)."""
+        return jax.device_get(_evaluate(architecture, self.variables, self.placement(np.array([time]))))
 
 
 @partial(jax.jit, static_argnums=0)
-def _render(architecture: Architecture, variables: dict[str, Any], placement: Placement) -> jax.Array:
+def _evaluate(
+    architecture: Architecture, variables: dict[str, Any], placement: Placement
+) -> tuple[jax.Array, jax.Array]:
     frames = architecture.frames(architecture.outputs(variables, placement)[0], placement)
-    return jax.numpy.concatenate([frames._replace(flux=jax.numpy.ones(1)).stokes()[0], frames.static])
+    unit = frames._replace(flux=jax.numpy.ones(1)).stokes()[0]
+    return jax.numpy.concatenate([unit, frames.static]), frames.spectrum[0]
 
 
 @dataclass(frozen=True)
@@ -54,32 +69,40 @@ class FittedField:
     architecture: Architecture
     window: Window
     members: list[list[Segment]]  # for each seed of an ensemble, its segments in order of time
+    series_length: int = 1  # the terms of ln(ν/ν₀) that give its spectra across the fitted band
 
-    def render(self, times: np.ndarray, fitted: ImageGrid, grid: ImageGrid) -> Arrays:
-        """Cubes (frame, stokes, y, x) in Jy/pixel: "model", and "spread", "static" and "dynamic" if fitted.
+    def spanning(self, ends: np.ndarray) -> "FittedField":
+        """With a series long enough for a band whose `ends` are these values of ln(ν/ν₀)."""
+        if self.architecture.terms == 1:
+            return self
+        segments = [segment for member in self.members for segment in member]
+        frames = (segment.at(self.architecture, time) for segment in segments for time in segment.times)
+        return replace(self, series_length=max(series_length(unit[0], c, ends) for unit, c in frames))
 
+    def render(self, times: np.ndarray, fitted: ImageGrid, grid: ImageGrid) -> tuple[np.ndarray, Arrays]:
+        """The images of a `SkyModel`, (term, frame, stokes, y, x), and other cubes at ν₀, all in Jy/pixel.
+
+        Those are (frame, stokes, y, x): "spread" for an ensemble, and "static" and "dynamic" if fitted.
         Each frame is evaluated alone, so none depends on which others are asked for.
         """
         mean, spread = [], []
         for time in times:
             frames = (self.window.pasted(self._blended(segments, time), fitted) for segments in self.members)
-            members = np.array(
-                [one if grid == fitted else resample(one, fitted, grid) for one in frames], np.float32
-            )
+            members = np.array([_resampled(one, fitted, grid) for one in frames], np.float32)
             mean.append(members.mean(axis=0))
             if len(members) > 1:
-                spread.append(members[:, :-1].std(axis=0, ddof=1))
-        model, static = np.split(np.array(mean), [-1], axis=1)
-        cubes = {"model": model} | ({"spread": np.array(spread)} if spread else {})
+                spread.append(members[:, 0, :-1].std(axis=0, ddof=1))
+        model, static = np.split(np.stack(mean, axis=1), [-1], axis=2)
+        cubes = {"spread": np.array(spread)} if spread else {}
         if self.architecture.static:
-            cubes |= {"static": static, "dynamic": (model[:, :1] - static).clip(min=0)}
-        return cubes
+            cubes |= {"static": static[0], "dynamic": (model[0, :, :1] - static[0]).clip(min=0)}
+        return model, cubes
 
     def _blended(self, segments: list[Segment], time: float) -> np.ndarray:
         handed_on = np.array([1.0, *map(partial(_handover, time), segments, segments[1:]), 0.0])
         weights = -np.diff(np.minimum.accumulate(handed_on))
         parts = [
-            weight * one.render(self.architecture, time)
+            weight * one.render(self.architecture, time, self.series_length)
             for weight, one in zip(weights, segments, strict=True)
             if weight
         ]
@@ -91,7 +114,11 @@ class FittedField:
             str(member): {str(index): _as_tree(segment) for index, segment in enumerate(segments)}
             for member, segments in enumerate(self.members)
         }
-        settings = {"architecture": asdict(self.architecture), "corner": self.window.corner}
+        settings = {
+            "architecture": asdict(self.architecture),
+            "corner": self.window.corner,
+            "series_length": self.series_length,
+        }
         return settings, {name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()}
 
     @classmethod
@@ -100,8 +127,18 @@ class FittedField:
         architecture = Architecture(**settings["architecture"])
         window = Window(architecture.size, tuple(settings["corner"]))
         return cls(
-            architecture, window, [[_from_tree(tree) for tree in _in_order(member)] for member in members]
+            architecture,
+            window,
+            [[_from_tree(tree) for tree in _in_order(member)] for member in members],
+            settings.get("series_length", 1),
         )
+
+
+def _resampled(terms: np.ndarray, fitted: ImageGrid, grid: ImageGrid) -> np.ndarray:
+    """(term, stokes, y, x) on other pixels. Spectral terms follow Stokes I as polarisation does."""
+    if grid == fitted:
+        return terms
+    return resample(terms.reshape(-1, *fitted.shape), fitted, grid).reshape(*terms.shape[:2], *grid.shape)
 
 
 def _handover(time: float, earlier: Segment, later: Segment) -> float:
@@ -120,7 +157,14 @@ def _as_tree(segment: Segment) -> dict[str, Any]:
 
 def _from_tree(tree: dict[str, Any]) -> Segment:
     sampling = Sampling(tree["sampling"]["pixels"], tuple(_in_order(tree["sampling"].get("chosen", {}))))
-    return Segment(tree["variables"], sampling, tree["core"], tree["times"], tree["flux"])
+    return Segment(
+        tree["variables"],
+        sampling,
+        tree["core"],
+        tree["times"],
+        tree["flux"],
+        tree.get("spectrum", np.zeros((len(tree["times"]), 0))),
+    )
 
 
 def _in_order(numbered: dict[str, Any]) -> list[Any]:

@@ -1,25 +1,31 @@
 """A quick, coarse image of each epoch, which tells where the emission is and whether the gains are sound.
 
-It is a sparse non-negative fit under a falling threshold, with self-calibration between rounds:
-what an astronomer does with CLEAN. It needs no JAX, so that `kinems info` is quick.
+It is a sparse non-negative fit under a falling threshold, with self-calibration between rounds: what an
+astronomer does with CLEAN. A wide band gets spectral terms, so that a spectrum is not taken for gain errors.
+It needs no JAX, so that `kinems info` is quick.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from kinems.measurement.convolution import FLAT_FIELD, PsfConvolution
-from kinems.measurement.wgridder import WGridder
 from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, on_baselines, solve_gains, unit_gains
 from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.plan.sparse_fit import SparseFit
+from kinems.solvers.kine.plan.spectral_terms import (
+    detected,
+    passband_of,
+    terms_shown,
+    terms_that_matter,
+    total_index,
+)
 
 ROUNDS = 16
-ITERATIONS = 40  # in each round
 TRIAL_ROUNDS = 8
 COHERENT = 0.6  # of held-out scans with an image made from the others
 CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of calibrated data
@@ -30,19 +36,24 @@ COARSE_GAIN_ERROR = 0.05
 
 @dataclass(frozen=True)
 class CoarseImage:
-    image: np.ndarray  # (y, x), in the samples' units per pixel
+    image: np.ndarray  # (y, x), the mean over the band, in the samples' units per pixel
     coherent: bool  # the phases mean something without gains
     calibrated: bool  # and gains explain no more than noise would
     gain_scatter: float  # rms of ln |g|
     gain_drift: float  # the same about each station's mean
+    terms: int  # of the spectrum, as many as the data show
+    index: float | None  # the whole source's spectral index, if more than one term was fitted
 
 
 def coarse_images(
-    groups: list[Samples], grid: ImageGrid, trust: bool, threads: int | None
+    groups: list[Samples], grid: ImageGrid, trust: bool, terms: int | None, threads: int | None
 ) -> list[CoarseImage]:
-    """A coarse image of each group of samples. With `trust`, the data are taken as calibrated."""
+    """A coarse image of each group of samples. With `trust`, the data are taken as calibrated.
+
+    It has this many spectral `terms` or, for None, as many as could matter.
+    """
     with ThreadPoolExecutor(thread_count(threads)) as pool:
-        return list(pool.map(partial(_coarse_image, grid, trust), groups))
+        return list(pool.map(partial(_coarse_image, grid, trust, terms), groups))
 
 
 def _weights(samples: Samples, grid: ImageGrid) -> np.ndarray:
@@ -66,36 +77,42 @@ def _held_out(samples: Samples) -> np.ndarray:
     return stretch[place] % 4 == 1
 
 
-def _coarse_image(grid: ImageGrid, trust: bool, thermal: Samples) -> CoarseImage:
+def _coarse_image(grid: ImageGrid, trust: bool, terms: int | None, thermal: Samples) -> CoarseImage:
     samples = thermal.with_noise_budget(COARSE_BUDGET)
     vis, weight, held_out = samples.vis[:, 0], _weights(samples, grid), _held_out(samples)
     problem, amplitude = gain_problem(samples, COARSE_GAIN_ERROR), float(weight @ abs(vis))
-    whole, blank, no_gains = (
-        _Fitter(grid, samples.uvw, weight),
-        np.zeros(grid.shape, np.float32),
-        unit_gains(problem),
-    )
+    passband = passband_of(samples, weight)
+    terms = min(terms or terms_that_matter(passband), passband.most_terms)
+    whole = SparseFit(grid, samples.uvw, weight, passband.at(samples.frequency, terms).astype(np.float32))
+    blank, no_gains = np.zeros((terms, *grid.shape), np.float32), unit_gains(problem)
     step = 0.85 / whole.largest_eigenvalue()
 
     def solved(model: np.ndarray, log_gains: np.ndarray) -> np.ndarray:
         return solve_gains(problem, log_misfit(problem, model), log_gains, 10)
 
-    def fit(fitter: _Fitter, image: np.ndarray, rounds: range, gains: bool) -> tuple[np.ndarray, np.ndarray]:
-        log_gains, model = no_gains, whole.gridder.forward(image)
+    def fit(
+        fitter: SparseFit, image: np.ndarray, rounds: range, gains: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        log_gains, model = no_gains, whole.forward(image)
         for turn in rounds:
             if gains:
                 log_gains = solved(model, log_gains)
                 log_gains = log_gains if turn >= TRIAL_ROUNDS else 1j * log_gains.imag
-            ceiling = np.full_like(blank, 0.5 * 0.75**turn * amplitude)
+            ceiling = np.full_like(blank[0], 0.5 * 0.75**turn * amplitude)
             if turn >= ROUNDS - 2:  # the threshold biases fluxes, so it is lifted where there is emission
-                ceiling[binary_dilation(image > 0)] = 0
+                ceiling[binary_dilation(image[0] > 0)] = 0
             image = fitter.improved(
                 image, vis * np.exp(-on_baselines(problem, log_gains)) - model, ceiling, step
             )
-            model = whole.gridder.forward(image)
+            model = whole.forward(image)
         return image, model
 
-    trial = whole if trust else _Fitter(grid, samples.uvw, weight * ~held_out)
+    def finished(image: np.ndarray, coherent: bool, calibrated: bool, log_gains: np.ndarray) -> CoarseImage:
+        bright = detected(image, thermal.image_noise)
+        spectrum = terms_shown(whole, bright, samples.sigma[:, 0]), total_index(bright, passband)
+        return CoarseImage(image[0], coherent, calibrated, *_scatters(log_gains), *spectrum)
+
+    trial = whole if trust else replace(whole, weight=weight * ~held_out)
     image, model = fit(trial, blank, range(TRIAL_ROUNDS), False)
     test = weight * (held_out if held_out.any() else 1)
     coherent = trust or (test @ (vis * model.conj()).real > COHERENT * (test @ abs(vis * model)))
@@ -108,13 +125,13 @@ def _coarse_image(grid: ImageGrid, trust: bool, thermal: Samples) -> CoarseImage
         )
         spent = np.count_nonzero(log_gains) / len(samples)
         if trust or (before < 2 * noise * ROUGH_CHI2 and not gains_help(before, after, spent)):
-            return CoarseImage(image, True, True, *_scatters(log_gains))
+            return finished(image, True, True, log_gains)
         image, model = fit(whole, image, range(TRIAL_ROUNDS, ROUNDS), True)
     else:
         point = blank.copy()
-        point[grid.size // 2, grid.size // 2] = amplitude
+        point[0, grid.size // 2, grid.size // 2] = amplitude
         image, model = fit(whole, point, range(ROUNDS), True)
-    return CoarseImage(image, bool(coherent), False, *_scatters(solved(model, no_gains)))
+    return finished(image, bool(coherent), False, solved(model, no_gains))
 
 
 def gains_help(before: float, after: float, spent: float) -> bool:
@@ -127,45 +144,3 @@ def _scatters(log_gains: np.ndarray) -> tuple[float, float]:
     total, drift = sum(one @ one for one in solved), sum(one.var() * len(one) for one in solved)
     count = sum(map(len, solved))
     return float(np.sqrt(total / max(1, count))), float(np.sqrt(drift / max(1, count - len(solved))))
-
-
-@dataclass(frozen=True)
-class _Fitter:
-    grid: ImageGrid
-    uvw: np.ndarray  # (sample, 3), wavelengths
-    weight: np.ndarray
-
-    @cached_property
-    def gridder(self) -> WGridder:
-        return WGridder.of_wavelengths(self.grid, self.uvw, 1)
-
-    def largest_eigenvalue(self) -> float:
-        image = np.full(self.grid.shape, 0.1, np.float32)
-        image[len(image) // 2, len(image) // 2] = 1
-        for _ in range(15):
-            image = self._normal(image) / np.linalg.norm(image)
-        return float(np.linalg.norm(image))
-
-    def improved(self, start: np.ndarray, left: np.ndarray, ceiling: np.ndarray, step: float) -> np.ndarray:
-        """FISTA, thresholded at 3.5 times the residual's rms or `ceiling`. `start` leaves `left`."""
-        residual = self.gridder.adjoint((self.weight * left).astype(np.complex64))
-        pull, image, ahead = residual - np.minimum(3.5 * residual.std(), ceiling), start, start
-        for count in range(ITERATIONS):
-            better = np.maximum(ahead + step * (pull - self._normal(ahead - start)), 0)
-            image, ahead = better, better + count / (count + 3) * (better - image)
-        return image
-
-    def _normal(self, image: np.ndarray) -> np.ndarray:
-        if self._psf is None:
-            return self.gridder.adjoint((self.weight * self.gridder.forward(image)).astype(np.complex64))
-        return self._psf.normal(image)
-
-    @cached_property
-    def _psf(self) -> PsfConvolution | None:
-        """Where it is exact."""
-        if self.grid.w_phase(abs(self.uvw[:, 2]).max()) > FLAT_FIELD:
-            return None
-        doubled = WGridder.of_wavelengths(
-            ImageGrid(2 * self.grid.size, self.grid.cell), self.uvw * [1, 1, 0], 1
-        )
-        return PsfConvolution.of(doubled.adjoint(self.weight.astype(np.complex64)))

@@ -8,9 +8,11 @@ from kinems.errors import InputError
 from kinems.solvers.kine.data.data_products import PRODUCTS, measure, parse_products
 from kinems.solvers.kine.data.preparation import Prepared
 from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.model.spectrum import Spectrum
 from kinems.solvers.kine.plan.coarse_images import CoarseImage
 from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.training.objective import DataModel
+from kinems.units import FREQUENCY
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,12 @@ class DataChooser:
     look: FirstLook
 
     def choose(
-        self, prepared: Prepared, coarse: list[CoarseImage], sparse: bool, doubt: str | None
+        self,
+        prepared: Prepared,
+        coarse: list[CoarseImage],
+        sparse: bool,
+        doubt: str | None,
+        spectrum: Spectrum,
     ) -> tuple[DataModel, str]:
         """The data model, and how gains are treated."""
         products, gains = self._products_and_gains(prepared.samples, coarse, doubt)
@@ -27,7 +34,29 @@ class DataChooser:
             cause = f"With --gains none, {','.join(products)} would ignore --gain-error"
             raise InputError(cause, "Leave one of them out, or add amp to --data-products")
         gain_error, budget = self._gain_error(coarse, sparse, gains), self._noise_budget(prepared.samples)
-        return DataModel(products, gains == "fit", gain_error, budget, _steady_share(coarse)), gains
+        return DataModel(products, gains == "fit", gain_error, budget, spectrum, _steady_share(coarse)), gains
+
+    def spectrum(self, prepared: Prepared, coarse: list[CoarseImage]) -> Spectrum:
+        """With the terms that the user gave, or else those that any epoch shows."""
+        options, choices, terms = self.look.options, self.look.job.choices, self.look.terms
+        indices = [one.index for one in coarse if one.index is not None]
+        most = max(len(np.unique(frame.frequency)) for frame in prepared.samples.by_frame())
+        if terms is None:
+            terms = min(most, max((one.terms for one in coarse), default=1))
+            why = f"a quick image shows {'a spectrum' if terms > 1 else 'no spectrum'} across the band"
+            choices.record("nterms", terms, why if indices else None)
+        elif terms > most:
+            cause = (
+                f"--nterms {terms} needs as many frequencies in one frame, and no frame has more than {most}"
+            )
+            raise InputError(cause, "Lower --nterms, or join bands from several days with --frames all")
+        reference = options.reffreq or FREQUENCY.format(self.look.observation.census.passband.middle, 6)
+        if terms > 1 and options.reffreq is None:
+            choices.record("reffreq", reference, "the band's weighted middle")
+        index = float(np.median(indices)) if indices and terms > 1 else 0.0
+        return Spectrum.across(
+            prepared.samples.frequency, terms, FREQUENCY.parse(reference, "--reffreq"), index
+        )
 
     def _products_and_gains(
         self, samples: Samples, coarse: list[CoarseImage], doubt: str | None

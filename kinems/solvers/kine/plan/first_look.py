@@ -9,6 +9,7 @@ from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.window import emission_bounds
 from kinems.solvers.kine.plan import start
 from kinems.solvers.kine.plan.coarse_images import CoarseImage, coarse_images
+from kinems.solvers.kine.plan.spectral_terms import passband_of, terms_that_matter
 from kinems.units import ANGLE
 
 COARSE_PIXELS_PER_FRINGE = 2.5
@@ -64,7 +65,12 @@ class FirstLook(Preparer):
         fringes = width * max(epoch.length.max() for epoch in epochs)
         size = max(16, 8 * round(fringes * COARSE_PIXELS_PER_FRINGE / 8))
         coarse = ImageGrid(size, width / size)
-        return coarse, coarse_images(epochs, coarse, trust, self.options.threads)
+        return coarse, coarse_images(epochs, coarse, trust, self.terms, self.options.threads)
+
+    def has_wide_band(self, epochs: list[Samples]) -> bool:
+        """Whether a spectrum is asked for, or could matter."""
+        passbands = (passband_of(epoch, epoch.sigma[:, 0] ** -2.0) for epoch in epochs)
+        return (self.terms or max(map(terms_that_matter, passbands))) > 1
 
     def trusted(self, epochs: list[Samples]) -> str | None:
         """Why the data are taken as calibrated without a test, if they are."""

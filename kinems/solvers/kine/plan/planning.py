@@ -20,6 +20,7 @@ from kinems.units import ANGLE
 
 log = logging.getLogger(__name__)
 
+WITH_FLUX = {"vis", "amp", "logamp"}  # the data products that are not blind to it
 COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide prior invites ghosts
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
@@ -35,7 +36,7 @@ class Plan:
     data_model: DataModel
     gains: str  # none, fit or selfcal
     provisional: bool  # no gains, unless the fit shows that they are needed
-    flux: np.ndarray  # (frame,), Jy
+    flux: np.ndarray  # (frame,), Jy at ν₀
     free_flux: bool
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
@@ -46,6 +47,19 @@ class Plan:
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
     adrift: bool  # neither the data, as they are fitted, nor an alignment gives the position
+
+    @property
+    def band(self) -> np.ndarray:
+        """The lowest and the highest channel, in Hz."""
+        bands = self.prepared.averaged.unit_gains.bands
+        return np.array([bands.start[0], bands.end[-1]])
+
+    @property
+    def free_spectrum(self) -> np.ndarray:
+        """Which coefficients of the whole source's spectrum the data can give, (frame, term − 1)."""
+        bands = np.array([len(np.unique(frame.frequency)) for frame in self.prepared.samples.by_frame()])
+        has_amplitudes = bool(WITH_FLUX & set(self.data_model.products))
+        return has_amplitudes & (bands[:, None] > np.arange(1, self.data_model.spectrum.terms))
 
     def unit_samples(self) -> Samples:
         return in_units_of(self.prepared.samples, self.flux)
@@ -79,10 +93,14 @@ class Planner:
         if self.look.options.gain_error and self.look.options.gains == "auto":
             doubt = "--gain-error is given"
         trust = doubt is None and self.look.trusted(epochs) is not None
-        needless = unsure and self.look.options.align in ("auto", "none")
+        needless = (
+            unsure and self.look.options.align in ("auto", "none") and not self.look.has_wide_band(epochs)
+        )
         coarse_grid, coarse = (grid, []) if needless else self.look.image_coarsely(epochs, grid.width, trust)
-        data_model, gains = DataChooser(self.look).choose(prepared, coarse, sparse, doubt)
-        flux, free_flux = self._flux(prepared, data_model.products, sparse)
+        chooser = DataChooser(self.look)
+        spectrum = chooser.spectrum(prepared, coarse)
+        data_model, gains = chooser.choose(prepared, [] if unsure else coarse, sparse, doubt, spectrum)
+        flux, free_flux = self._flux(prepared.without(spectrum.power_law), data_model.products, sparse)
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(one.image, coarse_grid, grid, fringe) for one in coarse])
         core = not sparse and all(map(start.has_core, epochs))
@@ -117,7 +135,7 @@ class Planner:
             start=first / first.sum(axis=(1, 2), keepdims=True),
             entropy=self._given("entropy", entropy),
             smoothness=self._given("smoothness", float(fast)),
-            haze=HAZE * (fast and free_flux and not sparse),
+            haze=HAZE * (fast and free_flux and (spectrum.terms > 1 or not sparse)),
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
@@ -144,7 +162,7 @@ class Planner:
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
         flux = flux * (UNSEEN_FLUX if sparse else 1)
-        free = bool({"vis", "amp", "logamp"} & set(products)) and not self.look.options.static
+        free = bool(WITH_FLUX & set(products)) and not self.look.options.static
         typical = float(f"{np.median(flux):.3g}")
         if not free and not np.ptp(flux):
             return np.full(len(times), record("flux", typical, "from the shortest baselines")), False

@@ -92,8 +92,12 @@ class SegmentFit:
         flux = segment.flux
         if self.prior.free_flux.all():
             flux = flux * np.asarray(shapes_and_flux(self.architecture, state.variables, placement)[1])
+        variables, spectrum = jax.device_get(state.variables), segment.spectrum
+        if "spectrum" in (params := variables["params"]):
+            spectrum = spectrum + np.asarray(self.prior.free_spectrum) * params["spectrum"]
+            params["spectrum"] = np.zeros_like(params["spectrum"])
         segment = replace(
-            segment, variables=jax.device_get(state.variables), sampling=placement.sampling, flux=flux
+            segment, variables=variables, sampling=placement.sampling, flux=flux, spectrum=spectrum
         )
         return Trained(segment, history, float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf)))
 

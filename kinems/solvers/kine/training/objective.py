@@ -23,6 +23,7 @@ from kinems.solvers.kine.data.gains import (
 from kinems.solvers.kine.data.padding import stacked
 from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.architecture import Frames
+from kinems.solvers.kine.model.spectrum import Spectrum
 from kinems.solvers.kine.training.position import Anchor
 from kinems.solvers.kine.training.prior import Prior
 
@@ -34,6 +35,8 @@ class FitData(NamedTuple):
     """Some frames' data, in units of each one's estimated flux. Every leaf starts with a frame axis."""
 
     operator: Operator
+    nodes: Any  # (node,), the values of ln(ν/ν₀) at which the field is evaluated
+    interpolation: Any  # (node, sample), the weight of each of those images in a sample
     terms: dict[str, Terms]
     gains: GainProblem | None  # if gains are fitted with the image
     anchor: Anchor | None  # if the recorded phases must hold the position that gains leave free
@@ -54,6 +57,7 @@ class DataModel:
     fit_gains: bool
     gain_error: float
     noise_budget: tuple[float, ...]  # for each Stokes parameter
+    spectrum: Spectrum
     steady_share: float = 0.0  # of the gains' variance, common to a station's whole frame
     polarised: bool = False
     anchored: bool = False  # gains leave the position free, but the recorded phases give it
@@ -65,13 +69,17 @@ class DataModel:
     def _measurements(self, thermal: Samples, cell: float) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
         others = range(1, samples.vis.shape[1]) if self.polarised else ()
-
+        interpolation = self.spectrum.interpolation(samples.frequency)
+        # Each band has shortest baselines of its own, and can hide flux from them.
+        length = samples.length / samples.frequency if self.spectrum.terms > 1 else samples.length
         return (
+            np.array(self.spectrum.nodes),
+            interpolation,
             {name: measure(name, samples, self.gain_error) for name in self.products},
             gain_problem(samples, self.gain_error, self.steady_share) if self.fit_gains else None,
-            Anchor.of(samples, cell, np.ones((1, len(samples)))) if self.anchored else None,
+            Anchor.of(samples, cell, self.spectrum.powers(samples.frequency)) if self.anchored else None,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
-            samples.snr**2 * (samples.length <= np.quantile(samples.length, SHORT_SHARE)),
+            samples.snr**2 * (length <= np.quantile(length, SHORT_SHARE)),
             np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
         )
 
@@ -95,12 +103,15 @@ class Misfit(NamedTuple):
 
 
 def compare(images: Array, data: FitData, log_gains: Array, gain_steps: int = 2) -> tuple[Misfit, Array]:
-    """Images (frame, stokes, y, x) against the data; also the gains, improved if they are fitted."""
+    """Images (frame, node, stokes, y, x) against the data; also the gains, improved if they are fitted."""
     return jax.vmap(partial(_compare_frame, gain_steps))(images, data, log_gains)
 
 
 def _compare_frame(gain_steps: int, images: Array, data: FitData, log_gains: Array) -> tuple[Misfit, Array]:
-    model, *polarised = map(data.operator.forward, images)
+    def seen(at_nodes: Array) -> Array:
+        return (data.interpolation * jnp.array(list(map(data.operator.forward, at_nodes)))).sum(axis=0)
+
+    model, *polarised = map(seen, images.swapaxes(0, 1))
     found = {name: misfit(name, terms, model) for name, terms in data.terms.items()}
     strain = jnp.zeros(())
     if data.gains is not None:
@@ -114,8 +125,12 @@ def _compare_frame(gain_steps: int, images: Array, data: FitData, log_gains: Arr
         found["polarised vis"] = jax.tree.map(lambda *sums: sum(sums), *parts)
     chi2, freedom = ({name: pair[part] for name, pair in found.items()} for part in (0, 1))
     power = data.short.sum() + FLOOR
-    seen = data.short @ (model.real**2 + model.imag**2) / power + FLOOR
-    unseen = jnp.sqrt(power) * jnp.log(images[0].sum() / jnp.sqrt(seen))
+    flux = jnp.maximum(images[:, 0].sum(axis=(1, 2)) @ data.interpolation, 1e-6)  # at each sample's frequency
+    unseen = (
+        -0.5
+        * jnp.sqrt(power)
+        * jnp.log(data.short @ ((model.real**2 + model.imag**2) / flux**2) / power + FLOOR)
+    )
     displaced = jnp.zeros(()) if data.anchor is None else data.anchor.cost(model)
     return Misfit(chi2, freedom, strain, unseen, displaced), log_gains
 
@@ -128,7 +143,9 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     # Beside ln χ², a cost weighs χ² times as much. That of haze would then put out real emission, which
     # the shortest baselines resolve, before the fit had found that the data demand it.
     settled = 1 / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
-    penalty = prior.penalty(frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen)
+    penalty = prior.penalty(
+        frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen, data.nodes[:, 0]
+    )
     penalty += fit.displaced.mean()
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()

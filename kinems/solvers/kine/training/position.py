@@ -20,6 +20,7 @@ from kinems.solvers.kine.data.samples import Samples
 
 PHASE_ERROR = 0.3  # radians: gains of about this size are left in data whose phases still mean something
 SLACK = 0.3  # pixels of displacement, beyond which the cost levels off
+INDEPENDENT = 0.1  # the share of the data's degrees of freedom that stations' phases have
 MATCHED = 0.8  # the mean cosine of arg(V / M) at which the recorded phases are those of the model
 
 
@@ -28,26 +29,34 @@ class Anchor(NamedTuple):
 
     phasors: Any  # (sample,), V / |V|
     weight: Any  # (sample,), summing to 1
-    solver: Any  # (term × 2, sample), the least-squares fit of a displacement to phases
+    solver: Any  # (2, sample), the least-squares fit of a displacement in pixels to phases
+    drift: Any  # (2 × (term − 1), sample), projects phases on displacements that change with frequency
 
     @classmethod
-    def of(cls, samples: Samples, cell: float, spectral: np.ndarray) -> "Anchor":
-        """The displacement may vary as the functions `spectral` (term, sample), so that each band is held."""
+    def of(cls, samples: Samples, cell: float, powers: np.ndarray) -> "Anchor":
+        """`powers` are those of ln(ν/ν₀) in the spectrum, (term, sample)."""
         weight = _weights(samples)
-        per_pixel = 2 * np.pi * cell * samples.uvw[:, :2].T
-        design = (spectral[:, None] * per_pixel * np.sqrt(weight)).reshape(-1, len(samples))
-        return cls(phasor(samples.vis[:, 0]), weight, np.linalg.pinv(design.T, rtol=1e-3) * np.sqrt(weight))
+        per_pixel = 2 * np.pi * cell * samples.uvw[:, :2].T * np.sqrt(weight)
+        solver = np.linalg.pinv(per_pixel.T, rtol=1e-3)
+        varying = (powers[1:, None] * per_pixel).reshape(-1, len(samples))
+        _, strength, directions = np.linalg.svd(varying - varying @ per_pixel.T @ solver, full_matrices=False)
+        drift = directions * (strength[:, None] > 1e-6)  # a frame of one band has none
+        return cls(phasor(samples.vis[:, 0]), weight, solver * np.sqrt(weight), drift * np.sqrt(weight))
 
     def cost(self, model: Array) -> Array:
         """In units of ln χ², for the model's visibilities (sample,).
 
         A model that is still far from the sky has wrong phases wherever it lies, so the cost grows with
-        the mean cosine of arg(V / M).
+        the mean cosine of arg(V / M). A small shift between bands makes a large gradient of the spectral
+        index, so the phases hold the bands together only as firmly as their scatter warrants.
         """
         turned = self.phasors * phasor(model).conj()
-        pixels = self.solver @ turned.imag
-        match = jax.lax.stop_gradient(jnp.maximum(self.weight @ turned.real, 0))
-        return match**4 * jnp.log1p(pixels @ pixels / SLACK**2)
+        match = jax.lax.stop_gradient(jnp.clip(self.weight @ turned.real, 0, 1))
+        pixels, drift = self.solver @ turned.imag, self.drift @ turned.imag
+        phase_variance = 2 * (1 - match) + 1e-4
+        return match**4 * (
+            jnp.log1p(pixels @ pixels / SLACK**2) + INDEPENDENT * drift @ drift / phase_variance
+        )
 
 
 def displacement(samples: Samples, predicted: np.ndarray, grid: ImageGrid) -> np.ndarray | None:

@@ -14,6 +14,9 @@ DIMMED = 3.0  # nats below the start at which emission counts as lost
 ROUGHNESS_COST = 15.0  # χ² for each square fringe of rough emission
 DARK = 3.6e-4  # of the flux in a square fringe; fainter emission is never rough
 ROUGH = 11.0  # the curvature of log intensity, per square fringe, at which the cost levels off
+FAR_CHI2, STRAYING_COST = 10.0, 10.0  # the cost is in units of ln χ²
+INDEX_STEP = 1.0  # the expected change of the spectral index over a fringe
+INDEX_SPREAD = 3.0  # and its expected distance from the whole source's
 
 
 class Prior(NamedTuple):
@@ -26,21 +29,28 @@ class Prior(NamedTuple):
     haze: Any  # the sigmas at which flux beyond what the shortest baselines show must be detected
     pixel_area: Any  # in square fringes
     free_flux: Any  # 1 if the flux is fitted and 0 if it is held
+    free_spectrum: Any  # (frame, term − 1), the same for each coefficient of the whole source's spectrum
+    spectral_pull: Any  # a factor on the cost of a spectrum that changes across the image
     pinned: Any  # 1 if gains leave the position free, so that the peak is held on `pin`
     pin: Any  # (frame, 2), a pixel (y, x)
 
-    def penalty(self, frames: Frames, freedom: Array, roughening: Array, unseen: Array) -> Array:
-        """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`."""
-        shape = jnp.exp(frames.log_shape)
+    def penalty(
+        self, frames: Frames, freedom: Array, roughening: Array, unseen: Array, lowest: Array
+    ) -> Array:
+        """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`.
 
-        def divergence(log_reference: Array) -> Array:
-            return (shape * (frames.log_shape - log_reference)).sum(axis=(1, 2))
-
-        chi2 = self.entropy @ divergence(self.log_start) + self.haze @ unseen
+        `lowest` is the least ln(ν/ν₀) of the data, (frame,).
+        """
+        # A pedestal is smooth and near the start. Only the lowest band has the baselines that forbid one.
+        log_shape = frames.log_shape_at(lowest)
+        shape = jnp.exp(log_shape)
+        chi2 = self.entropy @ _divergence(log_shape, self.log_start) + self.haze @ unseen
         if self.smoothness is not None:
             chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
         if self.steadiness is not None and len(shape) > 1:
-            chi2 += self.steadiness @ divergence(jnp.log(shape.mean(axis=0) + 1e-12))
+            chi2 += self.steadiness @ _divergence(log_shape, jnp.log(shape.mean(axis=0) + 1e-12))
+        if frames.spectrum.shape[1]:
+            chi2 += self.spectral_pull @ jax.vmap(_unevenness)(frames.spectrum, shape, self.pixel_area)
         drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
         return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
 
@@ -52,6 +62,21 @@ def dimming(log_shape: Array, log_start: Array) -> Array:
     return (weight * jnp.log1p(fallen**2)).sum() / weight.sum()
 
 
+def straying(log_flux: Array, spectrum: Array, chi2: Array) -> Array:
+    """Holds each frame's flux and spectrum near their first estimates, for as long as its χ² is far from 1.
+
+    The arguments are the changes from those, (frame,) and (frame, term − 1). A smooth start lacks power on
+    the longest baselines, and would otherwise supply it by brightening the highest band.
+    """
+    unfitted = jax.lax.stop_gradient(jax.nn.relu(1 - FAR_CHI2 / chi2))
+    return STRAYING_COST * (unfitted * (log_flux**2 + (spectrum**2).sum(axis=1))).mean()
+
+
+def _divergence(log_shape: Array, log_reference: Array) -> Array:
+    """Kullback and Leibler's Σ p ln(p / q) for each frame, in nats."""
+    return (jnp.exp(log_shape) * (log_shape - log_reference)).sum(axis=(1, 2))
+
+
 def _roughness(shape: Array, pixel_area: Array) -> Array:
     """Curvature of log intensity. The cost grows slowly past ROUGH, so compact knots stay compact."""
     level = jnp.log(shape + DARK * pixel_area)
@@ -59,6 +84,16 @@ def _roughness(shape: Array, pixel_area: Array) -> Array:
     twist = (level[2:, 2:] + level[:-2, :-2] - level[2:, :-2] - level[:-2, 2:]) / 4
     curvature = (up**2 + across**2 + 2 * twist**2) / (ROUGH * pixel_area) ** 2
     return ROUGHNESS_COST * pixel_area * jnp.log1p(curvature).sum()
+
+
+def _unevenness(spectrum: Array, shape: Array, pixel_area: Array) -> Array:
+    """χ² of one frame's coefficients c_k, (term − 1, y, x), against a spectrum that is the same everywhere.
+
+    That is ∫ (|∇c_k|² / INDEX_STEP² + (c_k − mean)² / INDEX_SPREAD²) dA, with lengths in fringes.
+    """
+    mean = (spectrum * jax.lax.stop_gradient(shape)).sum(axis=(1, 2), keepdims=True)
+    steps = (jnp.diff(spectrum, axis=1) ** 2).sum() + (jnp.diff(spectrum, axis=2) ** 2).sum()
+    return steps / INDEX_STEP**2 + pixel_area * ((spectrum - mean) ** 2).sum() / INDEX_SPREAD**2
 
 
 def _tilt(log_shape: Array, pixel: Array) -> Array:

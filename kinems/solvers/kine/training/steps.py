@@ -10,8 +10,10 @@ from jax.sharding import NamedSharding
 
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.training.objective import FitData, compare, loss
-from kinems.solvers.kine.training.prior import Prior, dimming
+from kinems.solvers.kine.training.prior import Prior, dimming, straying
 from kinems.solvers.kine.training.recipes import optimiser
+
+UNEVEN_COST = 30.0  # in units of the logarithm of the start's error
 
 
 class State(NamedTuple):
@@ -65,7 +67,9 @@ def train(
             architecture,
             state.variables,
             frames,
-            placement._replace(phase=take(placement.phase), steady=take(placement.steady)),
+            placement._replace(
+                phase=take(placement.phase), steady=take(placement.steady), spectrum=take(placement.spectrum)
+            ),
             *jax.tree.map(take, (data, prior, state.log_gains)),
             starting=starting,
             protection=protection,
@@ -102,6 +106,8 @@ def _gradient(
 
     def network(params: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
         outputs, statistics = architecture.outputs(variables | {"params": params}, placement, training=True)
+        if "spectrum" in params:
+            outputs["spectrum"] = prior.free_spectrum * params["spectrum"][frames]
         return outputs | {"log_flux": prior.free_flux * outputs["log_flux"][frames]}, statistics
 
     def start_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
@@ -113,8 +119,10 @@ def _gradient(
 
     def data_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
         video = architecture.frames(outputs, placement, polarised=bool(data.polarised))
-        fit, solved = compare(video.stokes(), data, log_gains)
+        fit, solved = compare(video.at(data.nodes), data, log_gains)
         total = loss(video, fit, data, prior, architecture.published)
+        if "spectrum" in outputs:
+            total += straying(outputs["log_flux"], outputs["spectrum"], fit.by_frame())
         return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
@@ -127,10 +135,13 @@ def _gradient(
 def _start_loss(architecture: Architecture, outputs: dict[str, Array], target: Array) -> Array:
     """The paper's squared pixel error, or the error in log intensity, weighted so that faint knots count."""
     dynamic = architecture.log_intensity(outputs["dynamic"][..., 0])
+    uneven = (
+        (outputs["spectral"] ** 2).mean() if "spectral" in outputs else 0.0
+    )  # all start with one spectrum
     if architecture.published:
-        return ((jnp.exp(dynamic) - jnp.exp(target)) ** 2).sum()
+        return ((jnp.exp(dynamic) - jnp.exp(target)) ** 2).sum() + uneven
     target = target - target.max()
     error = (dynamic - target - 6) ** 2
     if architecture.static:
         error += (architecture.log_intensity(outputs["static"]) - target - 6) ** 2
-    return jnp.log((jnp.exp(target / 2) * error).mean())
+    return jnp.log((jnp.exp(target / 2) * error).mean()) + UNEVEN_COST * uneven

@@ -100,10 +100,19 @@ class VideoFit:
             brightness = [start[run].max(axis=0) for run in self.runs]
             counts = Sampling.counts_for(brightness, len(plan.flux))
             samplings = [Sampling.adapted(image, counts) for image in brightness] if counts else samplings
+        spectrum = np.zeros((len(plan.flux), self.architecture.terms - 1))
+        spectrum[:, :1] = plan.data_model.spectrum.index
         for run, sampling in zip(self.runs, samplings, strict=True):
             core = np.array(np.unravel_index(start[run].mean(axis=0).argmax(), (size, size)), np.float32)
             segments.append(
-                Segment(self.masking, sampling, core, plan.prepared.frames.middle[run], plan.flux[run])
+                Segment(
+                    self.masking,
+                    sampling,
+                    core,
+                    plan.prepared.frames.middle[run],
+                    plan.flux[run],
+                    spectrum[run],
+                )
             )
         return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
 
@@ -168,7 +177,8 @@ class VideoFit:
         count, longest = len(self.runs), max(map(len, histories))
         members = [list(segments[start : start + count]) for start in range(0, len(tasks), count)]
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
-        return replace(field, members=members), history
+        ends = data_model.spectrum.log_ratio(self.plan.band)
+        return replace(field, members=members).spanning(ends), history
 
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch
@@ -183,6 +193,8 @@ class VideoFit:
             haze=plan.haze * each,
             pixel_area=float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
             free_flux=plan.free_flux * each,
+            free_spectrum=plan.free_spectrum.astype(np.float32),
+            spectral_pull=share,
             pinned=(plan.pin is not None) * each,
             pin=pin,
         )
