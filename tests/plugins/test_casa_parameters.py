@@ -1,8 +1,10 @@
 """The part of the CASA task that needs no CASA."""
 
+import math
 import runpy
 
 import pytest
+from scipy.special import binom
 from typer.testing import CliRunner
 
 from kinems import options
@@ -13,7 +15,8 @@ TASK = runpy.run_path(ROOT / "plugins/casa/kinems_casa/parameters.py")
 DEFAULTS = dict.fromkeys([*options.SELECTIONS, "field", "phasecenter"], "") | {
     "selectdata": True, "datacolumn": "corrected", "imsize": [100], "cell": [], "stokes": "I", "robust": 0.5,
     "weighting": "natural", "uvtaper": [""], "restoringbeam": [], "specmode": "mfs", "savemodel": "none",
-    "niter": 0, "nsigma": 0.0, "threshold": 0.0, "scales": [],
+    "niter": 0, "nsigma": 0.0, "threshold": 0.0, "scales": [], "deconvolver": "hogbom", "nterms": 2,
+    "reffreq": "", "interactive": False, "nchan": -1, "start": "", "width": "", "pbcor": False,
 }  # fmt: skip
 
 
@@ -39,7 +42,7 @@ def test_parameters_become_options(parsed):
     }  # fmt: skip
     assert parsed(given, seed=3) == {
         "field": "--it's $HOME", "spw": "0:1;3", "size": 64, "cell": "2arcsec", "data_column": "DATA",
-        "uvtaper": "3arcsec,2arcsec,-10deg", "robust": 0, "channels": 0, "passes": 7, "seed": 3,
+        "uvtaper": "3arcsec,2arcsec,-10deg", "robust": 0, "channels": 0, "seed": 3,
         "stokes": "I", "restoring_beam": "4arcsec", "save_model": True, "weighting": "natural",
         "frames": "all",
     }  # fmt: skip
@@ -49,10 +52,49 @@ def test_parameters_become_options(parsed):
 
 
 @pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"selectdata": False, "spw": "1", "intent": "*TARGET*"}, {"spw": "1", "intent": "*TARGET*"}),
+        ({"niter": 999}, {"method": None, "passes": None}),
+        ({"niter": 1000}, {"method": None, "passes": None}),
+        ({"interactive": 0, "nchan": 5, "scales": [0, 5], "threshold": "1mJy"}, {"channels": None}),
+        ({"stokes": "Q"}, {"stokes": "IQU"}),
+        ({"phasecenter": 0}, {"phase_center": "0"}),
+        ({"imsize": [32, 64], "cell": ["60arcsec", "1arcmin"]}, {"size": 64, "cell": "60arcsec"}),
+        ({"uvtaper": ["0arcsec"]}, {"uvtaper": None}),
+        ({"uvtaper": ["2arcsec", "3arcsec", "10deg"]}, {"uvtaper": "3arcsec,2arcsec,100deg"}),
+        ({"specmode": "cubedata", "spw": "1", "nchan": 2, "start": 1, "width": 2},
+         {"spw": "1:1~4", "channels": 2}),
+        ({"niter": 1, "deconvolver": "mtmfs", "reffreq": 1e9}, {"nterms": "2", "reffreq": "1000000000Hz"}),
+        ({"niter": 1}, {"nterms": None}),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_values_that_tclean_takes(parsed, given, expected):
+    found = parsed(given)
+    assert {name: found.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("taper", ["910.18", "910.18lambda", ["0.91018klambda"] * 2])
+def test_a_taper_in_wavelengths_has_the_width_in_tclean_s_help(parsed, taper):
+    assert float(parsed({"uvtaper": taper})["uvtaper"].removesuffix("arcsec")) == pytest.approx(100, rel=1e-5)
+
+
+def test_taylor_terms_give_a_power_law_s_expansion():
+    """(1 + w)^α has the binomial coefficients, and α^k / k! as its terms in ln(1 + w)."""
+    taylor_term = runpy.run_path(ROOT / "plugins/casa/kinems_casa/fits_parts.py")["taylor_term"]
+    terms = [(-0.7) ** k / math.factorial(k) for k in (1, 2, 3)]
+    assert [taylor_term(terms, k) for k in (1, 2, 3)] == pytest.approx(binom(-0.7, [1, 2, 3]))
+
+
+@pytest.mark.parametrize(
     ("given", "own"),
     [
-        ({"scales": [0, 5]}, {}),
-        ({"threshold": "0.01mJy"}, {}),
+        ({"pbcor": True}, {}),
+        ({"interactive": 1}, {}),
+        ({"threshold": "0.01mJy", "niter": 1}, {}),
+        ({"specmode": "cubedata", "nchan": 2, "spw": "0", "start": "1km/s"}, {}),
+        ({"uvtaper": ["300m"]}, {}),
         ({"field": ["0", "1"]}, {}),
         ({"cell": ["1arcsec", "2arcsec"]}, {}),
         ({"savemodel": "virtual"}, {}),

@@ -69,6 +69,11 @@ def test_dirty_images_are_tclean_s(peers, vla):
         {"uvtaper": ["12arcsec", "6arcsec", "30deg"], "stokes": "IQUV"},
         {"uvtaper": ["15klambda"], "phasecenter": "J2000 13h31m09.6 +30d29m45"},
         {"specmode": "cubedata", "spw": "1"},
+        {"specmode": "cubedata", "spw": "1", "nchan": 2, "start": 1, "width": 2, "restfreq": "5.1GHz"},
+        {"uvtaper": ["18klambda", "7klambda", "30deg"], "stokes": "IV", "selectdata": False, "spw": "0"},
+        {"stokes": "RRLL", "phasecenter": 1, "imsize": [96, 128], "restoringbeam": "9arcsec"},
+        {"stokes": "QU", "spw": "0:0"},
+        {"stokes": "Q", "spw": "0:0", "phasecenter": "B1950 13h28m49.6 +30d45m30"},
     ]
     script = """
         import casatools, numpy as np
@@ -79,21 +84,80 @@ def test_dirty_images_are_tclean_s(peers, vla):
             found = []
             for task in (tclean, kinems):
                 name = f"{number}-{len(found)}"
-                task(vis="vla.ms", imagename=name, field="TARGET", imsize=128, cell=1.0, pblimit=-0.1, **case)
+                task(**dict(vis="vla.ms", imagename=name, field="1", imsize=128, cell=1, pblimit=-1) | case)
                 image.open(name + ".image")
-                axes = image.coordsys().names()
-                order = [0, 1, axes.index("Stokes"), axes.index("Frequency")]
-                world = image.toworld([3, 5, 0, 0])["numeric"][order]
-                beam = image.restoringbeam(0, 0)["major"]["value"]
-                found.append((image.getchunk().transpose(order), world, beam))
+                system = image.coordsys()
+                system.setconversiontype(direction="J2000")
+                found.append({
+                    "peak": image.getchunk().max(), "axes": (system.names(), system.stokes()),
+                    "world": system.toworld([*(image.shape()[:2] // 2), 0, image.shape()[3] - 1])["numeric"],
+                    "step": system.increment()["numeric"][:2], "rest": system.restfrequency()["value"][0],
+                    "beam": image.restoringbeam(0, 0)["major"]["value"],
+                })
+                image.open(name + ".residual")
+                found[-1]["pixels"] = image.getchunk()
                 image.done()
             result.append(found)
     """
-    for theirs, ours in peers.python(script, cases=cases):
-        np.testing.assert_allclose(ours[0], theirs[0], atol=5e-3 * theirs[0].max())
-        np.testing.assert_allclose(ours[1][:3], theirs[1][:3], atol=1e-9)
-        assert ours[1][3] == pytest.approx(theirs[1][3], rel=2e-4)  # tclean labels an mfs image in LSRK
-        assert ours[2] == pytest.approx(theirs[2], rel=0.05)
+    for case, (theirs, ours) in zip(cases, peers.python(script, cases=cases), strict=True):
+        assert (ours["axes"], ours["pixels"].shape) == (theirs["axes"], theirs["pixels"].shape), case
+        if "B1950" not in str(case):  # tclean's pixels are then turned to B1950's north
+            assert ours["peak"] == pytest.approx(theirs["peak"], rel=0.05), case
+            np.testing.assert_allclose(
+                ours["pixels"], theirs["pixels"], atol=5e-3 * theirs["pixels"].max() + 2e-5, err_msg=str(case)
+            )
+        turn = np.angle(np.exp(1j * (ours["world"][:3] - theirs["world"][:3])))
+        assert abs(turn).max() < (1e-6 if "B1950" in str(case) else 1e-9), case  # B1950 depends on the date
+        assert ours["step"] == pytest.approx(theirs["step"])
+        # tclean labels an mfs image in LSRK.
+        assert ours["world"][3] == pytest.approx(theirs["world"][3], rel=2e-4), case
+        if "restfreq" in case:
+            assert ours["rest"] == pytest.approx(theirs["rest"])
+        assert ours["beam"] == pytest.approx(theirs["beam"], rel=0.05)
+
+
+def test_a_cube_across_a_gap_has_each_plane_s_frequency_and_beam(peers, vla):
+    script = """
+        import casatools
+        from casatasks import flagdata
+        from kinems_casa import kinems
+        flagdata("vla.ms", spw="0:1", flagbackup=False)
+        summary = kinems(vis="vla.ms", imagename="a", field="1", imsize=64, cell=1.0, specmode="cubedata")
+        image = casatools.image()
+        image.open("a.image")
+        result = (
+            [image.toworld([0, 0, 0, plane])["numeric"][3] for plane in range(10)],
+            image.restoringbeam(9, 0)["major"]["value"] / summary["planes"][9]["beam"]["major_arcsec"],
+            image.getchunk(getmask=True).all(axis=(0, 1, 2)), image.coordsys().referencecode("spectral"),
+        )
+    """
+    frequencies, beam, valid, frame = peers.python(script)
+    assert frequencies == pytest.approx(np.r_[4.9e9 + 16e6 * np.arange(4), 5.1e9 + 16e6 * np.arange(6)])
+    assert (beam, np.flatnonzero(~valid).tolist(), frame) == (pytest.approx(1), [1], ["TOPO"])
+
+
+def test_only_the_task_s_own_images_are_replaced(peers, vla):
+    script = """
+        import os, shutil
+        from casatasks import tclean
+        from kinems_casa import kinems
+        common = dict(vis="vla.ms", field="1", spw="0:0", imsize=64, cell=1.0)
+        tclean(**common, imagename="theirs", restoration=False)
+        kinems(**common, imagename="ours")
+        kinems(**common, imagename="ours")
+        kinems(**common, imagename="ours", restart=False)
+        shutil.copytree("ours.image", "copy.image")
+        os.mkdir("notes.psf")
+        result = []
+        for case in ("theirs", "copy", "notes", "ours"):
+            try:
+                kinems(**common, imagename=case, niter=1, mask="ours.image")
+            except ValueError as error:
+                result.append(str(error))
+    """
+    *foreign, an_input = peers.python(script)
+    assert len(foreign) == 3 and all("not written by this task" in message for message in foreign)
+    assert "is an input" in an_input and Path("ours_2.image").is_dir()
 
 
 def test_a_script_masks_resumes_and_saves_the_model_as_with_tclean(peers, vla):
@@ -124,9 +188,9 @@ def test_a_script_masks_resumes_and_saves_the_model_as_with_tclean(peers, vla):
 def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
     cases = {
         "pbcor=True": {"pbcor": True},
-        "deconvolver='mtmfs'": {"deconvolver": "mtmfs"},
-        "use nsigma": {"threshold": "1mJy"},
-        "square": {"imsize": [64, 128]},
+        "use nsigma": {"threshold": "1mJy", "niter": 10},
+        "square": {"cell": [1, 2]},
+        "not a field": {"phasecenter": 7},
         "cubedata": {"specmode": "cube"},
         "imsize and cell": {"mask": "circle[[5pix,5pix],3pix]", "niter": 10},
         "matches no window": {"spw": "9"},

@@ -2,67 +2,96 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
 SELECTIONS = ("field", "spw", "scan", "intent", "timerange", "uvrange", "antenna")
 MOST_PASSES = 1000
 
-# Those whose meaning kinems gives for some or all values, with a test of the value.
-_HONOURED = {
-    **dict.fromkeys(
-        "vis imagename imsize cell stokes weighting robust niter nsigma startmodel restart mask uvtaper"  # noqa: SIM905
-        " restoringbeam phasecenter selectdata wprojplanes".split(),
-        lambda value: True,
-    ),
-    **dict.fromkeys(SELECTIONS, lambda value: not isinstance(value, list) or len(set(value)) <= 1),
-    "datacolumn": lambda value: value.lower() in ("data", "corrected"),
-    "savemodel": lambda value: value in ("none", "modelcolumn"),
-    "specmode": lambda value: value in ("mfs", "cont", "cube", "cubedata"),
-    "gridder": lambda value: value in ("standard", "wproject", "widefield"),  # the w term is always exact
-    "pblimit": lambda value: value < 0,  # no primary beam, so no mask from it
-    "threshold": lambda value: re.fullmatch(r"[0.]*\s*[mu]?(Jy)?", str(value)),
-    "calcpsf": lambda value: True,  # they only save time
-    "calcres": lambda value: True,
+# For each value of tclean's stokes, the --stokes of each run of kinems, and the planes that are kept.
+STOKES = {
+    **{name: (["IQU"], list(name)) for name in ("Q", "U", "IQ", "QU", "IQU")},
+    **{name: (["IV"], list(name)) for name in ("V", "IV")},
+    **{name: (["IQUV"], list(name)) for name in ("UV", "IQUV")},
+    **{name: ([name], [name]) for name in ("I", "RR", "LL", "XX", "YY")},
+    **{name: ([name[:2], name[2:]],) * 2 for name in ("RRLL", "XXYY")},
+    "pseudoI": (["pseudoI"], ["I"]),
 }
+
+# How CLEAN finds its components. kinems has its own way, so these are accepted, and the log says so.
+CLEAN_CONTROLS = (
+    "deconvolver", "scales", "smallscalebias", "fusedthreshold", "largestscale", "gain", "cycleniter",
+    "cyclefactor", "minpsffraction", "maxpsffraction", "nmajor", "fastnoise", "usemask", "sidelobethreshold",
+    "noisethreshold", "lownoisethreshold", "negativethreshold", "smoothfactor", "minbeamfrac", "cutthreshold",
+    "growiterations", "dogrowprune", "minpercentchange",
+)  # fmt: skip
+# These change only tclean's speed, its log, or a gridder that is refused. The w term is always exact.
+_WITHOUT_EFFECT = (
+    "selectdata", "calcpsf", "calcres", "parallel", "verbose", "fullsummary", "facets", "wprojplanes",
+    "pblimit", "psfphasecenter", "vptable", "mosweight", "aterm", "psterm", "wbawp", "conjbeams", "cfcache",
+    "usepointing", "computepastep", "rotatepastep", "pointingoffsetsigdev", "normtype", "noise", "veltype",
+)  # fmt: skip
+_HONOURED = (
+    "vis", "imagename", "imsize", "cell", "phasecenter", "robust", "uvtaper", "restoringbeam", "restoration",
+    "niter", "nsigma", "startmodel", "restart", "mask", "restfreq", "nterms", "reffreq",
+)  # fmt: skip
+_CHOICES = {
+    "datacolumn": ("data", "observed", "corrected"),
+    "savemodel": ("none", "modelcolumn"),
+    "specmode": ("mfs", "cont", "mvc", "cube", "cubedata"),
+    "gridder": ("standard", "ft", "gridft", "wproject", "wprojectft", "widefield"),
+    "weighting": ("natural", "uniform", "briggs"),
+    "usemask": ("user", "auto-multithresh"),
+    "projection": ("sin",),
+    "stokes": tuple(STOKES),
+}
+_CHANNEL_GRID = ("nchan", "start", "width")
 _INSTEAD = {
+    **{name: f"use one of {', '.join(choices)}" for name, choices in _CHOICES.items()},
+    **dict.fromkeys(SELECTIONS, "use one selection for all sets"),
+    **dict.fromkeys(_CHANNEL_GRID, "give one window as spw, nchan, and start and width as channel numbers"),
     "threshold": "use nsigma",
-    "savemodel": "use 'modelcolumn'",
-    "nchan": "select channels with spw, and bin them with channels=N",
-    "usemask": "give a mask image, or none",
-    "deconvolver": "leave it out, or choose with method=",
+    "outframe": "use specmode='cubedata', or regrid the set with mstransform",
 }
+_RADIANS = {"rad": 1.0, "deg": math.pi / 180, "arcmin": math.pi / 10800, "arcsec": math.pi / 648000}
+_RADIANS.update(dict.fromkeys(("mas", "marcsec"), _RADIANS["arcsec"] / 1e3))
+_RADIANS.update(dict.fromkeys(("uas", "uarcsec"), _RADIANS["arcsec"] / 1e6))
+_WAVELENGTHS = {"lambda": 1.0, "klambda": 1e3, "mlambda": 1e6, "glambda": 1e9}
 
 
 def translate(given: dict[str, Any], own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Options of `kinems image`, from the `given` tclean parameters and kinems's `own`; no files."""
+    values = {**defaults, **given}
+    stopping = _stopping(values["niter"], values["nsigma"], own.get("method", "auto"), "niter" in given)
+    is_dirty, is_cube = stopping.get("method") == "dirty", values["specmode"].startswith("cube")
     refused = [
-        f"{name}={value!r} ({_INSTEAD.get(name, 'leave it out')})"
-        for name, value in given.items()
-        if _items(value) != _items(defaults[name]) and not (name in _HONOURED and _HONOURED[name](value))
+        f"{name}={given[name]!r} ({_INSTEAD.get(name, 'leave it out')})"
+        for name in changed(given, defaults)
+        if not _is_honoured(name, values, is_dirty, is_cube)
     ]
     if refused:
         raise ValueError(f"kinems cannot honour {', '.join(refused)}")
-    values = {**defaults, **given}
-    cube = values["specmode"].startswith("cube")
     options = {
-        **{name: ",".join(_items(values[name])[:1]) for name in SELECTIONS if values["selectdata"]},
+        # tclean applies the selection whatever selectdata is; that only folds the parameters away in inp.
+        **{name: ",".join(items(values[name])[:1]) for name in SELECTIONS},
         # Like tclean, kinems takes DATA if there is no CORRECTED_DATA.
-        "data_column": "DATA" if values["datacolumn"].lower() == "data" else None,
-        "size": _square("imsize", given.get("imsize", "")),
-        "cell": _square("cell", values["cell"], "arcsec"),
-        "stokes": values["stokes"],
+        "data_column": None if values["datacolumn"].lower() == "corrected" else "DATA",
+        "size": max(map(int, items(given.get("imsize", ""))), default=None),
+        "cell": _cell(values["cell"]),
+        "stokes": STOKES[values["stokes"]][0][0],
         "weighting": values["weighting"],
         "robust": values["robust"],
-        "uvtaper": _ellipse(values["uvtaper"]),
-        "restoring_beam": _ellipse(values["restoringbeam"]),
-        "phase_center": values["phasecenter"],
-        "channels": 0 if cube else None,
+        "uvtaper": _ellipse("uvtaper", values["uvtaper"]),
+        "restoring_beam": None if is_dirty else restoring_beam(values["restoringbeam"]),
+        "phase_center": ",".join(items(values["phasecenter"])),
         "save_model": values["savemodel"] == "modelcolumn",
         "frames": "all",
-        **_stopping(values["niter"], values["nsigma"], own.get("method", "auto"), "niter" in given),
+        **(_planes(values) if is_cube else {}),
+        **({} if is_cube or is_dirty else _spectrum(given, defaults)),
+        **stopping,
     }
-    overridable = ("channels", "frames", "method")
+    overridable = ("channels", "frames", "method", "passes")
     options = {
         name: value for name, value in options.items() if value not in (None, "") and value is not False
     }
@@ -71,17 +100,64 @@ def translate(given: dict[str, Any], own: dict[str, Any], defaults: dict[str, An
     return {**options, **own}
 
 
+def changed(given: dict[str, Any], defaults: dict[str, Any]) -> list[str]:
+    """The parameters that do not have tclean's default, however it is spelt."""
+    return [
+        name
+        for name, value in given.items()
+        if value != defaults[name] and items(value) != items(defaults[name])
+    ]
+
+
 def flags(options: dict[str, Any]) -> list[str]:
     """Command-line words. A value shares its flag's word, so it is never taken for another flag."""
     return [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f"={','.join(_items(value))}")
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={','.join(items(value))}")
         for name, value in options.items()
         if value is not None and value is not False
     ]
 
 
+def items(value: Any) -> list[str]:
+    """A value or a list as text, without blanks. CASA's quantities are dictionaries."""
+    values = value if isinstance(value, (list, tuple)) else [value]
+    texts = (f"{one['value']}{one['unit']}" if isinstance(one, dict) else str(one).strip() for one in values)
+    return [re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) for text in texts if text]
+
+
+def frequency(value: Any) -> str:
+    """The first of perhaps several, with its unit; or nothing."""
+    return "".join(text + "Hz" * text[-1].isdigit() for text in items(value)[:1])
+
+
+def restoring_beam(value: Any) -> str:
+    """Nothing, 'common', a FWHM, or MAJOR,MINOR,ANGLE."""
+    return "common" if items(value) == ["common"] else _ellipse("restoringbeam", value)
+
+
+def _is_honoured(name: str, values: dict[str, Any], is_dirty: bool, is_cube: bool) -> bool:
+    """Whether kinems does what this value asks, or tclean too would pass over it."""
+    value = values[name]
+    if name in _CHOICES:
+        return (value.lower() if name in ("datacolumn", "projection") else value) in _CHOICES[name]
+    if name in SELECTIONS:
+        return not isinstance(value, (list, tuple)) or len(set(value)) <= 1
+    if name in _CHANNEL_GRID:
+        return not is_cube or _channel_range(values) is not None
+    is_natural = values["weighting"] == "natural"
+    conditional = {
+        "threshold": is_dirty or re.fullmatch(r"[0.]*\s*[mu]?(Jy)?", "".join(items(value))),
+        "pbmask": is_dirty,
+        "npixels": is_natural,
+        "perchanweightdensity": is_natural or not is_cube,
+        "outframe": values["specmode"] != "cube" or str(value).upper() in ("", "LSRK"),
+        "interpolation": True,  # each plane holds whole channels
+    }
+    return bool(conditional.get(name, name in (*_HONOURED, *CLEAN_CONTROLS, *_WITHOUT_EFFECT)))
+
+
 def _stopping(niter: int, nsigma: float, method: str, explicit: bool) -> dict[str, Any]:
-    """niter is a cap, of which kinems seldom needs much. Naming a method asks for deconvolution."""
+    """Any niter above 0 asks for deconvolution, and so does naming a method, whose work it then caps."""
     if niter == 0 and method not in ("auto", "dirty") and explicit:
         raise ValueError(f"niter=0 makes a dirty image, so method={method!r} cannot be honoured")
     if method == "dirty" or (niter == 0 and method == "auto"):
@@ -90,27 +166,73 @@ def _stopping(niter: int, nsigma: float, method: str, explicit: bool) -> dict[st
         if nsigma:
             raise ValueError("kine stops on χ², so it cannot honour nsigma (use tolerance=)")
         return {"steps": niter or None}
-    return {"passes": niter if 0 < niter < MOST_PASSES else None, "nsigma": nsigma or None}
+    return {
+        "passes": niter if method != "auto" and 0 < niter < MOST_PASSES else None,
+        "nsigma": nsigma or None,
+    }
 
 
-def _items(value: Any) -> list[str]:
-    """A value or a list as text, without blanks. CASA's quantities are dictionaries."""
-    values = value if isinstance(value, (list, tuple)) else [value]
-    texts = (f"{one['value']}{one['unit']}" if isinstance(one, dict) else str(one).strip() for one in values)
-    return [re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) for text in texts if text]
+def _channel_range(values: dict[str, Any]) -> str | None:
+    """The selection that nchan, start and width make, if they count the channels of one window."""
+    window, count = "".join(items(values["spw"])[:1]), values["nchan"]
+    start, width = (
+        "".join(items(values[name])) or default for name, default in (("start", "0"), ("width", "1"))
+    )
+    if not (count > 0 and window.isdigit() and start.isdigit() and width.isdigit() and int(width)):
+        return None
+    return f"{window}:{start}~{int(start) + count * int(width) - 1}"
 
 
-def _with_unit(text: str, unit: str) -> str:
-    return text + unit * text[-1].isdigit()
+def _planes(values: dict[str, Any]) -> dict[str, Any]:
+    if values.get("nchan", -1) > 0:
+        return {"spw": _channel_range(values), "channels": values["nchan"]}
+    return {"channels": 0}
 
 
-def _square(name: str, value: Any, unit: str = "") -> str | None:
-    sides = {_with_unit(side, unit) for side in _items(value)}
-    if len(sides) > 1:
-        raise ValueError(f"kinems cannot honour {name}={value!r} (images and pixels are square)")
-    return next(iter(sides), None)
+def _spectrum(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Without mtmfs or a number of terms, kinems takes as many as the data need."""
+    terms = given.get("nterms", defaults["nterms"] if given.get("deconvolver") == "mtmfs" else None)
+    return {"nterms": terms, "reffreq": frequency(given.get("reffreq", ""))}
 
 
-def _ellipse(value: Any) -> str:
-    parts = _items(value)
-    return parts[0] if len(parts) > 1 and parts[0] == parts[1] else ",".join(parts)
+def _quantity(text: str, name: str, units: dict[str, float], default: str) -> tuple[float, str]:
+    """The number, and its unit in lower case."""
+    match = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)", text.lower())
+    if match is None or (match[2] or default) not in units:
+        raise ValueError(
+            f"kinems cannot honour {text!r} in {name} (give a number and one of {', '.join(units)})"
+        )
+    return float(match[1]), match[2] or default
+
+
+def _radians(text: str, name: str, default: str = "arcsec") -> float:
+    number, unit = _quantity(text, name, _RADIANS, default)
+    return number * _RADIANS[unit]
+
+
+def _cell(value: Any) -> str | None:
+    sides = items(value)
+    if len(set(sides)) > 1 and not math.isclose(*(_radians(side, "cell") for side in (sides[0], sides[-1]))):
+        raise ValueError(f"kinems cannot honour cell={value!r} (pixels are square)")
+    return sides[0] + "arcsec" * (sides[0][-1] in "0123456789.") if sides else None
+
+
+def _ellipse(name: str, value: Any) -> str:
+    """A Gaussian on the sky, as a FWHM or MAJOR,MINOR,ANGLE; nothing if it has no width.
+
+    A taper's widths may instead be the baselines at which the weights halve. Each is then the width
+    2 ln 2 / (π baseline) on the sky, along the same direction, so the longer becomes the minor axis.
+    """
+    parts, widths = items(value), []
+    if len(parts) > 3:
+        raise ValueError(f"kinems cannot honour {name}={value!r} (give two widths and an angle at most)")
+    units, default = ({**_RADIANS, **_WAVELENGTHS}, "lambda") if name == "uvtaper" else (_RADIANS, "arcsec")
+    for part in parts[:2]:
+        number, unit = _quantity(part, name, units, default)
+        size = number * units[unit]
+        widths.append(2 * math.log(2) / (math.pi * size) if unit in _WAVELENGTHS and size else size)
+    if not any(widths):
+        return ""
+    angle = math.degrees(_radians(parts[2], name, "deg")) if parts[2:] else 0.0
+    major, minor = (f"{width / _RADIANS['arcsec']:.10g}arcsec" for width in (max(widths), min(widths)))
+    return major if major == minor else f"{major},{minor},{angle + 90 * (widths[0] < widths[1]):.10g}deg"

@@ -1,27 +1,40 @@
-"""The task: parameters and images to kinems's forms, the subprocess, and its products to CASA's."""
+"""The task: one tclean call as runs of kinems, and their products as CASA images."""
 
 from __future__ import annotations
 
 import inspect
 import json
 import os
+import re
 import shlex
 import shutil
-import subprocess
 import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from casatasks import casalog, importfits, makemask, tclean
-from casatools import image as ImageTool
-from casatools import table as TableTool
+from casatasks import casalog, tclean
 
-from kinems_casa.parameters import SELECTIONS, flags, translate
+from kinems_casa import inputs, ownership
+from kinems_casa.fits_parts import spectral_terms
+from kinems_casa.images import Layout, convert, smooth
+from kinems_casa.parameters import (
+    CLEAN_CONTROLS,
+    SELECTIONS,
+    STOKES,
+    changed,
+    flags,
+    frequency,
+    items,
+    restoring_beam,
+    translate,
+)  # fmt: skip
+from kinems_casa.program import run
 
 _TCLEAN = inspect.signature(tclean)
 _DEFAULTS = {name: parameter.default for name, parameter in _TCLEAN.parameters.items()}
 _IMAGES = ("image", "model", "residual", "psf")
-_LSRK = 1
+_MOST_TERMS = 6
 
 
 def kinems(*arguments: Any, command: str | list[str] | None = None, **keywords: Any) -> dict[str, Any]:
@@ -45,133 +58,139 @@ def kinems(*arguments: Any, command: str | list[str] | None = None, **keywords: 
         raise
 
 
+@dataclass(frozen=True)
+class _Names:
+    """Of one call's files."""
+
+    name: str  # imagename
+    stokes: list[str]  # of each run. RRLL and XXYY take one for each hand
+    has_terms: bool  # deconvolver='mtmfs'
+
+    @property
+    def prefixes(self) -> list[str]:
+        return [f"{self.name}-{hand}" for hand in self.stokes] if self.stokes[1:] else [self.name]
+
+    def fits(self, product: str) -> list[str]:
+        return [f"{prefix}-{product}.fits" for prefix in self.prefixes]
+
+    def image(self, product: str, term: int = 0) -> Path:
+        suffix = f".tt{term}" if self.has_terms and product in _IMAGES else ""
+        return Path(f"{self.name}.{product.replace('-', '.')}{suffix}")
+
+    @property
+    def products(self) -> list[tuple[str, int]]:
+        """Each image that the call may write, with its Taylor term."""
+        wide_band = [("alpha", 0), ("alpha-error", 0), *(("model", term) for term in range(1, _MOST_TERMS))]
+        return [(product, 0) for product in _IMAGES] + wide_band * self.has_terms
+
+
 def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratch: Path) -> dict[str, Any]:
     options, values = translate(given, own, _DEFAULTS), {**_DEFAULTS, **given}
-    sets = [
-        os.fspath(one)
-        for one in (values["vis"] if isinstance(values["vis"], (list, tuple)) else [values["vis"]])
-    ]
-    name = os.fspath(values["imagename"])
-    if not name or not sets or not all(sets):
-        raise ValueError("kinems needs vis and imagename")
-    if values["specmode"] == "cube":
-        _require_lsrk(sets)
-    if start := _start(name, values):
-        options["start"] = _as_fits(start, scratch / "start.fits")
-    if values["mask"] and options.get("method") != "dirty":
-        mask = values["mask"]
-        if not _is_image(mask):
-            mask = _region_mask(mask, command, options, sets, scratch)
-        options["mask"] = _as_fits(mask, scratch / "mask.fits")
+    sets, named, masks, starts = (_paths(values[key]) for key in ("vis", "imagename", "mask", "startmodel"))
+    if len(named) != 1 or not sets:
+        raise ValueError("kinems needs vis and one imagename")
+    runs, planes = STOKES[values["stokes"]]
+    names = _Names(
+        named[0] if values["restart"] else _unused(named[0]), runs, values["deconvolver"] == "mtmfs"
+    )
+    layout = Layout(
+        planes, [int(side) for side in items(given.get("imsize", ""))], frequency(values["restfreq"])
+    )
+    is_dirty = options.get("method") == "dirty"
+    models = _start_models(names, starts, values["stokes"], is_dirty, scratch)
+    if is_dirty and models:
+        return _save_model(command, models, options, sets)
 
-    if options.get("method") == "dirty" and start:
-        if not options.get("save_model"):
-            raise ValueError(f"With niter=0, kinems can only save {start}; set savemodel='modelcolumn'")
-        selection = {key: options[key] for key in SELECTIONS if key in options}
-        _run([*command, "predict", *flags(selection), "--", options["start"], *sets])
-        casalog.post(f"Saved {start}; the images are as they were", "INFO", "kinems")
-        return {}
-    _run([*command, "image", *flags({**options, "output": name, "overwrite": True}), "--", *sets])
-    for product in _IMAGES:
-        # Without deconvolution, tclean's residual and restored image are the dirty image.
-        stand_in = options.get("method") == "dirty" and product in ("image", "residual")
-        if (path := Path(f"{name}-{'dirty' if stand_in else product}.fits")).exists():
-            importfits(str(path), f"{name}.{product}", overwrite=True)
-    return json.loads(Path(f"{name}-summary.json").read_text(encoding="utf-8"))
-
-
-def _start(name: str, values: dict[str, Any]) -> str:
-    """The model to go on from. As in tclean, that is imagename.model if there is one."""
-    earlier = f"{name}.model"
-    if not values["restart"] and any(Path(f"{name}.{product}").exists() for product in _IMAGES):
-        raise ValueError(
-            f"restart=False, but there are images named {name}. Remove them, or change imagename"
+    ownership.require_replaceable([names.image(*one) for one in names.products], [*sets, *masks, *starts])
+    controls = [key for key in changed(given, _DEFAULTS) if key in CLEAN_CONTROLS and given[key] != "mtmfs"]
+    if controls and not is_dirty:
+        casalog.post(
+            f"kinems does not use CLEAN, so these change nothing: {', '.join(controls)}", "WARN", "kinems"
         )
-    if values["startmodel"] and Path(earlier).exists():
-        raise ValueError(f"There are both a startmodel and {earlier}. Remove one of them")
-    return earlier if Path(earlier).exists() else values["startmodel"]
+    if values["specmode"] == "cube":
+        inputs.require_lsrk(sets)
+    if "phase_center" in options:
+        options["phase_center"] = inputs.equatorial(options["phase_center"], sets[0])
+    if masks and not is_dirty:
+        if masks[1:] or not inputs.is_image(masks[0]):
+            masks = [inputs.region_mask(masks, command, options, sets, layout, scratch)]
+        options["mask"] = inputs.as_fits(masks[0], scratch / "mask.fits")
+
+    for prefix, stokes, start in zip(names.prefixes, runs, models or [None] * len(runs)):  # noqa: B905
+        settings = {**options, "stokes": stokes, "start": start, "output": prefix, "overwrite": True}
+        run([*command, "image", *flags(settings), "--", *sets])
+    summary = json.loads(Path(f"{names.prefixes[0]}-summary.json").read_text(encoding="utf-8"))
+    _write_images(names, layout, summary, values, is_dirty)
+    return summary
 
 
-def _only(source: Any) -> str:
-    """A path, or the only one in a list; else nothing."""
-    source = source[0] if isinstance(source, list) and len(source) == 1 else source
-    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
+def _paths(value: Any) -> list[str]:
+    listed = value if isinstance(value, (list, tuple)) else [value]
+    return [os.path.expanduser(str(one)) for one in listed if str(one)]  # noqa: PTH111
 
 
-def _is_image(source: Any) -> bool:
-    # Unlike Path's, these tests allow text that is too long for a path, as a region's may be.
-    if os.path.isfile(path := _only(source)):  # noqa: PTH113
-        with Path(path).open("rb") as file:
-            return file.read(6) == b"SIMPLE"
-    return os.path.isdir(path)  # noqa: PTH112
+def _unused(name: str) -> str:
+    """For restart=False: as in tclean, name_2, name_3 and so on once there are images with this name."""
+    pattern = re.compile(rf"{re.escape(Path(name).name)}(?:_(\d+))?\.({'|'.join(_IMAGES)})(\.tt0)?")
+    taken = [
+        int(found[1] or 1) for path in Path(name).parent.glob("*") if (found := pattern.fullmatch(path.name))
+    ]
+    return f"{name}_{max(taken) + 1}" if taken else name
 
 
-def _as_fits(source: Any, scratch: Path) -> str:
-    """The path of a FITS file, or of a CASA image's copy in `scratch`."""
-    if not _is_image(source):
-        raise ValueError(f"{source!r} is not one CASA or FITS image")
-    if Path(_only(source)).is_file():
-        return _only(source)
-    image = ImageTool()
-    image.open(_only(source))
-    try:
-        image.tofits(str(scratch), history=False)
-    finally:
-        image.done()
-    return str(scratch)
+def _start_models(names: _Names, given: list[str], stokes: str, only_saved: bool, scratch: Path) -> list[str]:
+    """A FITS model for each run to go on from, or none. As in tclean, imagename.model comes first."""
+    earlier = names.image("model")
+    if earlier.exists():
+        if given:
+            raise ValueError(f"There are both a startmodel and {earlier}. Remove one of them")
+        # The FITS files also hold the spectral terms, and the Stokes planes that were not asked for.
+        if ownership.is_as_written(earlier, names.fits("model")):
+            return [
+                shutil.copyfile(path, scratch / f"{number}-start.fits").as_posix()
+                for number, path in enumerate(names.fits("model"))
+            ]
+        given = [str(path) for path in (earlier, names.image("model", 1)) if path.exists()][
+            : 1 + names.has_terms
+        ]
+    if given[1:] and (only_saved or not names.has_terms):
+        raise ValueError(
+            f"kinems takes one model, without Taylor terms, and there are {given}. CASA's ft saves those"
+        )
+    if given and (names.stokes[1:] or stokes[0] in "QUV"):
+        raise ValueError(
+            f"With stokes={stokes!r}, kinems goes on only from its own unchanged model, not {given[0]}"
+        )
+    return [inputs.as_fits(path, scratch / "start.fits") for path in given[:1]]
 
 
-def _region_mask(
-    regions: Any, command: list[str], options: dict[str, Any], sets: list[str], scratch: Path
-) -> str:
-    """A CASA image of the regions, drawn on a dirty image of the same grid."""
-    if not {"size", "cell"} <= options.keys():
-        raise ValueError(f"The mask {regions!r} is not an image, and a region needs imsize and cell")
-    kept = (*SELECTIONS, "size", "cell", "phase_center", "data_column", "frames")
-    grid = {key: options[key] for key in kept if key in options}
-    dirty = {**grid, "method": "dirty", "no_report": True, "quiet": True, "output": scratch / "grid"}
-    _run([*command, "image", *flags(dirty), "--", *sets])
-    template, mask = str(scratch / "grid.image"), str(scratch / "regions.mask")
-    importfits(str(scratch / "grid-dirty.fits"), template)
-    makemask(mode="copy", inpimage=template, inpmask=regions, output=mask)
-    return mask
+def _save_model(
+    command: list[str], models: list[str], options: dict[str, Any], sets: list[str]
+) -> dict[str, Any]:
+    if not options.get("save_model"):
+        raise ValueError("With niter=0, kinems can only save the existing model; set savemodel='modelcolumn'")
+    selection = {key: options[key] for key in SELECTIONS if key in options}
+    for model in models:
+        run([*command, "predict", *flags(selection), "--", model, *sets])
+    casalog.post("Saved the model; the images are as they were", "INFO", "kinems")
+    return {}
 
 
-def _require_lsrk(sets: list[str]) -> None:
-    for path in sets:
-        table = TableTool()
-        table.open(f"{path}/SPECTRAL_WINDOW")
-        frames = set(table.getcol("MEAS_FREQ_REF"))
-        table.close()
-        if frames != {_LSRK}:
-            raise ValueError(
-                f"kinems does not convert the frequencies of {path} to LSRK."
-                " Use specmode='cubedata', or regrid the set first with mstransform"
-            )
-
-
-def _run(command: list[str]) -> None:
-    """Run kinems with its output in CASA's log."""
-    if shutil.which(command[0]) is None:
-        raise RuntimeError(f"{command[0]} was not found. Set KINEMS_COMMAND to the kinems program's path")
-    casalog.origin("kinems")
-    casalog.post(shlex.join(command), "INFO", "kinems")
-    # These would make kinems's Python load CASA's modules.
-    environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONHOME", "PYTHONPATH")}
-    environment.update(PYTHONIOENCODING="utf-8", NO_COLOR="1")
-    lines = []
-    with subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        encoding="utf-8", errors="replace",
-    ) as process:  # fmt: skip
-        assert process.stdout is not None
-        try:
-            for line in process.stdout:
-                lines.append(line.rstrip())
-                casalog.post(lines[-1], "WARN" if line.startswith("Warning:") else "INFO", "kinems")
-        except BaseException:
-            process.terminate()
-            raise
-    if process.returncode:
-        said = [line for line in lines if line.startswith("Error:")] or lines[-12:]
-        raise RuntimeError("\n".join([f"kinems ended with status {process.returncode}", *said]))
+def _write_images(
+    names: _Names, layout: Layout, summary: dict[str, Any], values: dict[str, Any], is_dirty: bool
+) -> None:
+    """Those of an earlier call that this one does not make are removed, so that two calls' never mix."""
+    terms = 1 + len(spectral_terms(names.fits("model")[0])) if names.has_terms and not is_dirty else 1
+    for product, term in names.products:
+        # Without deconvolution, tclean's residual and restored image are the dirty image.
+        sources = names.fits("dirty" if is_dirty and product in ("image", "residual") else product)
+        is_made = term < terms and not (is_dirty and product not in ("image", "residual", "psf"))
+        is_made &= terms > 1 or "alpha" not in product
+        if not (is_made and (values["restoration"] or product in ("model", "residual", "psf"))):
+            ownership.remove(names.image(product, term))
+            continue
+        planes = replace(layout, stokes=[]) if "alpha" in product else layout
+        with ownership.replacing(names.image(product, term), sources) as draft:
+            convert(sources, draft, planes, summary, term)
+            if is_dirty and product == "image":
+                smooth(draft, restoring_beam(values["restoringbeam"]))
