@@ -21,7 +21,7 @@ from kinems.options.choices import Choices
 from kinems.runtime.libraries import configure_jax
 from kinems.runtime.memory import image_memory, keeping_freed_memory
 from kinems.sky.grid import ImageGrid
-from kinems.solvers.interface import Imager, Job, Progress, Reconstruction, no_progress
+from kinems.solvers.interface import Imager, Job, Progress, Reconstruction, SharesPhases, no_progress
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,19 @@ class Solver:
         visibilities = observation.visibilities.without(needed)
         with keeping_freed_memory(visibilities.resources.memory, needed):
             if planes:
-                return self._solve_planes(visibilities, planes, grid, watch)
+                solver = self._with_shared_phases(imager, observation, planes, grid, watch)
+                return solver._solve_planes(visibilities, planes, grid, watch)
             return [self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)]
+
+    def _with_shared_phases(
+        self, imager: Imager, observation: Observation, planes: Planes, grid: ImageGrid, watch: Stopwatch
+    ) -> "Solver":
+        if not isinstance(imager, SharesPhases):
+            return self
+        with watch.stage("reconstructing"):
+            configure_jax(self.options.threads)
+            phases = imager.shared_phases(observation, planes.edges, grid)
+        return replace(self, job=replace(self.job, phases=phases))
 
     def _solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
         with watch.stage("reconstructing"):

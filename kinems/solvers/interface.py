@@ -1,8 +1,8 @@
 """What an imaging method takes and gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Job:
     start_has_flux: bool = False  # it is in Jy/pixel, and no mere shape
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
+    phases: Jones | None = None  # that all planes of a cube share; see `SharesPhases`
 
     def __getstate__(self) -> dict[str, Any]:
         """On a cluster's worker there is nobody to show progress to."""
@@ -68,3 +69,13 @@ class Imager(Protocol):
         """Refuse, quickly, what the method cannot image."""
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction: ...
+
+
+@runtime_checkable
+class SharesPhases(Protocol):
+    """An imager whose gains would otherwise give each plane of a cube an origin of its own."""
+
+    def shared_phases(
+        self, observation: Observation, edges: Sequence[tuple[float, float]], grid: ImageGrid
+    ) -> Jones | None:
+        """Station phases to take out of every plane, if they need any. `edges` are the planes' in Hz."""

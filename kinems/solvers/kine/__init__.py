@@ -1,15 +1,24 @@
 """kine: a neural field fitted to VLBI data, for images and videos."""
 
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kinems.calibration.jones import Jones
 from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.measurement.snapshots import require_source
 from kinems.options import ImageOptions
+from kinems.options.choices import Choices
 from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Job, Reconstruction
 from kinems.solvers.kine.data.data_products import parse_products
+from kinems.solvers.kine.data.shared_phases import brightest_plane
 from kinems.solvers.kine.plan.alignment import parse_feature
 from kinems.solvers.kine.plan.first_look import FirstLook
+
+log = logging.getLogger(__name__)
 
 LARGEST_SIZE = 1024
 MOST_PIXELS = 2**27  # frames × Stokes parameters × size²
@@ -46,6 +55,22 @@ class Kine:
         from kinems.solvers.kine.reconstruction import Reconstructor  # JAX is slow to import
 
         return Reconstructor(self._first_look(observation)).run(grid)
+
+    def shared_phases(
+        self, observation: Observation, edges: Sequence[tuple[float, float]], grid: ImageGrid
+    ) -> Jones | None:
+        from kinems.solvers.kine.reconstruction import Reconstructor  # JAX is slow to import
+
+        if self.options.gains == "none":
+            return None
+        job = replace(self.job, choices=Choices(for_one_plane=True))
+        log.info("The brightest plane shows whether the planes need common station phases")
+        try:
+            return Reconstructor(
+                FirstLook(brightest_plane(observation, edges), self.options, job)
+            ).station_phases(grid)
+        except InputError:
+            return None  # that plane's own fit reports it
 
     def check(self, observation: Observation, grid: ImageGrid) -> None:
         options, frames = self.options, len(observation.frames)

@@ -15,6 +15,7 @@ from kinems.solvers.kine.assessment import assess, cut_off
 from kinems.solvers.kine.calibration import predict, self_calibrate
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
+from kinems.solvers.kine.data.shared_phases import phases_of
 from kinems.solvers.kine.model.field import FittedField
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
@@ -43,7 +44,8 @@ class Reconstructor:
         if plan.provisional and self._needs_gains(plan, reconstruction):
             plan = planner.plan(grid, "a first fit without them left errors that they explain")
             reconstruction = self._fit(plan)
-        if (moves := self._moves(plan, reconstruction)) is not None:
+        moves = self._moves(plan, reconstruction) if plan.adrift else None
+        if moves is not None and abs(moves).max() > IN_PLACE * grid.cell:
             log.info("The recorded phases give the source's position; fitting it again there")
             plan = plan.anchored(moves)
             reconstruction = self._fit(plan)
@@ -52,17 +54,23 @@ class Reconstructor:
             reconstruction = self._fit(replace(plan, window=Window(grid.size)))
         return reconstruction
 
-    def _moves(self, plan: Plan, done: Reconstruction) -> np.ndarray | None:
-        """What takes each frame to where the recorded phases put it; None if they do not, or it is there."""
-        if not plan.adrift or done.model is None:
+    def station_phases(self, grid: ImageGrid) -> Jones | None:
+        """The phases that a fit finds; None if it fails, or if the recorded phases give the position."""
+        plan = Planner(self.look).plan(grid)
+        if not plan.adrift:
             return None
+        done = self._fit(plan)
+        if done.failure or done.gains is None or self._moves(plan, done) is not None:
+            return None
+        return phases_of(done.gains)
+
+    def _moves(self, plan: Plan, done: Reconstruction) -> np.ndarray | None:
+        """What takes each frame to where the recorded phases put it, (frame, 2); None if they do not."""
+        assert done.model is not None
         samples, epoch = plan.prepared.samples, plan.prepared.epoch
         predicted = self._predict(plan, done.model)[:, 0]
         found = [displacement(samples[run], predicted[run], plan.grid) for run in runs(epoch[samples.frame])]
-        if any(move is None for move in found):
-            return None
-        moves = np.array(found)[epoch]
-        return moves if abs(moves).max() > IN_PLACE * plan.grid.cell else None
+        return None if any(move is None for move in found) else np.array(found)[epoch]
 
     def _residuals(self, done: Reconstruction) -> np.ndarray:
         assert done.model is not None
@@ -120,6 +128,9 @@ class Reconstructor:
         }
         if plan.offsets.any():  # the table is for the data as they are on disk
             jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
+        gains = None if plan.gains == "none" else jones
+        if shared := self.look.phases:
+            gains = shared * jones
         visibilities = (calibrated if model.terms > 1 else calibrated.at_one_frequency()).as_visibilities(
             observation.visibilities
         )
@@ -129,7 +140,7 @@ class Reconstructor:
             model,
             cubes,
             figures,
-            None if plan.gains == "none" else jones,
+            gains,
             field.stored(),
             failure,
         )

@@ -35,7 +35,7 @@ class Averaged:
     samples: Samples
     seconds: float  # the longest interval allowed
     fraction: float  # the widest band allowed, over its frequency
-    unit_gains: Jones  # on the intervals and bands that were averaged over
+    unit_gains: Jones  # 1 for each station in each interval and band where it has data
     loss: float  # of amplitude, as measured on strong samples
 
 
@@ -45,6 +45,7 @@ class Averager:
     census: Census
     frames: Spans
     noise_scale: float
+    phases: Jones | None = None  # to take out first
 
     def coherent(self, seconds: float, fraction: float) -> Averaged:
         """Averaged within these limits, or less where drifting phases would eat the amplitudes."""
@@ -73,6 +74,7 @@ class Averager:
         shape = len(intervals), bands.max() + 1, stations, stations
 
         def sum_block(block: Block) -> tuple[np.ndarray, np.ndarray]:
+            block = self.phases.correct(block) if self.phases else block
             band = bands[np.searchsorted(channels, block.frequency).clip(max=len(channels) - 1)]
             return _sum_by_key(*_band_sums(block, intervals, band, shape))
 
@@ -92,7 +94,9 @@ class Averager:
             time=time, frequency=(np.bincount(bands, channels) / np.bincount(bands))[band],
         )  # fmt: skip
         edges = Spans.cut(channels, np.diff(bands) > 0)
-        unit_gains = Jones.identity(intervals, edges, self.visibilities.stations)
+        gains = np.full((*shape[:3], 1), np.nan, complex)
+        gains[interval[:, None], band[:, None], samples.stations] = 1
+        unit_gains = Jones(intervals, edges, self.visibilities.stations, gains)
         return Averaged(samples, seconds, fraction, unit_gains, _coherence_loss(samples.snr**2, power, count))
 
     def _bands(self, fraction: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kinems.calibration.jones import Jones
 from kinems.data.noise import measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
@@ -16,6 +17,7 @@ from kinems.sky.spans import Spans
 from kinems.solvers.interface import Job
 from kinems.solvers.kine.data.averaging import Averaged, Averager, smearing_limits
 from kinems.solvers.kine.data.samples import Samples
+from kinems.solvers.kine.data.shared_phases import carried_to
 from kinems.units import BASELINE, DURATION
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,11 @@ class Preparer:
         return scale or 1.0
 
     @property
+    def phases(self) -> Jones | None:
+        """Those that a cube's planes share, if this is one of them."""
+        return carried_to(self.job.phases, self.observation.census)
+
+    @property
     def terms(self) -> int | None:
         """Of the spectrum, if the user gave them."""
         return None if self.options.nterms == "auto" else int(self.options.nterms)
@@ -77,7 +84,7 @@ class Preparer:
             middle, bandwidth = observation.census.band
             fraction = min(fraction, bandwidth / middle / (2 * self.terms))
         averager = Averager(
-            observation.visibilities, observation.census, observation.frames, self.noise_scale
+            observation.visibilities, observation.census, observation.frames, self.noise_scale, self.phases
         )
         if options.average == "auto":
             averaged = averager.coherent(max(seconds, 1e-3), fraction)

@@ -76,9 +76,9 @@ class DataChooser:
                     else f"station gains explain much of the misfit{where}"
                 )
             joint = "vis" in products if products else options.recipe == "fast"
-            gains = choices.record(
-                "gains", ("fit" if joint else "selfcal") if unsound or doubt else "none", doubt or why
-            )
+            gains = ("fit" if joint else "selfcal") if unsound or doubt else "none"
+            if not self.look.phases:  # with a cube's shared phases, no other value would repeat the run
+                choices.record("gains", gains, doubt or why)
         if products is None:
             products = parse_products("cphase,logcamp,logamp" if gains == "selfcal" else "vis")
             why = "closures are blind to the gains, and amplitudes set the size"
