@@ -9,6 +9,7 @@ from kinems.errors import Failure
 from kinems.solvers.kine.data.data_products import PRODUCTS, measure, misfit
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.plan.planning import Plan
+from kinems.solvers.kine.plan.spectral_terms import passband_of, terms_that_matter
 
 FAILED_CHI2 = 10.0  # in any one frame, noise budget included
 EDGE, AT_EDGE = 3, 0.25  # pixels, and the share of the flux that may lie in them
@@ -66,6 +67,9 @@ def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> Failure | None:
             worst = int(judged.argmax())
             where = f" in the frame at {iso_date(plan.prepared.frames.middle[worst])}" * (len(judged) > 1)
             advice = "--gains fit" if plan.gains == "none" else "more --steps"
+            samples, terms = plan.prepared.samples, plan.data_model.spectrum.terms
+            if terms_that_matter(passband_of(samples, samples.sigma[:, 0] ** -2.0)) > terms:
+                advice = f"--nterms {terms + 1} for the spectrum across this wide band, {advice}"
             return Failure(
                 f"The fit does not explain the data: χ² of {name} is {judged[worst]:.3g}{where}",
                 f"Try a larger --size, {advice}, or check the data and any --flux given",

@@ -7,8 +7,10 @@ import numpy as np
 from kinems.calibration.jones import Jones
 from kinems.measurement.equation import Measurement
 from kinems.sky.model import SkyModel
+from kinems.sky.spans import Spans
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.solvers.kine.data.samples import Samples, runs
+from kinems.solvers.kine.model.spectrum import Spectrum
 
 GAIN_STEPS = 60
 
@@ -39,3 +41,19 @@ def self_calibrate(
     gains = np.full(like.gains.shape, np.nan, complex)
     gains[interval[:, None], band[:, None], samples.stations, 0] = np.concatenate(parts)
     return replace(like, gains=gains), round(2 * len(samples) - freedom)
+
+
+def spectrum_in_gains(jones: Jones, frames: Spans, spectrum: Spectrum) -> np.ndarray:
+    """The c_k, from k = 1, of the spectrum that all stations' gains have in common: (frame, term − 1).
+
+    Multiplying the sky by f(ν), and every gain by f(ν)^(−1/2), changes no visibility. Receivers' errors
+    are independent, so the common part belongs to the sky: 2 ln |g| is fitted by c_0 + Σ_k c_k ln(ν/ν₀)^k.
+    """
+    interval, band, _, _ = solved = np.nonzero(np.isfinite(jones.gains))
+    log_power, powers = 2 * np.log(abs(jones.gains[solved])), spectrum.powers(jones.bands.middle[band])[1:].T
+    coefficients = np.zeros((len(frames), spectrum.terms - 1))
+    for frame, own in frames.members(jones.intervals.middle[interval]):
+        if len(np.unique(band[own])) >= spectrum.terms:
+            design = np.column_stack([np.ones(len(own)), powers[own]])
+            coefficients[frame] = np.linalg.lstsq(design, log_power[own])[0][1:]
+    return coefficients

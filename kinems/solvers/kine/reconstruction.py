@@ -12,7 +12,7 @@ from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import assess, cut_off
-from kinems.solvers.kine.calibration import predict, self_calibrate
+from kinems.solvers.kine.calibration import predict, self_calibrate, spectrum_in_gains
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
@@ -108,6 +108,12 @@ class Reconstructor:
         model, cubes = _rendered(field, plan)
         predicted = self._predict(plan, model)
         jones, solved = self._calibrate(plan, prepared.samples, predicted)
+        if model.terms > 1 and plan.gains != "none":
+            absorbed = spectrum_in_gains(jones, prepared.frames, plan.data_model.spectrum)
+            field = field.tilted(times, absorbed).spanning(plan.band)
+            model, cubes = _rendered(field, plan)
+            predicted = self._predict(plan, model)
+            jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
         if polarised and not at_once:
             complex_data = replace(

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import kinems
+from kinems.calibration.jones import Jones
+from kinems.sky.spans import Spans
+from kinems.solvers.kine.calibration import spectrum_in_gains
 from kinems.solvers.kine.model.spectrum import Spectrum, series, series_length
 from tests.solvers.kine.skies import observe, within
 
@@ -55,6 +58,17 @@ def test_two_uncalibrated_bands_give_each_knot_its_spectral_index():
     assert (kinems.render("out").cubes["model"].terms == model.terms).all()
     finer = kinems.render("out", output="fine", cell="10uas").cubes["model"]
     assert finer.terms.sum(axis=(-2, -1)) == pytest.approx(model.terms.sum(axis=(-2, -1)), abs=0.005)
+
+
+def test_the_spectrum_that_all_gains_share_is_told_from_each_stations_own():
+    times, bands = np.array([0.0, 60, 1e5]), np.array([15e9, 43e9, 86e9])
+    own = np.random.default_rng(0).normal(0, 0.1, (3, 3, 5, 1))
+    power = 1.3 * (bands / 30e9) ** -0.4 * np.exp(0.2 * np.log(bands / 30e9) ** 2)
+    gains = 1j * np.exp(own - own.mean(axis=2, keepdims=True)) * np.sqrt(power)[:, None, None]
+    gains[2, 1:] = np.nan  # the second frame has one band
+    jones = Jones(Spans(times, times), Spans(bands, bands), tuple("ABCDE"), gains)
+    found = spectrum_in_gains(jones, Spans(times[[0, 2]], times[1:]), Spectrum(3, 30e9, 0.0))
+    assert found == pytest.approx(np.array([[-0.4, 0.2], [0, 0]]))
 
 
 def test_a_spectrum_needs_several_frequencies():

@@ -71,6 +71,17 @@ class FittedField:
     members: list[list[Segment]]  # for each seed of an ensemble, its segments in order of time
     series_length: int = 1  # the terms of ln(ν/ν₀) that give its spectra across the fitted band
 
+    def tilted(self, times: np.ndarray, coefficients: np.ndarray) -> "FittedField":
+        """With `coefficients` (frame, term − 1) added to every pixel's c_k, at the fitted frames' `times`."""
+        members = [
+            [
+                replace(one, spectrum=one.spectrum + coefficients[times.searchsorted(one.times)])
+                for one in member
+            ]
+            for member in self.members
+        ]
+        return replace(self, members=members)
+
     def spanning(self, ends: np.ndarray) -> "FittedField":
         """With a series long enough for a band whose `ends` are these values of ln(ν/ν₀)."""
         if self.architecture.terms == 1:

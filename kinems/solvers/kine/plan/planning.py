@@ -50,9 +50,9 @@ class Plan:
 
     @property
     def band(self) -> np.ndarray:
-        """The lowest and the highest channel, in Hz."""
+        """ln(ν/ν₀) of the lowest and the highest channel."""
         bands = self.prepared.averaged.unit_gains.bands
-        return np.array([bands.start[0], bands.end[-1]])
+        return self.data_model.spectrum.log_ratio(np.array([bands.start[0], bands.end[-1]]))
 
     @property
     def free_spectrum(self) -> np.ndarray:

@@ -177,8 +177,7 @@ class VideoFit:
         count, longest = len(self.runs), max(map(len, histories))
         members = [list(segments[start : start + count]) for start in range(0, len(tasks), count)]
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
-        ends = data_model.spectrum.log_ratio(self.plan.band)
-        return replace(field, members=members).spanning(ends), history
+        return replace(field, members=members).spanning(self.plan.band), history
 
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch
