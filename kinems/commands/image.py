@@ -145,7 +145,9 @@ def _axes(observation: Observation, division: Planes | None, planes: list[Solved
     frames = observation.frames if division else first.observation.frames
     band = (division.middle, division.bandwidth) if division else observation.census.band
     if not division and first.model and first.model.terms > 1:
-        band = first.model.basis.reference_frequency or band[0], band[1]
+        # The plane must still span the band, since CASA's ft predicts zeros beyond it.
+        reference = first.model.basis.reference_frequency or band[0]
+        band = reference, band[1] + 2 * abs(reference - band[0])
     # An aligned model is displaced from the data, unless gains take that up.
     shifts = np.concatenate([
         plane.reconstruction.fit.get("alignment_mas", np.zeros((len(frames), 2)))
