@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typical_beam
+from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
@@ -111,7 +112,14 @@ def _products(plane: Gridded, frequency: float, beam: Beam | None, cell: float) 
     if beam is not None and not beam.encloses(plane.beam):
         log.info("The restoring beam is finer than the PSF, so the residual is added at its own resolution")
     model = plane.model.at(frequency)
-    image = convolve(model, beam or plane.beam, cell) + _at_resolution(residual, plane.beam, beam, cell)
+    added = residual
+    if plateaus := [
+        one for one in np.ndindex(model.shape[:2]) if has_plateau(plane.images.psf[one], plane.beam, cell)
+    ]:
+        added = residual.copy()
+        for one in plateaus:
+            added[one] = in_beam_units(residual[one], model[one], plane.images.psf[one], plane.beam, cell)
+    image = convolve(model, beam or plane.beam, cell) + _at_resolution(added, plane.beam, beam, cell)
     return {"model": model} | plane.extras | products | {"image": image, "residual": residual}
 
 
