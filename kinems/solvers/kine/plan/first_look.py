@@ -52,8 +52,15 @@ class FirstLook(Preparer):
         return [in_units_of(epoch, short_baseline_flux(epoch)) for epoch in prepared.by_epoch()]
 
     def is_sparse(self, epochs: list[Samples]) -> bool:
-        vlbi = self.observation.census.is_vlbi
-        return vlbi and np.mean([start.is_sparse_and_resolved(epoch) for epoch in epochs]).item() >= 0.5
+        """Whether most epochs have few stations and no core. A core in the upper half of a wide band counts."""
+        if not self.observation.census.is_vlbi:
+            return False
+        if self.has_wide_band(epochs):
+            upper = [
+                one[one.frequency >= np.sqrt(one.frequency.min() * one.frequency.max())] for one in epochs
+            ]
+            epochs = [in_units_of(one, short_baseline_flux(one)) for one in upper]
+        return np.mean([start.is_sparse_and_resolved(epoch) for epoch in epochs]).item() >= 0.5
 
     def source_width(self, epochs: list[Samples]) -> float:
         return float(np.median([start.gaussian_width(in_units_of(epoch, UNSEEN_FLUX)) for epoch in epochs]))

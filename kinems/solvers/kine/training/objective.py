@@ -144,7 +144,7 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     # the shortest baselines resolve, before the fit had found that the data demand it.
     settled = 1 / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
     penalty = prior.penalty(
-        frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen, data.nodes[:, 0]
+        frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen, data.nodes
     )
     penalty += fit.displaced.mean()
     if published:

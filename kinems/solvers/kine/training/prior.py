@@ -34,15 +34,13 @@ class Prior(NamedTuple):
     pinned: Any  # 1 if gains leave the position free, so that the peak is held on `pin`
     pin: Any  # (frame, 2), a pixel (y, x)
 
-    def penalty(
-        self, frames: Frames, freedom: Array, roughening: Array, unseen: Array, lowest: Array
-    ) -> Array:
+    def penalty(self, frames: Frames, freedom: Array, roughening: Array, unseen: Array, band: Array) -> Array:
         """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`.
 
-        `lowest` is the least ln(ν/ν₀) of the data, (frame,).
+        `band` holds ascending values of ln(ν/ν₀) that span the data, (frame, node).
         """
         # A pedestal is smooth and near the start. Only the lowest band has the baselines that forbid one.
-        log_shape = frames.log_shape_at(lowest)
+        log_shape = frames.log_shape_at(band[:, 0])
         shape = jnp.exp(log_shape)
         chi2 = self.entropy @ _divergence(log_shape, self.log_start) + self.haze @ unseen
         if self.smoothness is not None:
@@ -50,6 +48,7 @@ class Prior(NamedTuple):
         if self.steadiness is not None and len(shape) > 1:
             chi2 += self.steadiness @ _divergence(log_shape, jnp.log(shape.mean(axis=0) + 1e-12))
         if frames.spectrum.shape[1]:
+            chi2 += self.entropy @ _divergence(frames.log_shape_at(band[:, -1]), log_shape)
             chi2 += self.spectral_pull @ jax.vmap(_unevenness)(frames.spectrum, shape, self.pixel_area)
         drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
         return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
