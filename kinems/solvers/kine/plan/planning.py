@@ -135,7 +135,7 @@ class Planner:
             start=first / first.sum(axis=(1, 2), keepdims=True),
             entropy=self._given("entropy", entropy),
             smoothness=self._given("smoothness", float(fast)),
-            haze=HAZE * (fast and free_flux and (spectrum.terms > 1 or not sparse)),
+            haze=HAZE * (fast and free_flux),
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,

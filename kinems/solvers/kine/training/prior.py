@@ -65,7 +65,7 @@ def straying(log_flux: Array, spectrum: Array, chi2: Array) -> Array:
     """Holds each frame's flux and spectrum near their first estimates, for as long as its χ² is far from 1.
 
     The arguments are the changes from those, (frame,) and (frame, term − 1). A smooth start lacks power on
-    the longest baselines, and would otherwise supply it by brightening the highest band.
+    the longest baselines, and would otherwise supply it by brightening the whole image, or its highest band.
     """
     unfitted = jax.lax.stop_gradient(jax.nn.relu(1 - FAR_CHI2 / chi2))
     return STRAYING_COST * (unfitted * (log_flux**2 + (spectrum**2).sum(axis=1))).mean()

@@ -121,8 +121,7 @@ def _gradient(
         video = architecture.frames(outputs, placement, polarised=bool(data.polarised))
         fit, solved = compare(video.at(data.nodes), data, log_gains)
         total = loss(video, fit, data, prior, architecture.published)
-        if "spectrum" in outputs:
-            total += straying(outputs["log_flux"], outputs["spectrum"], fit.by_frame())
+        total += straying(outputs["log_flux"], outputs.get("spectrum", jnp.zeros((1, 0))), fit.by_frame())
         return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
