@@ -20,6 +20,13 @@ def test_a_released_field_gives_the_frames_that_it_gave_then(name):
     assert model == pytest.approx(saved["model"], rel=1e-3, abs=1e-6)
 
 
+def test_a_released_field_gives_the_spectrum_that_it_gave_then():
+    model = kinems.render(STORED / "v3-spectral", output="out").cubes["model"]
+    saved = np.load(STORED / "v3-spectral.npz")
+    assert model.values == pytest.approx(saved["model"], rel=1e-3, abs=1e-6)
+    assert model.terms == pytest.approx(saved["terms"], rel=1e-3, abs=1e-6)
+
+
 def test_a_field_from_a_later_release_is_refused():
     save_file({"weights": np.ones(1)}, "new-field.safetensors", {"format": "kinems field", "version": "99"})
     with pytest.raises(kinems.InputError, match="Upgrade kinems"):

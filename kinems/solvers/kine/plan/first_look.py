@@ -52,7 +52,7 @@ class FirstLook(Preparer):
         return [in_units_of(epoch, short_baseline_flux(epoch)) for epoch in prepared.by_epoch()]
 
     def is_sparse(self, epochs: list[Samples]) -> bool:
-        """Whether most epochs have few stations and no core. A core in the upper half of a wide band counts."""
+        """Whether most epochs have few stations and no core. A wide band is judged by its upper half."""
         if not self.observation.census.is_vlbi:
             return False
         if self.has_wide_band(epochs):
