@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.peers import ROOT
-from tests.sets import cells
+from tests.sets import cells, edit
 
 pytestmark = pytest.mark.peers
 
@@ -183,6 +183,33 @@ def test_a_script_masks_resumes_and_saves_the_model_as_with_tclean(peers, vla):
     both = zip(cells("vla.ms", "MODEL_DATA"), cells("ft.ms", "MODEL_DATA"), strict=True)
     assert max(abs(ours - theirs).max() for ours, theirs in both) < 0.01
     assert re.search(r"INFO\s+kinems.*usable samples", Path("casa.log").read_text())
+
+
+def test_mtmfs_writes_the_taylor_terms_that_ft_takes(peers, vla):
+    frequencies = cells("vla.ms/SPECTRAL_WINDOW", "CHAN_FREQ")
+    with edit("vla.ms") as table:
+        for window, frequency in enumerate(frequencies):
+            with table.query(f"DATA_DESC_ID == {window}") as rows:
+                rows.putcol("DATA", rows.getcol("DATA") * (frequency[:, None] / 5e9) ** -2)
+    shutil.copytree(vla, "ft.ms")
+    script = """
+        import casatools
+        from casatasks import ft
+        from kinems_casa import kinems
+        target = dict(vis="vla.ms", imagename="a", field="1", deconvolver="mtmfs", nterms=2)
+        kinems(**target, imsize=128, cell=1.0, niter=600, reffreq="5GHz", method="kine")
+        kinems(**target, savemodel="modelcolumn")
+        ft("ft.ms", field="1", nterms=2, model=["a.model.tt0", "a.model.tt1"], usescratch=True)
+        image = casatools.image()
+        image.open("a.alpha")
+        result = image.getchunk()[64, 64, 0, 0], image.toworld([0, 0, 0, 0])["numeric"][3]
+    """
+    alpha, reference = peers.python(script)
+    assert alpha == pytest.approx(-2, abs=0.3) and reference == pytest.approx(5e9)
+    expected = {"image.tt0", "model.tt0", "model.tt1", "residual.tt0", "psf.tt0", "alpha", "alpha.error"}
+    assert {path.name[2:] for path in Path().glob("a.*")} >= expected
+    both = zip(cells("vla.ms", "MODEL_DATA"), cells("ft.ms", "MODEL_DATA"), strict=True)
+    assert max(abs(ours - theirs).max() for ours, theirs in both) < 0.02
 
 
 def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
