@@ -21,13 +21,6 @@ class Jones:
     stations: tuple[str, ...]  # in the order that a Block's `stations` index
     gains: np.ndarray  # (interval, band, station, hand); NaN if unsolved. A single hand stands for both
 
-    @classmethod
-    def identity(cls, intervals: Spans, bands: Spans, stations: tuple[str, ...]) -> "Jones":
-        """Gains of 1, shared by both hands."""
-        return cls(
-            intervals, bands, stations, np.ones((len(intervals), len(bands), len(stations), 1), complex)
-        )
-
     def at(self, time: np.ndarray, frequency: np.ndarray, stations: np.ndarray) -> np.ndarray:
         """g_p · conj(g_q), or 0 where either is unsolved. `stations` is (..., 2); the arguments broadcast.
 

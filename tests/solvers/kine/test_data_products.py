@@ -69,7 +69,7 @@ def test_self_calibration_undoes_the_gains():
     truth = snapshots(rng, 8, slots=40)
     observed = corrupted(rng, truth)
     slots, band = np.arange(40), np.zeros(1)
-    like = Jones.identity(Spans(slots, slots), Spans(band, band), tuple("ABCDEFGH"))
+    like = Jones(Spans(slots, slots), Spans(band, band), tuple("ABCDEFGH"), np.ones((40, 1, 8, 1)))
     jones, _ = self_calibrate(observed, truth.vis[:, 0], 0.3, like)
     np.testing.assert_allclose(observed.calibrated(jones).vis, truth.vis, atol=1e-3)
 

@@ -29,7 +29,7 @@ def brightest_plane(observation: Observation, edges: Sequence[tuple[float, float
         return np.bincount(planes.index(block.frequency), squared_snr, len(planes))
 
     powers = observation.visibilities.reduce(power, lambda a, b: a + b)
-    visibilities = observation.visibilities.between(*edges[powers.argmax()])
+    visibilities = observation.visibilities.between(*edges[int(powers.argmax())])
     census = Census.of(visibilities)
     return Observation(visibilities, census, Timeline(census.stamps).whole())
 

@@ -1,5 +1,6 @@
 """Choosing the data products, the treatment of gains and the errors of a fit."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,11 @@ from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.spectrum import Spectrum
 from kinems.solvers.kine.plan.coarse_images import CoarseImage
 from kinems.solvers.kine.plan.first_look import FirstLook
+from kinems.solvers.kine.plan.spectral_terms import terms_that_matter
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.units import FREQUENCY
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,14 @@ class DataChooser:
                 f"--nterms {terms} needs as many frequencies in one frame, and no frame has more than {most}"
             )
             raise InputError(cause, "Lower --nterms, or join bands from several days with --frames all")
+        wide = terms_that_matter(self.look.observation.census.passband) > 1
+        if (
+            wide
+            and self.look.terms is None
+            and len(prepared.frames) > 1
+            and not self.look.has_wide_band(prepared.by_epoch())
+        ):
+            log.warning("The frames are at different frequencies; --frames all would join them in a spectrum")
         reference = options.reffreq or FREQUENCY.format(self.look.observation.census.passband.middle, 6)
         if terms > 1 and options.reffreq is None:
             choices.record("reffreq", reference, "the band's weighted middle")
