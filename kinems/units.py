@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from kinems.errors import InputError
 
@@ -50,7 +51,7 @@ class Dimension:
     def format(self, value: float, digits: int = 4) -> str:
         unit = self.unit_for(value)
         rounded = float(f"{value / self.units[unit]:.{digits}g}")
-        return f"{rounded:g}{unit}"
+        return f"{rounded:.{max(digits, 6)}g}{unit}"
 
 
 ANGLE = Dimension(
@@ -78,6 +79,7 @@ DURATION = Dimension(
     },
 )
 FREQUENCY = Dimension("a frequency", "15GHz", {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9}, {})
+VELOCITY = Dimension("a velocity", "0.25km/s", {"m/s": 1.0, "km/s": 1e3}, {})
 BASELINE = Dimension(
     "a baseline length",
     "100Mlambda",
@@ -91,3 +93,8 @@ MEMORY = Dimension(
     {"MB": 1e6, "GB": 1e9, "TB": 1e12},
     {"M": "MB", "G": "GB", "T": "TB", "MiB": 2.0**20, "GiB": 2.0**30, "TiB": 2.0**40},
 )
+
+
+def radio_velocity(frequency: Any, rest_frequency: float) -> Any:
+    """c · (1 − ν/ν₀) in m/s, of one frequency in Hz or an array of them."""
+    return SPEED_OF_LIGHT * (1 - frequency / rest_frequency)

@@ -15,9 +15,10 @@ from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.planes import Planes
 from kinems.imaging.products import Result
 from kinems.imaging.solving import Solved, Solver, Stopwatch
+from kinems.imaging.spectral_axis import ChannelGrid
 from kinems.imaging.start_images import Start
 from kinems.imaging.summary import first_failure, summarise
-from kinems.imaging.writing import gain_table, write_caltables, write_results
+from kinems.imaging.writing import gain_solutions, gain_table, write_caltables, write_results
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.output import Output, output_path, product_path
 from kinems.io.recording import Recording
@@ -63,7 +64,7 @@ def _image(
     paths = [recording.path for recording in recordings]
     with running(options, options.scheduler, paths, one_heap=not likely_kine) as resources:
         try:
-            observation, planes, axes = _solve(recordings, solver, resources, watch)
+            observation, division, planes, axes = _solve(recordings, solver, resources, watch)
         except InputError:
             if not resuming:
                 checkpoints.clear()
@@ -72,6 +73,7 @@ def _image(
         cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
     solved, choices = list(filter(None, planes)), solver.job.choices
     failure, gains = first_failure(planes, axes), gain_table(solved)
+    solutions = gain_solutions(planes, division)
     summary = {
         "status": str(failure or "done"),
         "inputs": [str(recording.path) for recording in recordings],
@@ -83,7 +85,7 @@ def _image(
     with output.staged() as staging:
         with watch.stage("writing"):
             write_results(staging, cubes, solved, gains)
-            write_caltables(staging, solved, recordings, options)
+            write_caltables(staging, solutions, recordings, options, axes.source.spectral_frame)
         if not options.no_report:
             with watch.stage("reporting"):
                 excerpt = thinned(np.concatenate([plane.gridded.images.excerpt for plane in solved]))
@@ -104,6 +106,7 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
     if options.method == "dirty" and (unused := [name for name in needs_model if getattr(options, name)]):
         cause = f"--method dirty makes no model, so it would ignore {', '.join(map(flag_name, unused))}"
         raise InputError(cause, "Leave that out")
+    ChannelGrid.of(options)
     if options.save_model:
         targets(recordings, options)
     if options.size:
@@ -112,7 +115,7 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
 
 def _solve(
     recordings: Sequence[Recording], solver: Solver, resources: Resources, watch: Stopwatch
-) -> tuple[Observation, list[Solved | None], Axes]:
+) -> tuple[Observation, Planes | None, list[Solved | None], Axes]:
     options = solver.options
     with watch.stage("reading"):
         observation = observe(recordings, options, solver.job.choices, resources)
@@ -123,7 +126,7 @@ def _solve(
             cause = f"{grid.size} pixels of {ANGLE.format(grid.cell)} reach beyond the horizon"
             raise InputError(cause, "Use a smaller --size or --cell")
         solver.restorer.check(grid)
-        division = None if options.channels == 1 else Planes.of(observation, options.channels)
+        division = Planes.of(observation, options, grid) if options.is_cube else None
         imager.check(observation, grid)
     planes = solver.solve_all(imager, observation, division, grid, watch)
     while planes[0] and (wider := planes[0].reconstruction.wider):
@@ -137,7 +140,7 @@ def _solve(
     axes = _axes(observation, division, planes)
     if observation.census.is_snapshot and (failure := first_failure(planes, axes)):
         raise unexplained(failure)
-    return observation, planes, axes
+    return observation, division, planes, axes
 
 
 def _axes(observation: Observation, division: Planes | None, planes: list[Solved | None]) -> Axes:

@@ -26,6 +26,7 @@ MOST_READERS = 8  # casacore reads under the GIL, so more threads only wait
 class Piece:
     """Some rows of one window."""
 
+    window: int  # its place among the windows
     held: dict[str, np.ndarray]
     keys: dict[str, list[Any]]  # for each array that is not held, its parts in the chunk's graph
 
@@ -82,6 +83,7 @@ def chunks_of(windows: Sequence[xr.Dataset]) -> list[Chunk]:
             by_window[number].append(place)
         pieces = [
             Piece(
+                number,
                 held[number],
                 {name: [every[place] for place in places] for name, every in keys[number].items()},
             )

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
+from uuid import uuid4
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -41,6 +43,37 @@ def window_dataset(reads: Sequence[Hashable] = (), **arrays: Any) -> xr.Dataset:
     )
 
 
+def mapped(
+    window: xr.Dataset, change: Callable[[Block], Block], frequency: np.ndarray, channel_width: np.ndarray
+) -> xr.Dataset:
+    """The window with `change` applied to its blocks, lazily if it is lazy.
+
+    `change` keeps the rows. It may alter their values, weights, status and uvw, and gives these channels.
+    """
+    arrays = {name: window[name].data for name in DIMENSIONS}
+    if not window.chunks:
+        return window_dataset(**vars(change(Block(**arrays)))).assign_attrs(window.attrs)
+    by_row = [name for name, dims in DIMENSIONS.items() if "row" in dims]
+    channels = {name: array for name, array in arrays.items() if name not in by_row}
+
+    def changed(*parts: np.ndarray) -> Block:
+        return change(Block(**dict(zip(by_row, parts, strict=True)), **channels))
+
+    inputs = [item for name in by_row for item in (arrays[name], DIMENSIONS[name])]
+    unique = f"mapped-{uuid4().hex}"  # hashing `change` would take long if it holds a model
+    blocks = da.blockwise(changed, ("row",), *inputs, concatenate=True, meta=np.empty(0, object), name=unique)
+    sizes = dict(window.sizes) | {"chan": len(frequency)}
+    for name in ("vis", "weight", "status", "uvw"):
+        dims = DIMENSIONS[name]
+        arrays[name] = da.blockwise(
+            getattr, dims, blocks, ("row",), name, None,
+            new_axes={dim: sizes[dim] for dim in dims if dim != "row"},
+            meta=np.empty((0,) * len(dims), arrays[name].dtype),
+        )  # fmt: skip
+    arrays |= {"frequency": frequency, "channel_width": channel_width}
+    return window_dataset(**arrays).assign_attrs(window.attrs)
+
+
 @dataclass(frozen=True)
 class Visibilities:
     """One field, as xarray datasets that each hold rows of one spectral window of one input."""
@@ -72,19 +105,17 @@ class Visibilities:
         resources = self.resources
         if not self.is_lazy or resources.cluster or self.nbytes > min(most, HELD_SHARE * resources.memory):
             return self
-        windows = Stream(self.chunks, resources).blocks(lambda block: window_dataset(**vars(block)))
+        pieces = (piece for chunk in self.chunks for piece in chunk.pieces)
+        read = Stream(self.chunks, resources).blocks(lambda block: window_dataset(**vars(block)))
+        windows = (
+            window.assign_attrs(self.windows[piece.window].attrs | window.attrs)
+            for piece, window in zip(pieces, read, strict=True)
+        )
         return replace(self, windows=tuple(windows)).without(self.nbytes)
 
     def without(self, memory: float) -> "Visibilities":
         """With `memory` bytes fewer to work in."""
         return replace(self, resources=replace(self.resources, memory=self.resources.memory - memory))
-
-    def between(self, low: float, high: float) -> "Visibilities":
-        """Only the channels from `low` to `high` Hz."""
-        frequencies = [window.frequency.to_numpy() for window in self.windows]
-        spans = [slice(one.searchsorted(low), one.searchsorted(high, "right")) for one in frequencies]
-        windows = (window.isel(chan=span) for window, span in zip(self.windows, spans, strict=True))
-        return replace(self, windows=tuple(window for window in windows if window.sizes["chan"]))
 
     def blocks(self) -> Iterator[Block]:
         """Every block in turn, read in this process."""

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +64,11 @@ def observe(
     resources: Resources | None = None,
 ) -> Observation:
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
-    wanted |= {"selection": Selection.of(options), "cube": options.channels != 1}
+    wanted |= {"selection": Selection.of(options), "outframe": options.outframe if options.is_cube else None}
     with damage_refused(*(recording.path for recording in recordings)):
         visibilities = read(recordings, choices, **wanted, resources=resources)
+        if rest := options.quantity("restfreq"):
+            visibilities = replace(visibilities, source=replace(visibilities.source, rest_frequency=rest))
         if options.phase_center is not None:
             visibilities = shifted(
                 visibilities, parse_centre(options.phase_center, visibilities.source.centre)
@@ -95,7 +98,7 @@ def _is_reversed(visibilities: Visibilities) -> bool:
 
 def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:
     """A still image's grid, if the options fix it, so that the first reading can count its weights."""
-    cell, still = options.quantity("cell"), options.frames in ("auto", "all") and options.channels == 1
+    cell, still = options.quantity("cell"), options.frames in ("auto", "all") and not options.is_cube
     needless = options.method == "kine" or (options.method, options.weighting) == ("dirty", "natural")
     return ImageGrid(options.size, cell) if options.size and cell and still and not needless else None
 

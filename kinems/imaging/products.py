@@ -32,7 +32,7 @@ def foreseen(options: ImageOptions) -> list[str]:
         ("model.fits", "image.fits", "residual.fits"): options.method != "dirty",
         ("static.fits", "dynamic.fits"): options.static,
         ("spread.fits",): options.ensemble > 1,
-        (FIELD,): options.method == "kine" and options.channels == 1,
+        (FIELD,): options.method == "kine" and not options.is_cube,
         (GAINS,): options.gains in ("fit", "selfcal"),
     }
     return [suffix for suffixes, certain in is_certain.items() if certain for suffix in suffixes]

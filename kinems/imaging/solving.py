@@ -101,7 +101,7 @@ class Solver:
             return self
         with watch.stage("reconstructing"):
             configure_jax(self.options.threads)
-            phases = imager.shared_phases(observation, planes.edges, grid)
+            phases = imager.shared_phases(observation, sorted(planes.borders), grid)
         return replace(self, job=replace(self.job, phases=phases))
 
     def _solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:

@@ -2,12 +2,15 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from kinems.calibration.jones import Jones
 from kinems.imaging import products
+from kinems.imaging.planes import Planes
 from kinems.imaging.solving import Solved
 from kinems.io.archives import write_field
 from kinems.io.caltable import write_caltable
@@ -16,6 +19,7 @@ from kinems.io.output import product_path
 from kinems.io.paths import require_room
 from kinems.io.recording import Recording
 from kinems.io.selection import choose_fields
+from kinems.io.spectral_frames import doppler_factors
 from kinems.io.stations import merge_stations
 from kinems.io.tables import write_table
 from kinems.options import ImageOptions
@@ -40,23 +44,37 @@ def write_results(
         write_table(product_path(prefix, products.GAINS), gains)
 
 
+def gain_solutions(planes: list[Solved | None], division: Planes | None) -> list[Jones]:
+    """Each plane's gains. In a cube they hold from one of its borders to the other."""
+    found = [(number, plane.reconstruction.gains) for number, plane in enumerate(planes) if plane]
+    return [
+        replace(gains, bands=gains.bands.filling(*division.borders[number])) if division else gains
+        for number, gains in found
+        if gains
+    ]
+
+
 def write_caltables(
-    prefix: Path, planes: list[Solved], recordings: Sequence[Recording], options: ImageOptions
+    prefix: Path, solutions: list[Jones], recordings: Sequence[Recording], options: ImageOptions, frame: str
 ) -> None:
-    """A table for one Measurement Set; for several inputs, a folder of tables numbered in their order."""
-    solutions = [plane.reconstruction.gains for plane in planes if plane.reconstruction.gains]
+    """A table for one Measurement Set; for several inputs, a folder of tables numbered in their order.
+
+    The bands of a cube's `solutions` are in the spectral `frame`.
+    """
     path = product_path(prefix, products.CALTABLE)
     stations = merge_stations(recordings)[2] if solutions else []
     for number, (recording, antennas) in enumerate(zip(recordings, stations, strict=False)):
         if isinstance(recording, MeasurementSet):
             own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
             own.parent.mkdir(exist_ok=True)
-            fields = [
-                field.id for field in choose_fields(recording, options.field, options.intent, nearby=True)
-            ]
+            chosen = choose_fields(recording, options.field, options.intent, nearby=True)
+            fields = [field.id for field in chosen]
+            windows = recording.windows(chosen[0], recording.any_data()) if options.is_cube else []
+            doppler = {window.id: doppler_factors(window, recording, frame)[1].mean() for window in windows}
             with TemporaryDirectory() as scratch:  # casacore refuses a prefix that is not UTF-8
                 require_room(
                     Path(scratch), CALTABLE_BYTES + GAIN_BYTES * sum(one.gains.size for one in solutions)
                 )
-                write_caltable(table := Path(scratch, "gains.cal"), solutions, recording, antennas, fields)
+                table = Path(scratch, "gains.cal")
+                write_caltable(table, solutions, recording, antennas, fields, doppler)
                 shutil.move(table, own)

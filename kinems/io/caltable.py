@@ -8,7 +8,6 @@ from casacore import tables
 
 from kinems.calibration.jones import Jones
 from kinems.io.measurement_set import MeasurementSet
-from kinems.io.recording import SpectralWindow
 from kinems.io.sky_frames import to_utc
 
 _SUBTABLES = ("OBSERVATION", "ANTENNA", "FIELD", "SPECTRAL_WINDOW", "HISTORY")
@@ -18,18 +17,27 @@ MARGIN = 0.25  # seconds around an interval; CASA interpolates in single precisi
 
 
 def write_caltable(
-    path: Path, solutions: Sequence[Jones], ms: MeasurementSet, stations: np.ndarray, field_ids: list[int]
+    path: Path,
+    solutions: Sequence[Jones],
+    ms: MeasurementSet,
+    stations: np.ndarray,
+    field_ids: list[int],
+    doppler: dict[int, float] | None = None,
 ) -> None:
     """A G Jones table, or B Jones if a window has several bands. `stations` is that of each antenna row.
 
     `solutions` cover different frequencies. Each gain is stored at both ends of its interval, so that
-    interpolation gives it unchanged in between. What was not solved is flagged.
+    interpolation gives it unchanged in between. What was not solved is flagged. `doppler` takes each
+    window's frequencies to the frame of the solutions.
     """
     query = "SELECT DISTINCT TIME, SCAN_NUMBER, OBSERVATION_ID FROM $1 WHERE FIELD_ID IN"
     with ms.table() as main, tables.taql(f"{query} {field_ids} ORDERBY TIME", tables=[main]) as found:
         stamps, scans, observations = map(found.getcol, ("TIME", "SCAN_NUMBER", "OBSERVATION_ID"))
     utc = to_utc(stamps, ms.time_scale)
-    bands = {number: _bands_in(window, solutions) for number, window in ms.spectral_windows.items()}
+    bands = {
+        number: _bands_in(window.frequency * (doppler or {}).get(number, 1.0), solutions)
+        for number, window in ms.spectral_windows.items()
+    }
     by_channel = any(len(found) > 1 for found in bands.values())
     with _created(path, ms, "B Jones" if by_channel else "G Jones") as table:
         for number, found in bands.items():
@@ -64,13 +72,13 @@ def write_caltable(
         _merge_channels(path / "SPECTRAL_WINDOW")
 
 
-def _bands_in(window: SpectralWindow, solutions: Sequence[Jones]) -> list[tuple[Jones, int, np.ndarray]]:
-    """Each band that holds channels of the window, with the numbers of those channels."""
+def _bands_in(frequency: np.ndarray, solutions: Sequence[Jones]) -> list[tuple[Jones, int, np.ndarray]]:
+    """Each band that holds some of a window's channels, with the numbers of those channels."""
     return [
         (jones, band, channels)
         for jones in solutions
         for band, (low, high) in enumerate(zip(jones.bands.start, jones.bands.end, strict=True))
-        if (channels := np.flatnonzero((window.frequency >= low) & (window.frequency <= high))).size
+        if (channels := np.flatnonzero((frequency >= low) & (frequency <= high))).size
     ]
 
 

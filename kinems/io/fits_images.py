@@ -15,6 +15,7 @@ from kinems.units import DAY, DEGREE, MAS
 
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
 TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
+RADIO_VELREF = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # as AIPS numbers them
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 
@@ -115,6 +116,8 @@ def _header(cube: SkyCube) -> fits.Header:
     if axes.frequency_axis is None:
         header.update(_coordinate_cards(axes, ("FREQ-TAB", 1, 1, 1, "Hz"), letter="F"))
         header.update(PS3_0F="WCS-TAB", PS3_1F="FREQ")
+    elif axes.velocities is not None and axes.source.spectral_frame in RADIO_VELREF:
+        header["VELREF"] = RADIO_VELREF[axes.source.spectral_frame], "radio velocities"
     if axes.stokes[0] not in FITS_CODES:
         header.update({f"PLANE{number}": name for number, name in enumerate(axes.stokes, 1)})
     header.update({"TIMESYS": "UTC", "DATE-OBS": iso_date(axes.times[0]), "MJD-OBS": axes.times[0] / DAY})

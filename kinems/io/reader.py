@@ -24,7 +24,7 @@ from kinems.io.paths import require_reachable, require_utf8
 from kinems.io.recording import Field, Recording, Window, only_chunk
 from kinems.io.selection import Selection, choose_fields, matching_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw, to_utc
-from kinems.io.spectral_frames import in_one_frame
+from kinems.io.spectral_frames import cube_frame, in_frame
 from kinems.io.stations import merge_stations
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.options.choices import Choices
@@ -61,11 +61,11 @@ def read(
     hand_weights: str = "variance",
     selection: Selection | None = None,
     resources: Resources | None = None,
-    cube: bool = False,
+    outframe: str | None = None,
 ) -> Visibilities:
     """Lazy visibilities: only the columns that `selection` looks at are read here.
 
-    For a `cube` the windows are brought to one spectral frame. A continuum image cannot tell them apart.
+    A cube's windows are brought to its `outframe`. A continuum image cannot tell frames apart.
     """
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
@@ -79,13 +79,13 @@ def read(
         without_mixed_baselines(recording, selection.windows(recording, chosen, column))
         for recording, chosen, column in zip(recordings, fields, columns, strict=True)
     ]
-    windows = in_one_frame(recordings, windows) if cube else windows
     every_window = [window for group in windows for window in group]
     for window in every_window:
         if not (np.isfinite(window.frequency) & (window.frequency > 0)).all():
             raise InputError(
                 f"Window {window.id} has a frequency that is not positive", "Leave it out with --spw"
             )
+    frame = None if outframe is None else cube_frame(outframe, every_window)
     stokes = _choose_stokes(stokes, every_window, choices)
     parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
     centres = {one: phase_centre(one) for chosen in fields for one in chosen}
@@ -113,11 +113,15 @@ def read(
             dataset = _dataset(window, arrays, recording.time_scale, north, stations, index)
             if centre.separation(own_centre) and not recording.is_vlbi:
                 dataset = PhaseShift(own_centre, centre).window(dataset)
-            datasets.append(dataset)
+            datasets.append(dataset if frame is None else in_frame(dataset, window, recording, frame))
             used.append(window)
     rest = next((window.rest_frequency for window in used if window.rest_frequency), None)
     source = Source(
-        fields[0][0].name, centre, recordings[0].telescope, used[0].spectral_frame, rest_frequency=rest
+        fields[0][0].name,
+        centre,
+        recordings[0].telescope,
+        frame or used[0].spectral_frame,
+        rest_frequency=rest,
     )
     return Visibilities(
         tuple(datasets), parameters, tuple(names), positions, source, resources or Resources()

@@ -1,42 +1,56 @@
-"""Bringing windows in different spectral frames to one, so that a line falls in the same planes of a cube."""
+"""Bringing windows to one spectral frame, so that a line falls in the same planes of a cube."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 
+from kinems.data.tuning import Tuning
 from kinems.errors import InputError
 from kinems.io.recording import Recording, Window
 from kinems.io.sky_frames import phase_centre
 from kinems.measurement.doppler import FRAMES, Doppler, observatory
+from kinems.options import OUTFRAMES
 
 log = logging.getLogger(__name__)
 
+DRIFT_STEP = 300.0  # seconds; over which the observatory's velocity is linear to 3 cm/s
 
-def in_one_frame(recordings: Sequence[Recording], windows: list[list[Window]]) -> list[list[Window]]:
-    """Each recording's windows in the first of their frames that is not an observatory's own."""
-    frames = list(dict.fromkeys(window.spectral_frame for group in windows for window in group))
-    if len(frames) == 1:
-        return windows
-    if not set(frames) <= set(FRAMES):
+
+def cube_frame(outframe: str, windows: Sequence[Window]) -> str:
+    """The frame that `--outframe` asks for; the windows' own if they cannot have that."""
+    frames = list(dict.fromkeys(window.spectral_frame for window in windows))
+    if set(frames) <= set(FRAMES):
+        return OUTFRAMES[outframe] or next((frame for frame in frames if frame != "TOPOCENT"), frames[0])
+    if frames[1:]:
         cause = f"The windows are in the spectral frames {' and '.join(frames)}, which cannot share a cube"
         raise InputError(cause, "Image them separately, or regrid them with CASA's mstransform")
-    frame = next(frame for frame in frames if frame != "TOPOCENT")
-    log.info(f"The windows are in the spectral frames {' and '.join(frames)}; all are converted to {frame}")
-    return [
-        [
-            window if window.spectral_frame == frame else _converted(window, recording, frame)
-            for window in group
-        ]
-        for recording, group in zip(recordings, windows, strict=True)
-    ]
+    if OUTFRAMES[outframe]:
+        log.warning(f"The spectral frame {frames[0] or 'of the data'} has no known velocity, so it is kept")
+    return frames[0]
 
 
-def _converted(window: Window, recording: Recording, frame: str) -> Window:
-    """With the Doppler factor of the window's mean time. Baselines keep their lengths in wavelengths."""
+def doppler_factors(window: Window, recording: Recording, frame: str) -> tuple[np.ndarray, np.ndarray]:
+    """Times that span the window's rows, and at each the frequency in `frame` over the recorded one."""
+    if window.spectral_frame == frame:
+        return np.zeros(1), np.ones(1)
+    stamps = np.unique(np.nan_to_num(window.time.compute(), posinf=0, neginf=0))
+    steps = np.unique(np.floor((stamps - stamps[0]) / DRIFT_STEP))
+    times = stamps[0] + DRIFT_STEP * np.union1d(steps, steps + 1)
     site = observatory(recording.station_positions[recording.has_data], recording.is_vlbi)
-    doppler = Doppler(window.spectral_frame, frame, phase_centre(window.field)[0], site)
-    (factor,) = doppler(np.array([window.time.mean().compute()]))
-    scaled = {"frequency": window.frequency * factor, "channel_width": window.channel_width * factor}
-    return replace(window, **scaled, uvw=window.uvw / factor, spectral_frame=frame)
+    return times, Doppler(window.spectral_frame, frame, phase_centre(window.field)[0], site)(times)
+
+
+def in_frame(dataset: xr.Dataset, window: Window, recording: Recording, frame: str) -> xr.Dataset:
+    """The window's lazy `dataset` with its `Tuning`. Baselines keep their lengths in wavelengths."""
+    times, factors = doppler_factors(window, recording, frame)
+    first, frequency = factors[0], window.frequency * factors[0]
+    numbers = np.arange(len(frequency)) if window.channels is None else window.channels
+    step = window.channel_width[0] * first
+    if len(numbers) > 1:
+        step = (frequency[-1] - frequency[0]) / (numbers[-1] - numbers[0])
+    tuning = Tuning(times, factors / first, float(frequency[0] - step * numbers[0]), float(step))
+    scales = {"frequency": first, "channel_width": first, "uvw": 1 / first}
+    scaled = {name: (dataset[name].dims, dataset[name].data * scale) for name, scale in scales.items()}
+    return dataset.assign(scaled).assign_attrs(tuning=tuning)

@@ -13,6 +13,17 @@ MOST_TERMS = 6
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
+OUTFRAMES = {  # tclean's names, and those of FITS
+    "lsrk": "LSRK",
+    "lsrd": "LSRD",
+    "bary": "BARYCENT",
+    "geo": "GEOCENTR",
+    "topo": "TOPOCENT",
+    "galacto": "GALACTOC",
+    "lgroup": "LOCALGRP",
+    "cmb": "CMBDIPOL",
+    "data": None,
+}
 SELECTIONS = {  # each with an example
     "spw": "0:0;2~3 or *:0~63^2",
     "scan": "3,7~8",
@@ -117,9 +128,6 @@ class ImageOptions(WritingOptions, PredictOptions):
         choices=("auto", "all", "epoch", "scan"),
         unit=DURATION,
     )
-    channels: int = option(
-        1, "Frequency planes of equal width; 0 gives one a channel.", group="Data", within=(0, MOST_PLANES)
-    )
     nterms: str = option(
         "auto",
         "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction.",
@@ -131,6 +139,34 @@ class ImageOptions(WritingOptions, PredictOptions):
         "Frequency of an image that has spectral terms. Default: the band's weighted middle.",
         group="Data",
         unit=FREQUENCY,
+    )
+
+    channels: int = option(
+        None,
+        "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width"
+        " or --first-channel.",
+        group="Cube",
+        within=(0, MOST_PLANES),
+    )
+    first_channel: str | None = option(
+        None,
+        "The first plane: a channel number, a frequency or a radio velocity. Default: the band's edge.",
+        group="Cube",
+    )
+    width: str | None = option(
+        None, "The step between planes, in channels, frequency or velocity; it may be negative.", group="Cube"
+    )
+    restfreq: str | None = option(
+        None,
+        "The line's rest frequency. Default: the one that the data record.",
+        group="Cube",
+        unit=FREQUENCY,
+    )
+    outframe: str = option(
+        "lsrk",
+        "A cube's spectral frame. data keeps the recorded one.",
+        group="Cube",
+        choices=tuple(OUTFRAMES),
     )
 
     size: int | None = option(
@@ -255,6 +291,19 @@ class ImageOptions(WritingOptions, PredictOptions):
     ensemble: int = option(
         1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256)
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.channels is None:
+            object.__setattr__(self, "channels", 0 if self._asks_for_planes else 1)
+
+    @property
+    def is_cube(self) -> bool:
+        return self.channels != 1 or self._asks_for_planes
+
+    @property
+    def _asks_for_planes(self) -> bool:
+        return self.first_channel is not None or self.width is not None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import xarray as xr
 from kinems.errors import InputError
 from kinems.sky.grid import ImageGrid
 from kinems.sky.source import Source
-from kinems.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA
+from kinems.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA, radio_velocity
 
 PER_PIXEL, PER_BEAM = "Jy/pixel", "Jy/beam"
 
@@ -78,7 +78,7 @@ class Axes:
     bandwidth: float
     source: Source
     spans: tuple[tuple[float, float], ...] = ()  # each frame's first and last time, if known
-    planes: tuple[tuple[float, float], ...] = ()  # of a frequency cube: each one's lowest and highest channel
+    planes: tuple[tuple[float, float], ...] = ()  # of a cube: each one's lowest and highest frequency
     shifts: tuple[tuple[float, float], ...] = ()  # each plane's centre in the data, radians east and north
 
     @property
@@ -95,7 +95,7 @@ class Axes:
         """
         count = len(self.frequencies)
         steps, width = np.diff(self.frequencies), (self.bandwidth or 1.0) / count
-        if steps.size and np.ptp(steps) < 0.01 * steps.min():
+        if steps.size and np.ptp(steps) < 0.01 * abs(steps).min():
             return float(self.frequencies[0]), float(steps.mean())
         middles = self.frequency + width * (np.arange(count) - (count - 1) / 2)
         if steps.size:
@@ -103,6 +103,12 @@ class Axes:
             if not (is_inside and np.ptp(self.planes, axis=1).any()):
                 return None
         return float(middles[0]), width
+
+    @property
+    def velocities(self) -> np.ndarray | None:
+        """Each plane's radio velocity in m/s, if this is a cube with a rest frequency."""
+        rest = self.source.rest_frequency
+        return radio_velocity(self.frequencies, rest) if rest and self.planes else None
 
     @property
     def is_video(self) -> bool:

@@ -30,6 +30,11 @@ class Spans:
     def mjd(self) -> np.ndarray:
         return self.middle / DAY
 
+    def filling(self, low: float, high: float) -> "Spans":
+        """Grown until they meet each other, and reach from `low` to `high`."""
+        meetings = ((self.end[:-1] + self.start[1:]) / 2).clip(low, high)
+        return Spans(np.r_[low, meetings], np.r_[meetings, high])
+
     def index(self, times: np.ndarray) -> np.ndarray:
         """The span that holds each time; for a time outside all of them, the nearest."""
         return np.searchsorted((self.end[:-1] + self.start[1:]) / 2, times)

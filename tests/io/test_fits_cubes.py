@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 
 import kinems
 from kinems.analysis.beam import common_beam
-from kinems.imaging.planes import Planes
+from kinems.imaging import planes
 from kinems.io.fits_images import write_cube
 from kinems.sky.cube import PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.grid import Direction, ImageGrid
@@ -60,7 +59,7 @@ def test_a_cube_states_its_median_beam():
 
 
 def test_a_cube_across_a_gap_gives_true_frequencies_and_can_be_predicted():
-    cube = dirty(make_set(windows=GAPPED), channels=0, no_report=True).cubes["dirty"]
+    cube = dirty(make_set(windows=GAPPED), channels=0, outframe="topo", no_report=True).cubes["dirty"]
     with fits.open("out-dirty.fits") as hdus:
         world = WCS(hdus[0].header, hdus, key="F").pixel_to_world_values(32, 32, np.arange(5), 0)
         assert world[2] == pytest.approx(np.concatenate(GAPPED))
@@ -76,13 +75,10 @@ def test_a_cube_across_a_gap_gives_true_frequencies_and_can_be_predicted():
 def divided(windows, wanted):
     """`windows` are (first frequency, width, channels)."""
     made = [
-        SimpleNamespace(
-            frequency=first + width * np.arange(count), channel_width=np.full(count, float(width))
-        )
+        np.column_stack([first + width * np.arange(count), np.full(count, width or 1e-9)])
         for first, width, count in windows
     ]
-    observation = SimpleNamespace(frames=[0], visibilities=SimpleNamespace(windows=made))
-    return Planes.of(observation, wanted).edges, np.concatenate([window.frequency for window in made])
+    return planes.divided(made, wanted)
 
 
 @pytest.mark.parametrize(
@@ -92,13 +88,14 @@ def divided(windows, wanted):
         ([(10, 1, 4), (100, 1, 6)], 2, [(10, 13), (100, 105)]),
         ([(10, 1, 4), (100, 1, 6)], 5, [(10, 11), (12, 13), (100, 101), (102, 103), (104, 105)]),
         ([(10, 1, 2), (100, 8, 2)], 0, [(10, 10), (11, 11), (100, 100), (108, 108)]),
-        ([(10, 1, 2), (10.25, 1, 2)], 0, [(10, 10.25), (11, 11.25)]),  # two days, with a Doppler shift
-        ([(10, 1, 2), (10.5, 1, 2)], 0, [(10, 10), (10.5, 11), (11.5, 11.5)]),
+        ([(10, 1, 2), (10.25, 1, 2)], 0, [(10, 10), (11, 11)]),  # two days, with a Doppler shift
+        ([(10.75, 1, 2), (10, 1, 2)], 0, [(9.75, 9.75), (10.75, 10.75), (11.75, 11.75)]),
+        ([(10, 1, 3)], 2, [(9.5, 11), (11, 12.5)]),
         ([(10, 0, 1), (20, 0, 1)], 0, [(10, 10), (20, 20)]),
     ],
 )
 def test_planes_follow_the_channels(windows, wanted, edges):
-    assert list(divided(windows, wanted)[0]) == edges
+    assert list(divided(windows, wanted)[1]) == edges
 
 
 @settings(deadline=None, derandomize=True)
@@ -110,20 +107,21 @@ def test_planes_follow_the_channels(windows, wanted, edges):
     ),
     st.data(),
 )
-def test_every_channel_is_in_one_plane_and_no_plane_is_empty(windows, data):
+def test_planes_rise_and_every_one_holds_data(windows, data):
     wanted = data.draw(st.integers(1, len(divided(windows, 0)[0])))
-    edges, frequency = divided(windows, wanted)
-    low, high = np.transpose(edges)[..., None]
-    inside = (low <= frequency) & (frequency <= high)
-    assert len(edges) == wanted and inside.any(axis=1).all() and (inside.sum(axis=0) == 1).all()
+    borders, edges = divided(windows, wanted)
+    low, high = np.transpose(borders)[..., None]
+    first, width, count = np.transpose(windows)
+    assert len(borders) == wanted and (np.diff(np.mean(edges, axis=1)) > 0).all()
+    assert ((low < first + width * (count - 0.5)) & (high > first - width / 2)).any(axis=1).all()
 
 
 def test_a_plane_that_cannot_be_imaged_is_blank(caplog):
     make_set()
     short = np.hypot(*column("obs.ms", "UVW")[:, :2].T) < 60
     put("FLAG", (short, 1), True)  # what is left of this channel is too long for the pixels
-    planes = dirty(channels=0, cell="600arcsec", no_report=True).dirty[0, :, 0]
-    assert np.isnan(planes).all(["north", "east"]).to_numpy().tolist() == [False, True, False]
+    cube = dirty(channels=0, cell="600arcsec", no_report=True).dirty[0, :, 0]
+    assert np.isnan(cube).all(["north", "east"]).to_numpy().tolist() == [False, True, False]
     assert "too long" in caplog.text
 
 

@@ -15,21 +15,24 @@ from kinems.data.block import Block
 from kinems.data.census import Census
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline
+from kinems.measurement.regridding import band_of
 from kinems.sky.spans import Spans
 
 SAME_BAND = 0.1  # of the frequency; another receiver has other phases
 
 
 def brightest_plane(observation: Observation, edges: Sequence[tuple[float, float]]) -> Observation:
-    """The one whose amplitudes have most power. `edges` are each plane's lowest and highest channel in Hz."""
+    """The one whose amplitudes have most power. `edges` are each plane's borders in Hz, ascending."""
     planes = Spans(*np.transpose(edges))
+
+    within = band_of(observation.visibilities, planes.start[0], planes.end[-1])
 
     def power(block: Block) -> np.ndarray:
         squared_snr = (block.weight[0] * abs(block.vis[0]) ** 2).sum(axis=0, dtype=float)
         return np.bincount(planes.index(block.frequency), squared_snr, len(planes))
 
-    powers = observation.visibilities.reduce(power, lambda a, b: a + b)
-    visibilities = observation.visibilities.between(*edges[int(powers.argmax())])
+    powers = within.reduce(power, lambda a, b: a + b)
+    visibilities = band_of(observation.visibilities, *edges[int(powers.argmax())])
     census = Census.of(visibilities)
     return Observation(visibilities, census, Timeline(census.stamps).whole())
 

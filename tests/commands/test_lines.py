@@ -1,0 +1,153 @@
+"""Line cubes of a point whose spectrum is known in the LSRK, seen by executions months apart."""
+
+import numpy as np
+import pytest
+from astropy import units
+from astropy.coordinates import EarthLocation, SkyCoord
+from astropy.io import fits
+from astropy.time import Time
+from astropy.utils import iers
+from astropy.wcs import WCS
+from scipy.special import erf
+
+import kinems
+from kinems.errors import InputError
+from tests.references import C
+from tests.sets import PIXEL, column, dirty, edit, make_set, point
+
+pytestmark = pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
+REST, CENTRE, SIGMA = 1.42e9, 0.3, 0.6  # the line's mean and width are in km/s, and it holds 1 Jy km/s
+LINE = {"restfreq": "1.42GHz", "no_report": True}
+
+
+def to_lsrk(time):
+    """ν_LSRK / ν_observatory by astropy, at these seconds since MJD 0."""
+    source = SkyCoord(1.0, 0.5, unit="rad")
+    site = EarthLocation.from_geocentric(-1601185.0, -5041977.0, 3554876.0, unit="m")
+    stamps, place = np.unique(time, return_inverse=True)
+    with iers.conf.set_temp("auto_download", False):
+        moment = Time(stamps / 86400, format="mjd")
+        earth = source.radial_velocity_correction("barycentric", moment, site).to_value("m/s")
+    apex = SkyCoord("18h", "30d", frame="fk4", equinox="B1900").icrs
+    relativity = 4.65  # m/s of gravitational and transverse shift, which spectral frames leave out
+    return (1 - (earth - relativity + 20e3 * np.cos(apex.separation(source).rad)) / C)[place]
+
+
+def line(velocity, width):
+    """The mean flux in channels of this width, both in km/s."""
+    low, high = (erf((velocity + side * width / 2 - CENTRE) / SIGMA / np.sqrt(2)) for side in (-1, 1))
+    return (high - low) / 2 / width + 1e-9  # exact zeros would count as flagged
+
+
+def execution(path="obs.ms", day=0, shift=0.0, step=-0.25, channels=48, hours=1.0, continuum=0.0):
+    """Topocentric channels `step` km/s apart, tuned to the line at the start."""
+    make_set(path, windows=[np.full(channels, REST)], hands=("RR", "LL"))
+    with edit(path) as table:
+        time = table.getcol("TIME")
+        time = time[0] + (time - time[0]) * hours * 1.2 + day * 86400.0
+        doppler = to_lsrk(time)
+        tuned = step * (np.arange(channels) - channels / 2 + shift)
+        frequency = REST * (1 - tuned * 1e3 / C) / doppler[0]
+        velocity = C / 1e3 * (1 - np.outer(doppler, frequency) / REST)
+        uvw = table.getcol("UVW")
+        data = point(uvw, frequency) * line(velocity, abs(step)) + continuum * point(uvw, frequency, -9, 14)
+        table.putcol("TIME", time)
+        table.putcol("DATA", np.repeat(data[..., None], 2, axis=2))
+    with edit(path, "SPECTRAL_WINDOW") as table:
+        table.putcell("CHAN_FREQ", 0, frequency)
+        table.putcell("CHAN_WIDTH", 0, np.gradient(frequency))
+    return path
+
+
+def spectrum(path="out-dirty.fits"):
+    """At the point: radio velocities in km/s as astropy reads them, and fluxes."""
+    values, header = fits.getdata(path, header=True)
+    frequency = WCS(header).spectral.pixel_to_world_values(np.arange(values.shape[1])) * units.Hz
+    radio = units.doppler_radio(header["RESTFRQ"] * units.Hz)
+    return frequency.to_value("km/s", radio), values[0, :, *PIXEL]
+
+
+@pytest.mark.parametrize(
+    "planes",
+    [
+        {"first_channel": "-4km/s", "width": "0.5km/s", "channels": 17},
+        {"first_channel": "3.1km/s", "width": "-370m/s", "channels": 17},
+        {"first_channel": "1419.985MHz", "width": "0.9kHz", "channels": 31},
+        {"channels": 13},
+    ],
+    ids=str,
+)
+def test_executions_months_apart_add_up_to_one_line_of_the_right_flux_and_velocity(planes):
+    sets = [execution("a.ms", shift=0.3, hours=9), execution("b.ms", day=90, shift=-0.45, step=0.25)]
+    dirty(sets, **LINE, **planes)
+    velocity, flux = spectrum()
+    width = abs(velocity[1] - velocity[0])
+    assert fits.getheader("out-dirty.fits")["SPECSYS"] == "LSRK"
+    assert flux.sum() * width == pytest.approx(1, abs=0.002)
+    assert np.average(velocity, weights=flux) == pytest.approx(CENTRE, abs=0.003)
+    assert flux == pytest.approx(line(velocity, width), abs=0.015)
+
+
+def test_one_window_may_hold_rows_from_different_weeks():
+    dirty(execution(hours=24 * 40, channels=96), **LINE, first_channel="-1km/s", width="0.5km/s", channels=6)
+    velocity, flux = spectrum()
+    assert velocity == pytest.approx(-1 + 0.5 * np.arange(6), abs=1e-6)
+    assert flux == pytest.approx(line(velocity, 0.5), abs=0.012)
+
+
+@pytest.mark.parametrize("step", [-0.25, 0.25])
+def test_channel_numbers_are_those_of_the_file(step):
+    dirty(execution(step=step), **LINE, spw="0:10~40", first_channel=20, width=2, channels=3)
+    assert spectrum()[0] == pytest.approx(step * (np.array([20.5, 22.5, 24.5]) - 24), abs=0.002)
+
+
+def test_data_too_large_to_hold_give_the_same_cube(monkeypatch):
+    options = LINE | {"first_channel": "0km/s", "width": "0.4km/s", "channels": 2}
+    held = dirty(execution(), **options).dirty
+    monkeypatch.setattr("kinems.data.visibilities.Visibilities.held", lambda self, most=0: self)
+    np.testing.assert_allclose(dirty(**options).dirty, held, atol=1e-5)
+
+
+def test_the_stated_noise_is_that_of_channels_shared_between_planes():
+    with edit(execution(shift=0.5, hours=0.01)) as table:
+        noise = np.random.default_rng(0).normal(size=(*table.getcol("DATA").shape, 2)) @ [1, 1j]
+        table.putcol("DATA", noise)
+    summary = dirty(**LINE, first_channel="-4km/s", width="0.25km/s", channels=30).summary
+    assert summary["rms"] == pytest.approx(summary["thermal_rms"], rel=0.05)
+    assert summary["rms"] == pytest.approx(1 / np.sqrt(4 * 126), rel=0.05)
+
+
+def test_a_flagged_channel_is_not_filled_from_its_neighbours():
+    with edit(execution(hours=1)) as table:
+        table.putcol("FLAG", np.broadcast_to(np.arange(48)[:, None] == 24, table.getcol("FLAG").shape))
+    dirty(**LINE, first_channel=23, channels=3)
+    assert np.isnan(spectrum()[1]).tolist() == [False, True, False]
+
+
+def test_the_model_of_a_cube_goes_back_to_each_execution_s_own_channels():
+    sets = [execution("a.ms", shift=0.3), execution("b.ms", day=90, step=0.25)]
+    dirty(sets, **LINE, first_channel="-3km/s", width="0.125km/s", channels=53, size=40, cell="60arcsec")
+    with fits.open("out-dirty.fits") as hdus:
+        at_point = hdus[0].data[0, :, 9, 2].copy()
+        hdus[0].data[:] = 0
+        hdus[0].data[0, :, 9, 2] = at_point
+        hdus[0].header["BUNIT"] = "Jy/pixel"
+        hdus.writeto("model.fits")
+    kinems.predict("model.fits", sets)
+    for path in sets:
+        assert abs(column(path, "MODEL_DATA") - column(path, "DATA")).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"first_channel": "3km/s"}, "no rest frequency"),
+        ({"first_channel": "3.5"}, "not a channel number"),
+        ({"width": "0km/s"}, "is zero"),
+        ({"width": "0.1Hz"}, "there is room for"),
+        ({"first_channel": "300km/s", "channels": 4, **LINE}, "and the data from"),
+    ],
+)
+def test_planes_that_cannot_be_made_are_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        dirty(execution(), **options)
