@@ -238,7 +238,8 @@ class MeasurementSet(Recording):
                     "id": window,
                     "frequency": self.spectral_windows[window].frequency,
                     "channel_width": self.spectral_windows[window].channel_width,
-                    "spectral_frame": subtables.spectral_frame(spectral, window),
+                    "spectral_frame": subtables.spectral_frame(spectral, window) or "TOPOCENT",
+                    "states_frame": subtables.spectral_frame(spectral, window) is not None,
                     "correlations": subtables.correlations(polarization, setup),
                 }
                 for description, window, setup in zip(

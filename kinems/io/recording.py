@@ -81,6 +81,7 @@ class Window:
     reads: tuple[Hashable, ...]  # for each chunk, the read of the file that gives it; windows may share one
     channels: np.ndarray | None = None  # each channel's number in the file, if only some are chosen
     unfilled: str | None = None  # the column that `data` should come from, if it is empty in this window
+    states_frame: bool = True  # if not, `spectral_frame` is only the likeliest
 
     def with_channels(self, chosen: np.ndarray) -> "Window":
         """Only the channels with these numbers."""

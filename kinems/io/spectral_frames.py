@@ -19,15 +19,22 @@ DRIFT_STEP = 300.0  # seconds; over which the observatory's velocity is linear t
 
 
 def cube_frame(outframe: str, windows: Sequence[Window]) -> str:
-    """The frame that `--outframe` asks for; the windows' own if they cannot have that."""
+    """The frame that `--outframe` asks for; the windows' own if they cannot be converted."""
     frames = list(dict.fromkeys(window.spectral_frame for window in windows))
+    if outframe == "auto" and not any(window.states_frame for window in windows):
+        log.warning(
+            "The data name no spectral frame, so the cube keeps their frequencies."
+            " If these are topocentric, --outframe lsrk converts them"
+        )
+        return frames[0]
     if set(frames) <= set(FRAMES):
         return OUTFRAMES[outframe] or next((frame for frame in frames if frame != "TOPOCENT"), frames[0])
     if frames[1:]:
         cause = f"The windows are in the spectral frames {' and '.join(frames)}, which cannot share a cube"
         raise InputError(cause, "Image them separately, or regrid them with CASA's mstransform")
-    if OUTFRAMES[outframe]:
-        log.warning(f"The spectral frame {frames[0] or 'of the data'} has no known velocity, so it is kept")
+    if outframe not in ("auto", "data"):
+        cause = f"The data are in the spectral frame {frames[0]}, which cannot be converted to {outframe}"
+        raise InputError(cause, "Leave --outframe out")
     return frames[0]
 
 

@@ -53,9 +53,8 @@ def spectral_window(table: tables.table, row: int) -> SpectralWindow:
     )
 
 
-def spectral_frame(table: tables.table, row: int) -> str:
-    """Frequencies in no known frame are taken to be as the observatory saw them."""
-    return SPECTRAL_FRAMES.get(table.getcell("MEAS_FREQ_REF", row), "TOPOCENT")
+def spectral_frame(table: tables.table, row: int) -> str | None:
+    return SPECTRAL_FRAMES.get(table.getcell("MEAS_FREQ_REF", row))
 
 
 def correlations(table: tables.table, row: int) -> tuple[str, ...]:

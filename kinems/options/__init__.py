@@ -14,6 +14,7 @@ DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
 OUTFRAMES = {  # tclean's names, and those of FITS
+    "auto": "LSRK",
     "lsrk": "LSRK",
     "lsrd": "LSRD",
     "bary": "BARYCENT",
@@ -163,8 +164,8 @@ class ImageOptions(WritingOptions, PredictOptions):
         unit=FREQUENCY,
     )
     outframe: str = option(
-        "lsrk",
-        "A cube's spectral frame. data keeps the recorded one.",
+        "auto",
+        "A cube's spectral frame. auto: lsrk, if the data's own is known. data: the recorded one.",
         group="Cube",
         choices=tuple(OUTFRAMES),
     )

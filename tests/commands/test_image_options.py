@@ -132,7 +132,7 @@ def test_a_wider_beam_keeps_the_residual_in_jy_per_beam(echo):
 def test_planes_have_their_own_flux_frequency_and_beam():
     with edit(make_set(windows=([1.0e9, 1.01e9], [1.51e9, 1.50e9]))) as table:
         table.putcol("DATA", table.getcol("DATA") * (1 + table.getcol("DATA_DESC_ID"))[:, None, None])
-    result = dirty(channels=2, stokes="IV")
+    result = dirty(channels=2, stokes="IV", outframe="topo")
     np.testing.assert_allclose(result.dirty[0, :, :, *PIXEL], [[1, 0.1], [2, 0.2]], atol=1e-3)
     with fits.open("out-dirty.fits") as hdus:
         assert WCS(hdus[0].header).spectral.pixel_to_world_values([0, 1]) == pytest.approx([1.005e9, 1.505e9])
@@ -142,7 +142,7 @@ def test_planes_have_their_own_flux_frequency_and_beam():
 def test_a_flagged_plane_is_nan_and_a_common_beam_holds_every_plane_s(echo):
     with edit("obs.ms") as table:
         table.putcol("FLAG", np.broadcast_to(np.arange(3)[:, None] == 0, column("obs.ms", "FLAG").shape))
-    result = echo(channels=0, restoring_beam="common", no_report=False)
+    result = echo(channels=0, outframe="data", restoring_beam="common", no_report=False)
     assert result.image.frequency.to_numpy().tolist() == [1.40e9, 1.41e9, 1.42e9]
     assert np.isnan(result.image[0, :, 0]).all(["north", "east"]).to_numpy().tolist() == [True, False, False]
     assert result.image.beam_major_arcsec >= fits.getdata("obs-psf.fits", "BEAMS")["BMAJ"].max() * (1 - 1e-6)

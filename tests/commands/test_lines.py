@@ -138,6 +138,14 @@ def test_the_model_of_a_cube_goes_back_to_each_execution_s_own_channels():
         assert abs(column(path, "MODEL_DATA") - column(path, "DATA")).max() < 0.05
 
 
+@pytest.mark.parametrize(("outframe", "frame"), [("auto", "TOPOCENT"), ("lsrk", "LSRK")])
+def test_frequencies_in_no_named_frame_are_converted_only_on_request(outframe, frame):
+    with edit(make_set(), "SPECTRAL_WINDOW") as table:
+        table.putcell("MEAS_FREQ_REF", 0, 64)
+    axes = dirty(channels=0, outframe=outframe, no_report=True).cubes["dirty"].axes
+    assert (axes.source.spectral_frame, axes.frequencies[0] == 1.4e9) == (frame, outframe == "auto")
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -9,7 +9,7 @@ from tests.sets import ARCSEC, EAST, NORTH, PIXEL, START, STOKES, dirty, make_se
 pytestmark = pytest.mark.peers
 LAYOUTS = {
     "still": {"stokes": "IQUV"},
-    "cube": {"channels": 3, "stokes": "IQUV"},
+    "cube": {"channels": 3, "outframe": "topo", "stokes": "IQUV"},
     "video": {"frames": "scan", "stokes": "IQU"},
     "uneven": {"frames": "1500s"},
 }

@@ -27,7 +27,7 @@ class SourceEntry:
     offsets: np.ndarray  # FREQOFF, Hz
     setup: int  # the frequency setup that the arrays describe; 0 or less for all
     rest_frequencies: np.ndarray  # Hz; 0 where none is known
-    spectral_frame: str
+    spectral_frame: str | None  # None if the file names none
     # AIPS keeps the observatory's frequencies, and states the velocity of one channel in `spectral_frame`.
     velocities: np.ndarray | None  # m/s
     radio: bool
@@ -77,7 +77,7 @@ def _header_source(groups: Groups) -> SourceEntry:
         offsets=np.zeros(1),
         setup=0,
         rest_frequencies=np.array([header.get("RESTFRQ") or header.get("RESTFREQ") or 0.0], float),
-        spectral_frame=stated or _VELREF.get(velref % _RADIO, "TOPOCENT"),
+        spectral_frame=stated or _VELREF.get(velref % _RADIO),
         velocities=np.array([header["ALTRVAL"]], float) if has_velocity else None,
         radio=velref > _RADIO,
         channel=(header.get("ALTRPIX") or groups.card("CRPIX", "FREQ", 1.0)) - 1,

@@ -61,7 +61,7 @@ def observed_spectrum(
     described = source.setup <= 0 or source.setup == setup
     offsets = np.resize(source.offsets * described, len(bands))
     frequencies = [band.frequency + offset for band, offset in zip(bands, offsets, strict=True)]
-    if not described or source.spectral_frame == "TOPOCENT":
+    if not described or source.spectral_frame in (None, "TOPOCENT"):
         return frequencies, 1.0
     for band, frequency in enumerate(frequencies):
         if in_frame := source.frame_frequency(band):

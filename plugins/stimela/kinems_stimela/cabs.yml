@@ -83,9 +83,6 @@ cabs:
       frames:
         info: "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all. Default: auto."
         dtype: "str"
-      channels:
-        info: "Frequency planes of equal width; 0 gives one a channel. Default: 1."
-        dtype: "int"
       nterms:
         info: "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction. Default: auto."
         dtype: "str"
@@ -93,6 +90,22 @@ cabs:
       reffreq:
         info: "Frequency of an image that has spectral terms. Default: the band's weighted middle."
         dtype: "str"
+      channels:
+        info: "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width or --first-channel."
+        dtype: "int"
+      first-channel:
+        info: "The first plane: a channel number, a frequency or a radio velocity. Default: the band's edge."
+        dtype: "str"
+      width:
+        info: "The step between planes, in channels, frequency or velocity; it may be negative."
+        dtype: "str"
+      restfreq:
+        info: "The line's rest frequency. Default: the one that the data record."
+        dtype: "str"
+      outframe:
+        info: "A cube's spectral frame. auto: lsrk, if the data's own is known. data: the recorded one. Default: auto."
+        dtype: "str"
+        choices: ["auto", "lsrk", "lsrd", "bary", "geo", "topo", "galacto", "lgroup", "cmb", "data"]
       size:
         info: "Pixels a side. Default: from the data."
         dtype: "int"
