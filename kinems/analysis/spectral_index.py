@@ -11,9 +11,7 @@ LARGEST_ERROR = 0.5
 
 def mean_and_slope(model: SkyModel, passband: Passband) -> np.ndarray:
     """The terms y_0 and y_1 of the model's Stokes I over the band, (2, frame, y, x) in Jy/pixel."""
-    weighted = passband.at(passband.frequency, 2) * passband.weights
-    projection = weighted @ model.basis.spectral(passband.frequency, model.terms).T
-    return np.tensordot(projection, model.images[:, :, 0], 1).astype(np.float32)
+    return model.over(passband, 2)[:, :, 0].astype(np.float32)
 
 
 def spectral_index(terms: np.ndarray, noise: np.ndarray, passband: Passband) -> tuple[np.ndarray, np.ndarray]:

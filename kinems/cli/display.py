@@ -80,7 +80,9 @@ def show(result: Any) -> None:
         _show_info(result)
         return
     summary = getattr(result, "summary", {})
-    if "chi2" in summary:
+    if "chi2" in summary and summary["chi2"] == summary["chi2_thermal"]:
+        _out.print(f"χ²: {', '.join(f'{name} {value:.3g}' for name, value in summary['chi2'].items())}")
+    elif "chi2" in summary:
         both = (
             f"{name} {value:.3g} ({summary['chi2_thermal'][name]:.3g})"
             for name, value in summary["chi2"].items()
@@ -91,6 +93,8 @@ def show(result: Any) -> None:
         f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary
     ):
         _out.print(line[0].upper() + line[1:])
+    if "rms_over_thermal" in summary:
+        _out.print(f"The residual is {summary['rms_over_thermal']:.3g} times the thermal noise")
     if summary.get("components"):
         _table("Components", summary["components"])
     _out.print("Wrote", *result.files, sep="\n  ")

@@ -25,7 +25,6 @@ from kinems.io.recording import Recording
 from kinems.io.report import write_report
 from kinems.io.tables import write_summary
 from kinems.measurement.imaging import thinned
-from kinems.measurement.snapshots import unexplained
 from kinems.options import ImageOptions
 from kinems.options.fields import flag_name
 from kinems.runtime.libraries import running
@@ -138,8 +137,6 @@ def _solve(
             break
         solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
     axes = _axes(observation, division, planes)
-    if observation.census.is_snapshot and (failure := first_failure(planes, axes)):
-        raise unexplained(failure)
     return observation, division, planes, axes
 
 

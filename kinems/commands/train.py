@@ -24,8 +24,8 @@ from kinems.runtime.memory import memory_for_data
 from kinems.simulation.arrays import ARRAYS, Schedule, tracks
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Job, Progress, no_progress
+from kinems.solvers.learned import SIZE_STEP
 from kinems.solvers.learned.networks import Network
-from kinems.solvers.learned.problem import SIZE_STEP
 from kinems.solvers.learned.training.coverages import Coverage, measured_coverage
 from kinems.solvers.learned.training.examples import DISTRIBUTION, TRUE, Simulator
 from kinems.solvers.learned.training.steps import COHORTS, Regime

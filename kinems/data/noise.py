@@ -1,8 +1,9 @@
-"""The true noise of the visibilities, measured against what their weights claim."""
+"""The true noise of the visibilities, measured without a model, against what their weights claim."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kinems.data.block import Block
 from kinems.data.chunks import Stream
@@ -12,7 +13,9 @@ NEIGHBOUR_SECONDS = 130.0
 FEWEST_PAIRS = 100
 PAIRS_PER_BLOCK = 200_000
 MOST_CHUNKS = 8  # spread over the data
-OUTLIERS = 2.0  # the factor by which they may raise the ceiling; wilder ones are no noise
+SHORTEST = 0.06  # the share of the baselines on which the sky changes most slowly
+FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
+SMOOTHED = 3  # channels this far apart share no noise, even after Hanning smoothing
 MEDIAN_ABS_NORMAL = 0.67449
 
 
@@ -20,7 +23,29 @@ class Noise(NamedTuple):
     """Over 1/√weight; None where too few samples tell."""
 
     scale: float | None
-    ceiling: float | None  # which counts outliers, as χ² does, and which samples far apart also give
+    ceiling: float | None  # which samples far apart also give
+    smoothing: float = 1.0  # by which noise shared between channels raises an image's
+
+    def thermal(self, residual: float) -> float:
+        """The best figure for the scale, given the rms residual of data that a model was not fitted to.
+
+        That residual holds all of the noise. If it is well under the differences, those held sky too
+        and measured nothing, so the weights must be taken at their word.
+        """
+        if self.scale and residual > 0.8 * self.scale:
+            return self.scale
+        return min(1.0, self.ceiling or 1.0, residual if residual < 0.8 else 1.0) or 1.0
+
+
+class _Differences(NamedTuple):
+    """In sigmas, by the weights."""
+
+    successive: np.ndarray  # samples of a baseline, however far apart
+    in_time: np.ndarray  # those close together
+    in_frequency: np.ndarray
+    short_in_time: np.ndarray  # fourth differences on the shortest baselines
+    short_in_frequency: np.ndarray
+    by_lag: np.ndarray  # (row, lag): mean products of time differences, from 0 to SMOOTHED channels apart
 
 
 def measured_noise(visibilities: Visibilities) -> Noise:
@@ -31,12 +56,20 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     """
     chunks = visibilities.chunks
     spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
-    far, *near = (np.concatenate(one) for one in zip(*spread.blocks(_differences), strict=True))
-    if estimates := [(scale, float(np.sqrt(np.mean(one**2)))) for one in near if (scale := _scale(one))]:
-        scale, rms = map(min, zip(*estimates, strict=True))
-        return Noise(scale, min(rms, OUTLIERS * scale))
-    limit = _scale(far) or None
-    return Noise(limit if limit and limit < 0.8 else None, limit)
+    found = _Differences(*map(np.concatenate, zip(*spread.blocks(_differences), strict=True)))
+    limit = _scale(found.successive) or np.inf
+    scale = min(_scale(found.in_time) or np.inf, _scale(found.in_frequency) or np.inf)
+    # A bright sky spoils those, but is smooth on short baselines. They are few, so this must win clearly.
+    for short in found.short_in_time, found.short_in_frequency:
+        if (smooth := _scale(short)) and smooth * (1 + 6 / np.sqrt(len(short))) < min(scale, limit):
+            scale = smooth
+    if not np.isfinite(scale):
+        return Noise(limit if limit < 0.8 else None, limit if np.isfinite(limit) else None)
+    # Fringes also link neighbouring channels, so this is measured only where they are slow and faint.
+    is_noise = _scale(found.in_time) < 1.1 * scale
+    return Noise(
+        min(scale, max(limit, 1.0)), min(scale, limit), _smoothing(found.by_lag) if is_noise else 1.0
+    )
 
 
 def robust_rms(values: np.ndarray) -> float:
@@ -49,23 +82,47 @@ def _scale(differences: np.ndarray) -> float:
     return robust_rms(differences) if len(differences) >= FEWEST_PAIRS else 0.0
 
 
-def _differences(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Between successive samples of a baseline however far apart, those close in time, and channels."""
+def _smoothing(by_lag: np.ndarray) -> float:
+    """√(1 + 2 Σ ρ), for the correlations ρ of a channel's noise with its neighbours'.
+
+    The sky and the gains correlate near and far channels alike, so the farthest lag is the zero point.
+    """
+    if len(by_lag) < FEWEST_PAIRS:
+        return 1.0
+    own, *shared = by_lag[:, :-1].T - by_lag[:, -1]
+    ratio = 2 * np.sum(shared, axis=0)
+    if not (own.mean() > by_lag[:, -1].mean() and ratio.mean() > 5 * ratio.std() / np.sqrt(len(ratio))):
+        return 1.0
+    return float(np.sqrt(1 + ratio.mean() / own.mean()))
+
+
+def _differences(block: Block) -> _Differences:
     order = np.lexsort((block.time, *block.stations.T))
     step = np.diff(block.time[order])
     successive = (np.diff(block.stations[order], axis=0) == 0).all(axis=1) & (step > 0)
+    close = successive & (step < NEIGHBOUR_SECONDS) & (np.diff(block.scan[order]) == 0)
     stride = 1 + block.status.size // PAIRS_PER_BLOCK
     vis, weight = block.vis[0], block.weight[0]
 
-    def in_time(pairs: np.ndarray) -> np.ndarray:
-        earlier, later = order[:-1][pairs][::stride], order[1:][pairs][::stride]
-        return _radial(vis[earlier], vis[later], weight[earlier], weight[later])
+    def pairs(chosen: np.ndarray) -> tuple[np.ndarray, ...]:
+        earlier, later = order[:-1][chosen][::stride], order[1:][chosen][::stride]
+        return vis[earlier], vis[later], weight[earlier], weight[later]
 
-    lag = min(3, max(1, vis.shape[1] - 1))  # smoothing correlates adjacent channels
-    low, high = np.s_[::stride, :-lag], np.s_[::stride, lag:]
-    in_frequency = _radial(vis[low], vis[high], weight[low], weight[high])
-    close = (step < NEIGHBOUR_SECONDS) & (np.diff(block.scan[order]) == 0)
-    return in_time(successive), in_time(successive & close), in_frequency
+    lag = min(SMOOTHED, max(1, vis.shape[1] - 1))
+    length, usable = np.hypot(*block.uvw[:, :2].T), weight.any(axis=1)
+    short = usable & (length <= np.quantile(length[usable] if usable.any() else length, SHORTEST))
+
+    def in_frequency(rows: np.ndarray | slice) -> np.ndarray:
+        return _radial(vis[rows, :-lag], vis[rows, lag:], weight[rows, :-lag], weight[rows, lag:])
+
+    return _Differences(
+        _radial(*pairs(successive)),
+        _radial(*pairs(close)),
+        in_frequency(np.s_[::stride]),
+        _fourth_differences(block, order, np.where(successive & short[order[1:]], step, np.nan)),
+        in_frequency(short),
+        _lag_products(*pairs(close & short[order[1:]])),
+    )
 
 
 def _radial(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.ndarray) -> np.ndarray:
@@ -74,3 +131,33 @@ def _radial(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.nda
     a, b, weight_a, weight_b = a[both], b[both], weight_a[both].astype(float), weight_b[both].astype(float)
     along = ((a - b) * np.exp(-1j * np.angle(weight_a * a + weight_b * b))).real
     return np.where(abs(a - b) > 1e-6 * abs(a), abs(along), 0) / np.sqrt(1 / weight_a + 1 / weight_b)
+
+
+def _fourth_differences(block: Block, order: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Over five evenly spaced samples. `step` is the time between rows in that `order`, or NaN."""
+    if len(step) < 4:
+        return np.empty(0)
+    steps = sliding_window_view(step, 4)
+    rows = sliding_window_view(order, 5)[np.ptp(steps, axis=1) < 0.05 * steps[:, 0]]
+    vis, weight = (np.moveaxis(one[0, rows], 1, -1) for one in (block.vis, block.weight))
+    whole = (weight > 0).all(axis=-1)
+    difference = (vis[whole] @ FOURTH_DIFFERENCE).real
+    difference[abs(difference) < 1e-5 * abs(vis[whole][:, 0])] = 0
+    return difference / np.sqrt(1 / weight[whole].astype(float) @ FOURTH_DIFFERENCE**2)
+
+
+def _lag_products(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.ndarray) -> np.ndarray:
+    """For each row of a − b, in units of its own rms, so that interference counts for no more than noise."""
+    if a.shape[1] <= 2 * SMOOTHED:
+        return np.empty((0, SMOOTHED + 1))
+    change = (a - b) * np.sqrt(np.minimum(weight_a, weight_b))
+    first = change[:, :-SMOOTHED]
+    products = np.stack(
+        [
+            (first.conj() * change[:, lag : lag + first.shape[1]]).real.sum(axis=1)
+            for lag in range(SMOOTHED + 1)
+        ],
+        axis=1,
+    )
+    products = products[products[:, 0] > 0]
+    return products / products[:, :1]

@@ -40,8 +40,7 @@ class Timeline:
 
     def scans(self) -> Spans:
         """Divided at each new scan number and at each pause, since converters often lose the numbers."""
-        steps = self._steps[self._steps > SAME_DUMP]
-        pause = np.clip(2.5 * np.median(steps), 60, 300) if steps.size else np.inf
+        pause = np.clip(2.5 * self.integration, 60, 300)
         return Spans.cut(self.times, (self._steps > pause) | (self._new_scan & (self._steps > SAME_DUMP)))
 
     def intervals(self, longest: float, within: Spans | None = None) -> Spans:
@@ -61,6 +60,21 @@ class Timeline:
     def regular(self, length: float) -> Spans:
         """Steps of `length` seconds from the first time stamp; those without data are left out."""
         return Spans.cut(self.times, np.diff(np.floor((self.times - self.times[0] + SAME_DUMP) / length)) > 0)
+
+    @property
+    def integration(self) -> float:
+        """The typical time between integrations in seconds; 0 if there is only one."""
+        steps = self._steps[self._steps > SAME_DUMP]
+        return float(np.median(steps)) if steps.size else 0.0
+
+    def solution_intervals(self, length: float) -> Spans:
+        """About `length` seconds each: equal parts of a scan, or runs of whole scans within an epoch."""
+        parts = self.intervals(length)
+        epoch = self.epochs().index(parts.middle)
+        run = np.floor((parts.middle - parts.middle[0]) / length)
+        in_one_scan = np.diff(self.scans().index(parts.middle)) == 0
+        cuts = in_one_scan | (np.diff(run) > 0) | (np.diff(epoch) > 0)
+        return Spans(parts.start[np.r_[True, cuts]], parts.end[np.r_[cuts, True]])
 
     def _changes(self, spans: Spans) -> np.ndarray:
         return np.diff(spans.index(self.times)) > 0

@@ -2,6 +2,7 @@
 
 from kinems.data.observation import Observation
 from kinems.errors import InputError
+from kinems.imaging.deconvolution import Deconvolution
 from kinems.io.weights import read_weights, shipped_weights
 from kinems.measurement.snapshots import require_coverage
 from kinems.options import ImageOptions
@@ -27,9 +28,17 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
             cause = f"--method {method} would ignore {', '.join(map(flag_name, unused))}"
             raise InputError(cause, "Leave that out")
     if method == "dirty":
+        if unused := options.given("Calibration"):
+            raise InputError(
+                f"--method dirty would ignore {', '.join(map(flag_name, unused))}", "Leave that out"
+            )
         return Dirty(options, job)
     require_coverage(observation.census)
     if method == "kine":
+        if options.solint:
+            raise InputError(
+                "kine solves gains for each average, so it would ignore --solint", "Use --average"
+            )
         from kinems.solvers.kine import Kine  # its parts of SciPy are slow to import
 
         return Kine(options, job)
@@ -48,7 +57,7 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
         raise InputError(cause, "Use --method kine, which solves for them")
     if weights and trained_for != method:
         raise InputError(f"{options.weights} holds {weights[0]}, not {method}", "Leave --method out")
-    return Learned(options, job, *(weights or read_weights(shipped_weights(method))))
+    return Deconvolution(Learned(options, job, *(weights or read_weights(shipped_weights(method)))))
 
 
 def _automatic(observation: Observation, options: ImageOptions, trained_for: str | None) -> tuple[str, str]:

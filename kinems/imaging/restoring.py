@@ -64,6 +64,7 @@ class Restorer:
     def grid(self, done: Reconstruction) -> Gridded:
         models = () if done.model is None else (done.model, *done.outside)
         images = dirty_images(done.observation, done.grid, self.weighting, models, done.measurement)
+        images = replace(images, noise=done.noise_scale * images.noise)
         beams = [fit_beam(psf, done.grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()]
         return Gridded(done.model, done.extras, done.observation.census.passband, images, typical_beam(beams))
 
@@ -75,7 +76,7 @@ class Restorer:
         fitted = [plane.beam for plane in present]
         wanted = self.beam or (common_beam(fitted) if self.common else None)
         stacks = [
-            plane and _products(plane, frequency, wanted, cell)
+            _products(plane, frequency, wanted, cell) if plane else None
             for plane, frequency in zip(planes, axes.frequencies, strict=True)
         ]
         first = next(filter(None, stacks))
@@ -151,8 +152,7 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
         flux = cubes["model"].values[:, 0].sum(axis=(1, 2), dtype=float)
         figures |= {"flux": float(np.nanmedian(flux))}
         figures |= {"flux_by_plane" if image.axes.planes else "flux_by_frame": flux.tolist()}
-    return figures | {
-        "peak": float(np.nanmax(image.values[:, 0])),
-        "rms": float(np.sqrt(np.nanmean(residual.values[:, 0] ** 2, dtype=float))),
-        "thermal_rms": float(np.sqrt(np.nanmean(noise**2))),
-    }
+    rms = float(np.sqrt(np.nanmean(residual.values[:, 0] ** 2, dtype=float)))
+    thermal = float(np.sqrt(np.nanmean(noise**2)))
+    figures |= {"peak": float(np.nanmax(image.values[:, 0])), "rms": rms, "thermal_rms": thermal}
+    return figures | ({"rms_over_thermal": rms / thermal} if "model" in cubes else {})

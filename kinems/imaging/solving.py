@@ -71,9 +71,7 @@ class Solver:
     def imager(self, observation: Observation) -> Imager:
         job = self.job
         if self.start:
-            job = replace(
-                job, start=partial(self.start.images, observation), start_has_flux=self.start.has_flux
-            )
+            job = replace(job, start=partial(self.start.sky, observation), start_has_flux=self.start.has_flux)
         return choose_imager(observation, self.options, job)
 
     def solve_all(

@@ -57,10 +57,6 @@ class Start:
     def has_flux(self) -> bool:
         return isinstance(self.source, SavedField) or self.source.is_in_janskys
 
-    def images(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> np.ndarray:
-        """Stokes I in Jy/pixel, (frame, y, x), at the middle of the observation's band."""
-        return self.sky(observation, grid, times).at(observation.census.band[0])[:, 0]
-
     def sky(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> SkyModel:
         """Stokes I with its spectral terms and a plane for each time, at its place in the observation."""
         if isinstance(self.source, SavedField):

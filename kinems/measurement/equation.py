@@ -59,6 +59,12 @@ class Comparison:
         return self.reweighting.weights(self.block, self.misfit)
 
     @property
+    def outliers(self) -> np.ndarray:
+        if self.reweighting is None:
+            return np.zeros((1, 1, 1), bool)
+        return self.reweighting.outliers(self.block, self.misfit)
+
+    @property
     def calibrated_weight(self) -> np.ndarray:
         """Of V / G."""
         return self.weight if self.gain is None else self.weight * (self.gain.real**2 + self.gain.imag**2)

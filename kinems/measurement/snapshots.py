@@ -6,7 +6,7 @@ from kinems.data.census import Census
 from kinems.data.noise import robust_rms
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline
-from kinems.errors import Failure, InputError
+from kinems.errors import InputError
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.resolution import size_to_cover
 from kinems.measurement.weighting import Weighting
@@ -36,12 +36,3 @@ def require_source(observation: Observation, grid: ImageGrid, method: str) -> No
             f"This snapshot shows no source above what random phases would give, and {method} would fit those"
         )
         raise InputError(cause, f"Calibrate it, or use --method gunet; {_LOOK}")
-
-
-def unexplained(failure: Failure) -> InputError:
-    """The refusal of a snapshot that no model fits. What the fit made of it would only mislead."""
-    return InputError(
-        "No sky in the field explains this snapshot, so it is not calibrated, or bright sources lie outside"
-        f" the field ({failure.cause})",
-        f"Calibrate it, or use a larger --size; {_LOOK}",
-    )

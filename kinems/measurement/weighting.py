@@ -6,7 +6,7 @@ A *density* is the sum of natural weights in each cell of the upper half of the 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ T = TypeVar("T")
 Densities = dict[int, np.ndarray]  # for each frame that has rows
 
 DEEPEST_TAPER = -30.0  # as a logarithm; a weight of zero would read as a sample off the grid
+NATURAL, FLAT = 0, 1  # the two weightings that solvers see, as indices
+SPARSE_CELL = 0.2  # of the mean weight in a uv cell; emptier cells are not raised to full gain
 ALL_TIME = Spans(np.zeros(1), np.zeros(1))
 
 
@@ -55,6 +57,14 @@ class Weighting:
             exponent = self.uv_taper.exponent(block.wavelengths(0), block.wavelengths(1))
             factors *= np.exp(exponent.clip(min=DEEPEST_TAPER), dtype=np.float32)
         return factors
+
+
+def flat_taper(density: Any) -> Any:
+    """The factor from natural to flat weights, given their sum in each uv cell: (..., cell).
+
+    Flat weights are nearly uniform: they give every measured spatial frequency the same gain.
+    """
+    return 1 / (density / density.mean(axis=-1, keepdims=True) + SPARSE_CELL)
 
 
 def cell_factors(taper: np.ndarray) -> np.ndarray:

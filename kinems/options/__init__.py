@@ -203,6 +203,19 @@ class ImageOptions(WritingOptions, PredictOptions):
     )
     mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
 
+    gains: str = option(
+        "auto",
+        "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it).",
+        group="Calibration",
+        choices=("auto", "none", "fit", "selfcal"),
+    )
+    solint: str | None = option(
+        None,
+        "Solve gains at this interval. Default: those that improve prediction.",
+        group="Calibration",
+        unit=DURATION,
+    )
+
     weights: Path | None = option(
         None, "Weights from kinems train. Default: those shipped.", group="gunet and unet"
     )
@@ -223,12 +236,6 @@ class ImageOptions(WritingOptions, PredictOptions):
 
     data_products: str | None = option(
         None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"
-    )
-    gains: str = option(
-        "auto",
-        "Station gains: none (calibrated data), fit (with the image), or selfcal (after it).",
-        group="kine: data",
-        choices=("auto", "none", "fit", "selfcal"),
     )
     gain_error: float | None = option(
         None,

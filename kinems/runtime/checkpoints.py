@@ -1,6 +1,9 @@
 """What a job needs in order to be resumed."""
 
-from typing import Protocol
+import hashlib
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,3 +16,11 @@ class Checkpoints(Protocol):
     def load(self, name: str) -> Arrays | None: ...
 
     def save(self, name: str, arrays: Arrays) -> None: ...
+
+
+def fingerprint(settings: Any, arrays: Iterable[Any]) -> str:
+    """A name for a checkpoint, which changes with the release, the settings' text and the arrays."""
+    digest = hashlib.sha256(repr((version("kinems"), settings)).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.hexdigest()[:16]

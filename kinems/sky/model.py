@@ -13,6 +13,7 @@ import numpy as np
 
 from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
+from kinems.sky.spectrum import Passband
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,9 @@ class SkyModel:
         """The sky at one frequency in Hz, (plane, stokes, y, x) in Jy/pixel."""
         weights = self.basis.spectral(np.array([frequency]), self.terms)[:, 0]
         return np.tensordot(weights.astype(self.images.dtype), self.images, 1)
+
+    def over(self, passband: Passband, terms: int) -> np.ndarray:
+        """The first y_k of its spectrum across that band, (term, plane, stokes, y, x) in Jy/pixel."""
+        weighted = passband.at(passband.frequency, terms) * passband.weights
+        projection = weighted @ self.basis.spectral(passband.frequency, self.terms).T
+        return np.tensordot(projection.astype(self.images.dtype), self.images, 1)

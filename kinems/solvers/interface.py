@@ -10,6 +10,7 @@ from kinems.calibration.jones import Jones
 from kinems.data.observation import Observation
 from kinems.errors import Failure
 from kinems.measurement.equation import Measurement
+from kinems.measurement.hessian import Hessian
 from kinems.options.choices import Choices
 from kinems.runtime.checkpoints import Arrays, Checkpoints
 from kinems.sky.grid import ImageGrid
@@ -29,7 +30,7 @@ class Job:
     choices: Choices = field(default_factory=Choices)
     progress: Progress = no_progress
     checkpoints: Checkpoints | None = None
-    start: Callable[[ImageGrid, np.ndarray], np.ndarray] | None = None  # grid, times → (frame, y, x)
+    start: Callable[[ImageGrid, np.ndarray], SkyModel] | None = None  # grid, times → Stokes I
     start_has_flux: bool = False  # it is in Jy/pixel, and no mere shape
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
@@ -54,7 +55,61 @@ class Reconstruction:
     failure: Failure | None = None
     outside: tuple[SkyModel, ...] = ()  # sources beyond the field, which the residual also leaves out
     measurement: Measurement = field(default_factory=Measurement)  # through which the model explains the data
+    noise_scale: float = 1.0  # the thermal noise of an image, over what the weights state
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
+
+
+@dataclass(frozen=True)
+class SkyFit:
+    """A solver's estimate of the sky on one grid, and what it needs in order to go on."""
+
+    images: np.ndarray  # (term, y, x), the y_k of `Passband` in Jy/pixel
+    memory: np.ndarray | None = None  # a network's, from its last pass
+    ratios: np.ndarray | None = None  # the maps of `SpectralTerms`
+
+    @classmethod
+    def empty(cls, grid: ImageGrid, terms: int) -> "SkyFit":
+        return cls(np.zeros((terms, *grid.shape), np.float32))
+
+    def with_terms(self, terms: int) -> "SkyFit":
+        """Without its highest terms, or with more that are zero."""
+
+        def resized(array: np.ndarray, length: int) -> np.ndarray:
+            return np.pad(array[:length], [(0, max(0, length - len(array)))] + [(0, 0)] * (array.ndim - 1))
+
+        ratios = None if self.ratios is None else resized(self.ratios, terms - 1)
+        return SkyFit(resized(self.images, terms), self.memory, ratios)
+
+
+class Solver(Protocol):
+    """Improves the sky on one grid by means of its PSF. It knows nothing of visibilities, gains or cycles.
+
+    Residuals are (term + 1, y, x) in Jy/beam: term 0 under natural weights, then each term under flat ones.
+    `noise` is their rms under the two weightings, (2,).
+    """
+
+    @property
+    def cycle_passes(self) -> int:
+        """How many make a major cycle."""
+
+    @property
+    def psf_is_exact(self) -> bool:
+        """Whether so many passes can run without an exact residual."""
+
+    def step(
+        self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray, passes: int
+    ) -> tuple[SkyFit, np.ndarray]:
+        """A better sky, and the residuals that the PSF predicts for it."""
+
+    def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
+        """With last touches, for a sky that has reached the noise."""
+
+
+class SolverMaker(Protocol):
+    def __call__(
+        self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
+    ) -> Solver:
+        """`peak` is the dirty image's in Jy/beam, and `signed` allows negative emission."""
 
 
 class Imager(Protocol):

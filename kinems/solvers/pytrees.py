@@ -1,13 +1,11 @@
 """JAX pytrees as the named arrays of a checkpoint."""
 
-import hashlib
-from importlib.metadata import version
 from typing import Any
 
 import jax
 import numpy as np
 
-from kinems.runtime.checkpoints import Arrays
+from kinems.runtime.checkpoints import Arrays, fingerprint
 
 
 def numbered_leaves(tree: Any) -> Arrays:
@@ -20,9 +18,5 @@ def restored_tree(like: Any, arrays: Arrays) -> Any:
     )
 
 
-def fingerprint(settings: Any, tree: Any) -> str:
-    """A name for a checkpoint, which changes with the release, the settings' text and the tree's arrays."""
-    digest = hashlib.sha256(repr((version("kinems"), settings)).encode())
-    for leaf in jax.tree.leaves(tree):
-        digest.update(np.ascontiguousarray(leaf).tobytes())
-    return digest.hexdigest()[:16]
+def tree_fingerprint(settings: Any, tree: Any) -> str:
+    return fingerprint(settings, jax.tree.leaves(tree))

@@ -60,7 +60,7 @@ def test_a_stopped_fit_leaves_the_earlier_products_and_resumes(number, status, c
     put_noise(0.05, make_set())
     whole = dirty(method="gunet")
     before = visible()
-    stopped = run(COMMAND, signal_after("kinems.solvers.learned.cycles", "_Fit._cycle", number))
+    stopped = run(COMMAND, signal_after("kinems.imaging.cycles", "Cycles.improved", number))
     assert stopped.returncode == status and visible() == before
     with caplog.at_level("INFO", "kinems"):
         resumed = dirty(method="gunet")

@@ -96,7 +96,7 @@ def test_predict_start_and_mask_put_pixels_where_astropy_does(name, observed):
     expected = sum(one * point(uvw, CHANNELS, *place) for one, *place in zip(flux, east, north, strict=True))
     np.testing.assert_allclose(column(ms, "MODEL_DATA")[..., 0], expected, atol=4e-5)
 
-    (image,) = Start.read(str(path)).images(data, GRID, np.array([START]))
+    (image,) = Start.read(str(path)).sky(data, GRID, np.array([START])).images[0, :, 0]
     centroid = [(image * offset).sum() / 60 / ARCSEC for offset in GRID.offsets()]
     assert [image.sum(), *centroid] == pytest.approx([flux.sum(), flux @ east, flux @ north], abs=0.01)
 
@@ -199,7 +199,9 @@ def test_spectral_terms_reach_predict_simulate_and_start():
             expected = spectrum(frequencies[window]) * point(uvw[None], frequencies[window])[0]
             np.testing.assert_allclose(cell[:, 0], expected, atol=5e-5)
     data, start = observation(), Start.read(path)
-    assert start.images(data, GRID, np.array([START])).sum() == pytest.approx(spectrum(data.census.band[0]))
+    assert start.sky(data, GRID, np.array([START])).at(data.census.band[0]).sum() == pytest.approx(
+        spectrum(data.census.band[0])
+    )
     assert start.sky(data, GRID, np.array([START])).at(1e9).sum() == pytest.approx(spectrum(1e9))
     fits.setval(path, "TERMSVER", value=2, extname="TERMS")
     with pytest.raises(InputError, match="Upgrade kinems"):

@@ -30,7 +30,9 @@ class Echo(Dirty):
 
     def reconstruct(self, observation, grid):
         job, frames = self.job, observation.frames
-        model = job.start(grid, frames.middle) if job.start else job.mask(grid) if job.mask else 0
+        model = (
+            job.start(grid, frames.middle).images[0, :, 0] if job.start else job.mask(grid) if job.mask else 0
+        )
         model = np.broadcast_to(model, (len(frames), *grid.shape)).astype(float)[:, None]
         return Reconstruction(grid, observation, SkyModel(grid, model[None]))
 

@@ -9,8 +9,9 @@ from kinems.measurement.snapshots import require_source
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
-from kinems.solvers.interface import Job, Reconstruction
+from kinems.solvers.interface import Job, SolverMaker
 
+SIZE_STEP = 16  # the sizes that a network takes are multiples of this
 LARGEST_SIZE = 8192
 RUNTIME_BYTES, PIXEL_BYTES = 0.4e9, 300
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
@@ -40,10 +41,14 @@ class Learned:
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         return RUNTIME_BYTES + PIXEL_BYTES * grid.size**2
 
-    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
-        from kinems.solvers.learned.deconvolution import Deconvolver  # JAX is slow to import
-        from kinems.solvers.learned.networks import Network
+    def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
+        from kinems.solvers.learned.networks import Network  # JAX is slow to import
+        from kinems.solvers.learned.solver import NetworkSolvers
 
         network = Network.restored(self.name, self.weights)
         network = network.checked() if self.options.weights else network
-        return Deconvolver(self.options, self.job, network).run(observation, grid)
+        if (seconds := self.options.quantity("fine_tune")) is not None:
+            from kinems.solvers.learned.training.tuning import fine_tuned  # and so is Optax
+
+            network = fine_tuned(network, observation, grid, seconds, self.options.seed, self.job.progress)
+        return NetworkSolvers(network)

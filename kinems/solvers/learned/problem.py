@@ -12,15 +12,7 @@ from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution
 
-NATURAL, FLAT = 0, 1
-SIZE_STEP = 16  # image sizes are multiples of this
-SPARSE_CELL = 0.2  # of the mean weight in a uv cell; emptier cells are not raised to full gain
 PROFILE_SIZE, OCTAVES = 64, 6
-
-
-def flat_taper(density: Any) -> Any:
-    """The factor from natural to flat weights, given their sum in each uv cell: (..., cell)."""
-    return 1 / (density / density.mean(axis=-1, keepdims=True) + SPARSE_CELL)
 
 
 class Problem(NamedTuple):

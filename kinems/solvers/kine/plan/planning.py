@@ -195,11 +195,8 @@ class Planner:
         options, count = self.look.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
         if self.look.job.start is not None:
-            return (
-                np.array([start.floored(one) for one in self.look.job.start(grid, prepared.frames.middle)]),
-                image_pull,
-                False,
-            )
+            sky = self.look.job.start(grid, prepared.frames.middle).at(self.look.observation.census.band[0])
+            return np.array([start.floored(one) for one in sky[:, 0]]), image_pull, False
         centre = start.centroid(video.mean(axis=0) ** 2, grid) if located else (0.0, 0.0)
         if options.start is not None:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)

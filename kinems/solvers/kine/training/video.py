@@ -29,7 +29,7 @@ from kinems.solvers.kine.training.fitting import SegmentFit, Trained
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import Recipe
-from kinems.solvers.pytrees import fingerprint
+from kinems.solvers.pytrees import tree_fingerprint
 
 if TYPE_CHECKING:
     from kinems.runtime.cluster import Cluster
@@ -125,7 +125,7 @@ class VideoFit:
         stop, prior = Event(), self._prior()
         grid, window = self.plan.grid, self.plan.window
         settings = self.architecture, self.recipe, data_model, grid, window, self.options.seed
-        stem = fingerprint(settings, (vars(samples), prior, self.plan.flux))
+        stem = tree_fingerprint(settings, (vars(samples), prior, self.plan.flux))
         centred = recentred(
             in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
         )

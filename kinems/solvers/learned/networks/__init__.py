@@ -12,9 +12,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from kinems.errors import InputError
 from kinems.runtime.checkpoints import Arrays
+from kinems.solvers.learned import SIZE_STEP
 from kinems.solvers.learned.networks.gunet import GUNet
 from kinems.solvers.learned.networks.published import PaperNetwork
-from kinems.solvers.learned.problem import SIZE_STEP, Estimate, Problem
+from kinems.solvers.learned.problem import Estimate, Problem
 
 CYCLE_PASSES = {"gunet": 3, "gunet-paper": 1, "unet": 1}  # between exact residuals
 TRAINED_CYCLES = 4

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution
+from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.solvers.learned.networks.layers import folded, u_shape, unfolded
-from kinems.solvers.learned.problem import FLAT, NATURAL, Estimate, Problem
+from kinems.solvers.learned.problem import Estimate, Problem
 
 FAINT = 0.03  # of the noise in a pixel; brighter emission is seen by its logarithm
 NOISE_PEAK = 5.0  # sigmas

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution, cropped_image, low_frequencies, padded_spectrum
+from kinems.measurement.weighting import FLAT
 from kinems.solvers.learned.networks.layers import BATCH, u_shape
-from kinems.solvers.learned.problem import FLAT, Estimate, Problem
+from kinems.solvers.learned.problem import Estimate, Problem
 
 WIDTHS = (16, 32, 64, 128, 256)
 

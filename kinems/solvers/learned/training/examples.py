@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution, cropped_image, padded_spectrum
-from kinems.solvers.learned.problem import FLAT, NATURAL, Estimate, Problem, flat_taper
+from kinems.measurement.weighting import FLAT, NATURAL, flat_taper
+from kinems.solvers.learned.problem import Estimate, Problem
 from kinems.solvers.learned.training import coverages, skies
 from kinems.solvers.learned.training.coverages import Coverage
 from kinems.solvers.learned.training.random_draws import Dice

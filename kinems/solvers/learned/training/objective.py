@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution
-from kinems.solvers.learned.problem import FLAT, NATURAL
+from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.solvers.learned.training.examples import Example
 
 LOG_DEPTH = 1000.0

@@ -12,7 +12,7 @@ from kinems.solvers.interface import Job
 from kinems.solvers.learned.networks import Network
 from kinems.solvers.learned.training.examples import DISTRIBUTION, SINGLE, TRUE, Simulator
 from kinems.solvers.learned.training.steps import Regime, State, cohort, evaluate, first_state, train_step
-from kinems.solvers.pytrees import fingerprint, numbered_leaves, restored_tree
+from kinems.solvers.pytrees import numbered_leaves, restored_tree, tree_fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class Trainer:
     def _fingerprint(self, network: Network) -> str:
         """Names the checkpoint, so that only the very same training resumes from it."""
         tree = self.simulator, network.variables
-        return fingerprint(
+        return tree_fingerprint(
             (self.regime, self.strategy, self.budget, self.seed, jax.tree.structure(tree)), tree
         )
 

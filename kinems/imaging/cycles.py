@@ -1,0 +1,197 @@
+"""A major cycle: a solver improves the sky, the gains are solved, and the exact residual is judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinems.calibration.gain_sums import Cells
+from kinems.calibration.reweighting import Reweighting, hides_outliers
+from kinems.calibration.self_calibration import GainFit, ladder
+from kinems.data.noise import Noise
+from kinems.imaging.iterate import Iterate, Model, self_calibration
+from kinems.imaging.outside_sources import uncovered
+from kinems.imaging.residuals import PlaneData, Residuals
+from kinems.measurement.hessian import Hessian
+from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.sky.model import SkyModel
+from kinems.sky.spans import Spans
+from kinems.sky.spectrum import Passband
+from kinems.solvers.interface import Solver, SolverMaker
+from kinems.validation.verdict import Score, Verdict
+
+DEEPEST = 3e5  # the most dynamic range that single precision and the gridder's accuracy allow
+ABSORBED = 0.7  # a fit can take the residual this far below the noise
+CAUTION = 0.3  # of the held-out residual: the noise that a cautious solver is given
+DESCENT = 0.7  # and it falls at least this fast, until prediction stops improving
+DRIFT = 0.3  # of the residual; while the PSF mispredicts more, each pass has its own exact residual
+STALE = 0.03  # the share of the weights that may change before the PSF is made again
+
+
+@dataclass
+class Cycles:
+    """For one frame and Stokes parameter. It keeps the PSFs and the solvers while they still apply."""
+
+    data: PlaneData
+    make_solver: SolverMaker
+    noise: Noise
+    mask: np.ndarray  # (y, x), true where emission may lie
+    cells: Cells | None  # None if gains are not to be solved
+    fixed_interval: bool = False  # the user chose the cells' length
+    probed_terms: int = 1  # up to this many, the residual of one more spectral term is imaged
+    peak: float = 1.0  # of the dirty image, in Jy/beam
+    passes: int = 0
+    _hessian: Hessian | None = None
+    _hessian_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    _solvers: tuple[object, Sequence[Solver]] = None, ()
+    _psf_holds: bool | None = None
+
+    @property
+    def passband(self) -> Passband:
+        return self.data.observation.census.passband
+
+    def sky_models(self, model: Model) -> list[SkyModel]:
+        return model.sky_models(self.passband, self.passband.middle)
+
+    def judged(self, model: Model, held_out: np.ndarray) -> Iterate:
+        """The model with its exact residuals."""
+        terms = model.terms + (
+            model.terms < self.probed_terms and any(sky.images.any() for sky in model.skies)
+        )
+        residuals = self.residuals(model, held_out, terms)
+        if hides_outliers(residuals.tally, model.reweighting):
+            fresh = Reweighting.of(residuals.tally)
+            model = replace(model, reweighting=replace(model.reweighting or fresh, limits=fresh.limits))
+            residuals = self.residuals(model, held_out, terms)
+        return self._scored(model, held_out, residuals)
+
+    def all_fitted(self, now: Iterate) -> Iterate:
+        """The same model with no baseline held out."""
+        model, nothing = now.model, np.zeros_like(now.held_out)
+        if model.reweighting and (model.reweighting.factors[now.held_out] < 1).any():
+            factors = np.where(now.held_out, np.float32(1), model.reweighting.factors)  # they may be sound
+            return self.judged(
+                replace(model, reweighting=replace(model.reweighting, factors=factors)), nothing
+            )
+        if model.grids[1:] or model.terms > 1:
+            return self.judged(model, nothing)
+        return self._scored(model, nothing, now.residuals.joined())
+
+    def _scored(self, model: Model, held_out: np.ndarray, residuals: Residuals) -> Iterate:
+        parts = (residuals.tally.weights(one).all() for one in (held_out, ~held_out))
+        if residuals.held_out is not None and not all(parts):  # the data lack one kind of baseline
+            return self.judged(model, np.zeros_like(held_out))
+        fitted = held = Score.of(residuals.tally, ~held_out, residuals.fitted[0][FLAT])
+        if residuals.held_out is not None:
+            held = Score.of(residuals.tally, held_out, residuals.held_out[FLAT])
+        return Iterate(model, held_out, residuals, Verdict(fitted, held, self.noise))
+
+    def residuals(self, model: Model, held_out: np.ndarray, terms: int) -> Residuals:
+        models = self.sky_models(model) if any(sky.images.any() for sky in model.skies) else []
+        return self.data.residuals(model.measurement, model.grids, models, held_out, terms, self.cells)
+
+    def improved(self, now: Iterate, passes: int, validating: bool) -> Iterate:
+        """After one cycle of this many passes. Once `validating` ends, what it settled is kept."""
+        solvers, depth, left = self.solvers(now), self._depth(now, validating), passes
+        noise, before = depth * self.hessian(now).noise, now
+        while left:
+            holds = solvers[0].psf_is_exact if self._psf_holds is None else self._psf_holds
+            count = left if holds else 1
+            steps = [
+                solver.step(sky, images[: now.model.terms + 1], noise, count)
+                for solver, sky, images in zip(solvers, now.model.skies, now.images, strict=True)
+            ]
+            model = replace(now.model, skies=tuple(sky for sky, _ in steps))
+            left, self.passes = left - count, self.passes + count
+            if not left:
+                reweighting = Reweighting.of(before.residuals.tally, model.weighs_baselines)
+                model = replace(model, gains=self._gains(model, before, validating), reweighting=reweighting)
+                model = replace(model, depth=depth, cycles=model.cycles + 1)
+            now = self.judged(model, now.held_out)
+            if left or not model.gains:
+                drift, exact = now.images[0][:2] - steps[0][1][:2], now.images[0][:2]
+                self._psf_holds = bool((_rms(drift) * passes / count < DRIFT * _rms(exact)).all())
+        return now
+
+    def polished(self, now: Iterate) -> Model:
+        noise = now.model.depth * self.hessian(now).noise
+        parts = zip(self.solvers(now), now.model.skies, now.images, strict=True)
+        return replace(
+            now.model, skies=tuple(solver.polished(sky, images, noise) for solver, sky, images in parts)
+        )
+
+    def searched_gains(self, model: Model, residuals: Residuals, now: Iterate) -> GainFit | None:
+        """The gains that best predict the held-out baselines of `now`."""
+        if self.cells is None or not (solver := self_calibration(model, residuals, self.cells)):
+            return None
+        return solver.search(~now.held_out, now.test, self._intervals)
+
+    def hessian(self, now: Iterate) -> Hessian:
+        """Of the fitted baselines. Baselines that have only joined them are added to the last one."""
+        model, weights, old = now.model, now.residuals.tally.weight * ~now.held_out, self._hessian_weights
+        joined = (weights > 0) & (old == 0)
+        stale = abs(weights - old)[~joined].sum() > STALE * weights.sum()
+        if self._hessian is None or self._hessian.terms < model.terms or stale:
+            self._hessian, self._solvers = None, (None, ())
+            self._hessian = self.data.hessian(model.measurement, ~now.held_out, model.terms)
+            self._hessian_weights = weights
+        elif joined.any():
+            self._solvers = None, ()
+            more = self.data.hessian(model.measurement, joined, model.terms)
+            self._hessian, self._hessian_weights = (
+                self._hessian.truncated(model.terms) + more,
+                old + weights * joined,
+            )
+        self._hessian = self._hessian.truncated(model.terms)
+        return self._hessian
+
+    def solvers(self, now: Iterate) -> Sequence[Solver]:
+        """One for each grid."""
+        model, hessian = now.model, self.hessian(now)
+        if self._solvers[0] != (key := (model.grids, model.terms, model.signed)):
+            masks = [
+                self.mask,
+                *(uncovered(grid, model.grids[:n]) for n, grid in enumerate(model.grids) if n),
+            ]
+            self._solvers = key, [
+                self.make_solver(hessian.cropped(grid.size), grid, mask, self.peak, model.signed)
+                for grid, mask in zip(model.grids, masks, strict=True)
+            ]  # fmt: skip
+        return self._solvers[1]
+
+    def thermal_rms(self, now: Iterate) -> float:
+        """Of the naturally weighted residual, in Jy/beam."""
+        return self._floor(now) * float(self.hessian(now).noise[NATURAL])
+
+    @cached_property
+    def _intervals(self) -> list[Spans]:
+        assert self.cells
+        return [self.cells.intervals] if self.fixed_interval else ladder(self.cells)
+
+    def _gains(self, model: Model, before: Iterate, validating: bool) -> GainFit | None:
+        """Solved afresh against the new sky, so that no error of an earlier sky stays in them."""
+        if model.gains is None or self.cells is None:
+            return model.gains
+        residuals = self.residuals(model, before.held_out, 0)
+        if validating:
+            return self.searched_gains(model, residuals, before) or model.gains
+        solver = self_calibration(model, residuals, self.cells)
+        return solver.repeat(model.gains.steps, ~before.held_out) if solver else model.gains
+
+    def _floor(self, now: Iterate) -> float:
+        """The noise for the solver over what the weights state: the measured one, or else the residual's."""
+        found = min(np.sqrt(now.verdict.fitted.chi2), self.noise.scale or np.inf)
+        scale = (1.0 if ABSORBED < found < 1 else found) * self.noise.smoothing
+        return float(max(scale, self.peak / DEEPEST / self.hessian(now).noise[FLAT]))
+
+    def _depth(self, now: Iterate, validating: bool) -> float:
+        model = now.model
+        if not model.cautious:
+            return self._floor(now)
+        lower = min(DESCENT * model.depth, CAUTION * now.verdict.held_out.image_rms)
+        return max(self._floor(now), lower if validating or np.isinf(model.depth) else model.depth)
+
+
+def _rms(images: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(images**2, axis=(-2, -1), dtype=float))

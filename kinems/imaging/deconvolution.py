@@ -1,0 +1,241 @@
+"""Taking every frame and Stokes parameter through the loop, with a network as its solver."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from kinems.calibration.gain_sums import Cells
+from kinems.calibration.reweighting import Reweighting
+from kinems.calibration.self_calibration import GainFit
+from kinems.data.noise import Noise, measured_noise
+from kinems.data.observation import Observation
+from kinems.errors import InputError
+from kinems.imaging.cycles import Cycles
+from kinems.imaging.findings import Findings
+from kinems.imaging.iterate import Iterate, Model
+from kinems.imaging.loop import Loop, Report, Solution
+from kinems.imaging.outside_sources import holding
+from kinems.imaging.remedies import Remedies
+from kinems.imaging.residuals import PlaneData
+from kinems.measurement.weighting import FLAT, NATURAL, require_samples
+from kinems.options import MOST_TERMS, ImageOptions
+from kinems.runtime.checkpoints import fingerprint
+from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Basis, SkyModel
+from kinems.sky.spectrum import Passband
+from kinems.solvers.clean import Clean, repeats
+from kinems.solvers.interface import Job, Reconstruction, SkyFit, SolverMaker
+from kinems.solvers.learned import SIZE_STEP, Learned
+from kinems.units import FREQUENCY, SPEED_OF_LIGHT
+from kinems.validation.held_out import held_out_baselines
+
+log = logging.getLogger(__name__)
+
+ORDINARY_INDEX, STEEPEST_INDEX = -1.0, -3.0
+VISIBLE = 3.0  # sigmas that a spectral term must reach in the brightest source
+ABSORPTION = 1.5  # times the positive peak; deeper than any sidelobe or bowl
+
+
+@dataclass(frozen=True)
+class Deconvolution:
+    """An Imager."""
+
+    method: Learned
+
+    def choose_grid(self, observation: Observation) -> ImageGrid:
+        return self.method.choose_grid(observation)
+
+    def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
+        return self.method.working_memory(observation, grid)
+
+    def check(self, observation: Observation, grid: ImageGrid) -> None:
+        options, most = self.method.options, observation.census.passband.most_terms
+        if options.nterms != "auto" and int(options.nterms) > most:
+            cause = f"--nterms {options.nterms} needs as many frequencies, and the data have {most}"
+            raise InputError(cause, "Lower --nterms, or leave it out")
+        if len(observation.frames) > 1 and (options.gains in ("fit", "selfcal") or options.solint):
+            raise InputError(
+                "A network solves gains only for a still image", "Add --frames all, or use --method kine"
+            )
+        self.method.check(observation, grid)
+
+    def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
+        observation = replace(observation, visibilities=observation.visibilities.held())
+        options, job = self.method.options, self.method.job
+        noise = measured_noise(observation.visibilities)
+        return _Planes(observation, grid, options, job, noise, self.method.solver(observation, grid)).run()
+
+
+@dataclass(frozen=True)
+class _Planes:
+    observation: Observation
+    grid: ImageGrid
+    options: ImageOptions
+    job: Job
+    noise: Noise
+    make_solver: SolverMaker
+
+    @property
+    def passband(self) -> Passband:
+        return self.observation.census.passband
+
+    @property
+    def padded(self) -> ImageGrid:
+        return replace(self.grid, size=self.grid.size + -self.grid.size % SIZE_STEP)
+
+    def run(self) -> Reconstruction:
+        observation, grid, job = self.observation, self.grid, self.job
+        margin, frames = grid.margin_in(self.padded), observation.frames
+        mask = np.pad(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), margin)
+        start = None if job.start is None else job.start(grid, frames.middle)
+        places = list(product(range(len(frames)), range(len(observation.visibilities.stokes))))
+        solutions: dict[tuple[int, int], Solution] = {}
+        for number, (frame, stokes) in enumerate(places):
+            data = PlaneData(observation, self.padded, frame, stokes)
+            if data.is_empty:
+                continue
+
+            def report(fraction: float, chi2: float, before: int = number) -> None:
+                job.progress("Deconvolving", (before + fraction) / len(places), chi2)
+
+            total_intensity = solutions.get((frame, 0))
+            first = self._first_model(frame, mask, None if stokes else start, total_intensity)
+            solutions[frame, stokes] = self._solved(data, mask, first, report)
+        require_samples(bool(solutions))
+        return self._reconstruction(solutions)
+
+    def _first_model(
+        self, frame: int, mask: np.ndarray, start: SkyModel | None, total_intensity: Solution | None
+    ) -> Model:
+        """Stokes Q, U and V take what Stokes I found of the telescope, and of sources outside the field."""
+        options = self.options
+        terms = start.terms if start else 1 + (options.reffreq is not None)
+        terms = min(terms, self.passband.most_terms) if options.nterms == "auto" else int(options.nterms)
+        if total_intensity:
+            known = total_intensity.model
+            skies = tuple(SkyFit.empty(grid, terms) for grid in known.grids)
+            return Model(known.grids, skies, known.gains, known.reweighting, signed=True)
+        if start is None:
+            return Model((self.padded,), (SkyFit.empty(self.padded, terms),))
+        margins = [(0, 0), *[self.grid.margin_in(self.padded)] * 2]
+        images = np.pad(start.over(self.passband, terms)[:, frame, 0], margins) * mask
+        return Model((self.padded,), (SkyFit(images.astype(np.float32)),))
+
+    def _solved(self, data: PlaneData, mask: np.ndarray, model: Model, report: Report) -> Solution:
+        options, visibilities, census = self.options, self.observation.visibilities, self.observation.census
+        may_edit = not data.stokes and len(self.observation.frames) == 1
+        insists = may_edit and (options.gains in ("fit", "selfcal") or bool(options.solint))
+        cells = Cells.of(self.observation, options.quantity("solint")) if may_edit else None
+        cycles = Cycles(data, self.make_solver, self.noise, mask, cells, fixed_interval=bool(options.solint))
+        uv_cell = SPEED_OF_LIGHT / self.passband.middle / data.grid.width
+        held_out = held_out_baselines(visibilities.positions, census.stations, uv_cell)
+        blank = replace(model, skies=tuple(SkyFit.empty(grid, model.terms) for grid in model.grids))
+
+        empty = cycles.judged(blank, held_out)
+        if empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
+            empty = cycles.all_fitted(empty)  # so sparse a coverage cannot spare any baseline
+        dirty = empty.images[0]
+        cycles.peak = float(abs(dirty[FLAT]).max()) or 1.0
+        needs_clean = not empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask)
+        if needs_clean:
+            _use_clean(cycles, empty, is_first=not data.stokes and options.start is None)
+
+        signal_to_noise = abs(dirty[NATURAL]).max() / cycles.thermal_rms(empty)
+        cycles.probed_terms = 0 if needs_clean else self._terms_seen(STEEPEST_INDEX, signal_to_noise)
+        model = replace(
+            model,
+            reweighting=empty.model.reweighting,
+            signed=model.signed or bool(-dirty[FLAT].min() > ABSORPTION * dirty[FLAT].max()),
+            gains=GainFit.unity(cells) if cells and insists else model.gains,
+            cautious=insists,
+        )
+        first = (
+            cycles.judged(model, empty.held_out)
+            if model.skies[0].images.any()
+            else replace(empty, model=model)
+        )
+        remedies = Remedies(
+            cycles,
+            model,
+            self._terms_seen(ORDINARY_INDEX, signal_to_noise),
+            may_add_terms=options.nterms == "auto",
+            may_calibrate=options.gains != "none" and options.channels == 1,
+            may_edit=may_edit,
+        )
+        # Gridding on several threads rounds differently each time, so the name takes a sum from the data.
+        settings = options.passes, options.nsigma, options.nterms, options.gains, options.solint, options.seed
+        arrays = mask, model.skies[0].images, empty.residuals.tally.sums, empty.residuals.moment
+        name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
+        loop = Loop(cycles, remedies, options.passes, options.nsigma, report, self.job.checkpoints, name)
+        return loop.run(first, empty.verdict)
+
+    def _terms_seen(self, index: float, signal_to_noise: float) -> int:
+        """How many terms of a power law would stand above the noise."""
+        terms = self.passband.power_law(index, min(MOST_TERMS, self.passband.most_terms))
+        return max(1, int(np.count_nonzero(abs(terms) * signal_to_noise > VISIBLE)))
+
+    def _reconstruction(self, solutions: dict[tuple[int, int], Solution]) -> Reconstruction:
+        observation, options, grid = self.observation, self.options, self.grid
+        first, terms = next(iter(solutions.values())), max(one.model.terms for one in solutions.values())
+        basis = Basis(observation.frames, reference_frequency=self._reference_frequency(terms))
+        shape = terms, len(observation.frames), len(observation.visibilities.stokes)
+        images = [np.zeros((*shape, *one.shape), np.float32) for one in first.model.grids]
+        for (frame, stokes), solution in solutions.items():
+            found = solution.model.sky_models(
+                self.passband, basis.reference_frequency or self.passband.middle
+            )
+            for whole, part in zip(images, found, strict=False):
+                whole[: part.terms, frame, stokes] = part.images[:, 0, 0]
+        inside = slice(grid.margin_in(self.padded)[0], grid.margin_in(self.padded)[0] + grid.size)
+        outside = tuple(map(partial(SkyModel, basis=basis), first.model.grids[1:], images[1:]))
+
+        measurement = first.model.measurement
+        if len(observation.frames) > 1:  # each frame has outliers of its own, and these are every frame's
+            limits = [one.model.reweighting for one in solutions.values()]
+            measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
+        may_widen = (
+            outside and not (options.size or options.mask or options.fine_tune) and options.channels == 1
+        )
+        wider = holding(grid, first.model.grids[1:]) if may_widen else None
+        findings = Findings(observation, options, solutions, outside)
+        if not wider:
+            findings.log()
+        gains = first.model.gains
+        return Reconstruction(
+            grid,
+            observation,
+            SkyModel(grid, images[0][..., inside, inside], basis),
+            fit=findings.figures(),
+            gains=gains.solved
+            if gains and (gains.steps or options.gains != "auto" or options.solint)
+            else None,
+            failure=findings.failure(),
+            outside=outside,
+            measurement=measurement,
+            noise_scale=first.final.thermal,
+            wider=wider,
+        )
+
+    def _reference_frequency(self, terms: int) -> float | None:
+        self.job.choices.record("nterms", terms)
+        if terms == 1:
+            return None
+        text = self.options.reffreq or self.job.choices.record(
+            "reffreq",
+            FREQUENCY.format(self.passband.middle, 6),
+            "the band's weighted middle" if self.options.channels == 1 else None,
+        )
+        return FREQUENCY.parse(text, "--reffreq")
+
+
+def _use_clean(cycles: Cycles, empty: Iterate, is_first: bool) -> None:
+    cycles.make_solver = Clean.of
+    if is_first:
+        tally, verdict = empty.residuals.tally, empty.verdict
+        power = (tally.chi2.sum() - 2 * tally.samples.sum() * verdict.noise_scale**2) / tally.weight.sum()
+        clean = Clean(cycles.hessian(empty).psfs, cycles.mask)
+        clean.require_dominant_point(empty.images[0][NATURAL], cycles.thermal_rms(empty), power)
+    log.warning("The PSF repeats within the field, so CLEAN takes the network's place")

@@ -1,0 +1,186 @@
+"""What the loop found, in words for the log and in figures for the summary."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinems.data.observation import Observation
+from kinems.data.timeline import iso_date
+from kinems.errors import Failure
+from kinems.imaging.loop import Solution
+from kinems.options import ImageOptions
+from kinems.sky.model import SkyModel
+from kinems.units import ARCSEC, DEGREE
+
+log = logging.getLogger(__name__)
+
+COHERENT = 0.5  # with a lower mean gain, the model predicts the recorded data worse than an empty sky does
+MOST_NAMED = 12
+
+
+@dataclass(frozen=True)
+class Findings:
+    observation: Observation
+    options: ImageOptions
+    solutions: dict[tuple[int, int], Solution]  # by frame and Stokes parameter
+    outside: tuple[SkyModel, ...]
+
+    @property
+    def _first(self) -> Solution:
+        return next(iter(self.solutions.values()))
+
+    def failure(self) -> Failure | None:
+        frames, names = self.observation.frames, self.observation.visibilities.stokes
+        if self._positions_are_lost and self.options.gains == "auto" and not self.options.start:
+            return Failure(
+                "The stations' phases are uncalibrated, so the sources' places in this image are arbitrary",
+                "Calibrate it; or accept that with --gains fit, or give a --start that has the true places",
+            )
+        for (frame, stokes), solution in self.solutions.items():
+            if failure := solution.validated.failure(solution.empty, solution.partial):
+                when = f" at {iso_date(frames.middle[frame])}" * (len(frames) > 1)
+                cause = f"The model does not explain Stokes {names[stokes]}{when}: {failure.cause}"
+                return Failure(cause, _advice(solution) or failure.mend)
+        return None
+
+    def figures(self) -> dict[str, Any]:
+        first, names, final = self._first, self.observation.visibilities.stokes, dict[str, list[float]]()
+        for (_, stokes), solution in self.solutions.items():
+            chi2 = solution.final.fitted.chi2 / solution.final.noise_scale**2
+            final.setdefault(f"vis_{names[stokes]}" if stokes else "vis", []).append(chi2)
+        means, scale = (
+            {name: float(np.mean(values)) for name, values in final.items()},
+            first.final.noise_scale,
+        )
+        return {
+            "chi2": means,
+            "chi2_thermal": means,
+            "chi2_by_frame": final.get("vis", []),
+            "chi2_history": [one / scale**2 for one in first.history],
+            "noise_scale": scale,
+            "noise_measured": scale == first.final.noise.scale,
+            "validation": {"held_out_baselines": first.held_out} | first.validated.describe(first.empty),
+            "limited_by": self._limit(),
+            "passes": max(solution.passes for solution in self.solutions.values()),
+            "major_cycles": max(len(solution.history) - 1 for solution in self.solutions.values()),
+            "self_calibration": self._gains(),
+            "down_weighted": self._down_weighted(),
+            "outside_sources": self._outside_sources(),
+        }
+
+    def log(self) -> None:
+        """A cube's planes are many, so they speak only of trouble."""
+        first, say = self._first, log.info if self.options.channels == 1 else log.debug
+        if first.model.terms > 1 and self.options.nterms == "auto":
+            say(f"The spectrum has {first.model.terms} terms, since fewer predict the data worse")
+        if gains := self._gains():
+            solved = (
+                f"{kind}s every {gains[f'{kind}_interval_s']:.0f} s ({gains[key]:{form}}{unit} rms)"
+                for kind, key, form, unit in (
+                    ("phase", "phase_rms_deg", ".2g", "°"),
+                    ("amplitude", "amplitude_rms", ".2%", ""),
+                )
+                if gains[f"{kind}_interval_s"] is not None
+            )
+            log.info(f"Self-calibration predicts the held-out baselines better, with {' and '.join(solved)}")
+        if self._positions_are_lost and not self.failure():
+            log.warning("The stations' phases were uncalibrated, so the data do not fix the sources' places")
+        if words := describe_weights(self._down_weighted()):
+            log.info(f"Down-weighted for fitting far worse than the rest: {words}")
+        for one in self._outside_sources():
+            say(
+                f"Subtracted {one['flux']:.3g} Jy outside the field,"
+                f" at {one['east_arcsec']:.4g}″ east and {one['north_arcsec']:.4g}″ north"
+            )
+        if first.held_out:
+            chi2 = first.validated.describe(first.empty)
+            say(
+                f"χ² was {chi2['chi2_held_out']:.3g} on {first.held_out} held-out baselines,"
+                f" and {chi2['chi2_fitted']:.3g} on the others"
+            )
+        if (limit := self._limit()) and not self.failure():
+            (log.warning if first.forbidden else say)(f"The image does not reach the thermal noise: {limit}")
+
+    @property
+    def _positions_are_lost(self) -> bool:
+        gains = self._first.model.gains
+        return bool(gains and gains.steps and gains.coherence < COHERENT)
+
+    def _limit(self) -> str | None:
+        """Why the worst plane is not at the noise; None if all are."""
+        worst = max(self.solutions.values(), key=lambda one: one.final.fitted.image_rms / one.final.thermal)
+        if worst.final.at_noise:
+            return None
+        if worst.partial:
+            return "--passes or --nsigma stopped it"
+        if worst.forbidden:
+            return f"{' and '.join(worst.forbidden)}. {_advice(worst)}"
+        if worst.final.noise_scale != worst.final.noise.scale:
+            return (
+                "either the weights understate the noise, which these data cannot measure, or errors remain"
+            )
+        return "errors or emission remain that nothing here predicts, and they are left in the residual"
+
+    def _gains(self) -> dict[str, float | None] | None:
+        gains = self._first.model.gains
+        if not (gains and gains.steps):
+            return None
+        solved = gains.gains[gains.working]
+        return {
+            "phase_interval_s": gains.shortest("phase"),
+            "amplitude_interval_s": gains.shortest("amplitude"),
+            "phase_rms_deg": float(np.sqrt(np.mean(np.angle(solved) ** 2)) / DEGREE),
+            "amplitude_rms": float(abs(solved).std()),
+        }
+
+    def _down_weighted(self) -> dict[str, Any]:
+        """A station is named if most of its baselines would be."""
+        model, tally, names = self._first.model, self._first.tally, self.observation.visibilities.stations
+        present = tally.samples > 0
+        noisy = present & (model.reweighting.factors < 1 if model.reweighting else False)
+        stations = noisy.sum(axis=1) > present.sum(axis=1) / 2
+        dead = (
+            (model.gains.seen & ~model.gains.working).any(axis=(0, 1))
+            if model.gains
+            else np.zeros_like(stations)
+        )
+        pairs = np.argwhere(np.triu(noisy & ~(stations | dead) & ~(stations | dead)[:, None]))
+        return {
+            "dead_stations": [names[number] for number in np.flatnonzero(dead)],
+            "noisy_stations": [names[number] for number in np.flatnonzero(stations & ~dead)],
+            "baselines": [f"{names[first]}&{names[second]}" for first, second in pairs],
+            "samples": int(tally.outliers.sum() / 2),
+        }
+
+    def _outside_sources(self) -> list[dict[str, float]]:
+        """Each at the middle of its grid, with its apparent flux in Jy."""
+        return [
+            {
+                "east_arcsec": one.grid.offset[0] / ARCSEC,
+                "north_arcsec": one.grid.offset[1] / ARCSEC,
+                "ra_deg": one.grid.centre.offset(*one.grid.offset).ra / DEGREE,
+                "dec_deg": one.grid.centre.offset(*one.grid.offset).dec / DEGREE,
+                "flux": float(one.images[0, 0, 0].sum()),
+            }
+            for one in self.outside
+        ]
+
+
+def describe_weights(down_weighted: dict[str, Any]) -> str:
+    """The summary's entry of that name, in words; empty if nothing was down-weighted."""
+    parts = [
+        f"{kind.replace('_', ' ')} {', '.join(names[:MOST_NAMED])}"
+        + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+        for kind in ("dead_stations", "noisy_stations", "baselines")
+        if (names := down_weighted[kind])
+    ]
+    return "; ".join(
+        parts + [f"{down_weighted['samples']:,} outlying samples"] * bool(down_weighted["samples"])
+    )
+
+
+def _advice(solution: Solution) -> str:
+    """The options that would let the loop mend what it saw."""
+    return f"Use {' and '.join(solution.forbidden.values())}" if solution.forbidden else ""

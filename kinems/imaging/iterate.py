@@ -1,0 +1,147 @@
+"""One state of the loop: a model of the sky and the telescope, and how well it explains the data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinems.calibration.gain_sums import Cells
+from kinems.calibration.reweighting import Reweighting
+from kinems.calibration.self_calibration import GainFit, SelfCalibration, Step
+from kinems.imaging.residuals import Residuals
+from kinems.measurement.equation import Measurement
+from kinems.runtime.checkpoints import Arrays
+from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Basis, SkyModel
+from kinems.sky.spectrum import Passband
+from kinems.solvers.interface import SkyFit
+from kinems.validation.held_out import PredictionTest
+from kinems.validation.verdict import Verdict
+
+_NUMBERS = ("signed", "cautious", "weighs_baselines", "depth", "cycles")
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that is fitted, and the settings under which the fit goes on."""
+
+    grids: tuple[ImageGrid, ...]  # the field's, and then those of sources outside it
+    skies: tuple[SkyFit, ...]  # one on each grid
+    gains: GainFit | None = None  # None until there is reason to solve for them
+    reweighting: Reweighting | None = None
+    signed: bool = False  # emission may be negative
+    cautious: bool = False  # the sky is fitted no deeper than it predicts
+    weighs_baselines: bool = False
+    depth: float = np.inf  # the noise that the solver was last given, over what the weights state
+    cycles: int = 0  # since the settings last changed
+
+    def __str__(self) -> str:
+        steps = [f"{step.kind} in {len(step.starts)}" for step in self.gains.steps] if self.gains else []
+        settings = [name.replace("_", " ") for name in _NUMBERS if getattr(self, name) is True]
+        flux = self.skies[0].images[0].sum()
+        return ", ".join(
+            [f"{flux:.4g} Jy, {self.terms} terms, {len(self.grids)} grids", *settings, *steps[-1:]]
+        )
+
+    @property
+    def terms(self) -> int:
+        return len(self.skies[0].images)
+
+    @property
+    def measurement(self) -> Measurement:
+        jones = self.gains.jones if self.gains and self.gains.steps else None
+        return Measurement(jones=jones, reweighting=self.reweighting)
+
+    def sky_models(self, passband: Passband, reference: float) -> list[SkyModel]:
+        """One for each grid, with spectra about the `reference` frequency in Hz."""
+        matrix, basis = (
+            np.float32(passband.to_powers(self.terms, reference)),
+            Basis(reference_frequency=reference),
+        )
+        return [
+            SkyModel(grid, np.tensordot(matrix, sky.images, 1)[:, None, None], basis)
+            for grid, sky in zip(self.grids, self.skies, strict=True)
+        ]
+
+    def with_terms(self, terms: int) -> "Model":
+        return replace(self, skies=tuple(sky.with_terms(terms) for sky in self.skies))
+
+    def stored(self) -> Arrays:
+        """For a checkpoint."""
+        arrays = {name: np.array(getattr(self, name)) for name in _NUMBERS}
+        arrays["grids"] = np.array([(grid.size, *grid.offset) for grid in self.grids])
+        for number, sky in enumerate(self.skies):
+            arrays |= {f"{number} {name}": array for name, array in vars(sky).items() if array is not None}
+        if self.reweighting:
+            arrays |= vars(self.reweighting)
+        if self.gains:
+            arrays |= {"gains": np.ascontiguousarray(self.gains.gains).view(float), "seen": self.gains.seen}
+            for number, step in enumerate(self.gains.steps):
+                arrays[f"step {number:03d} {step.kind}"] = np.array([step.by_band, *step.starts])
+        return arrays
+
+    @classmethod
+    def restored(cls, arrays: Arrays, first: "Model", cells: Cells | None) -> "Model":
+        """Without `cells` no gains were solved, and those of the `first` model stand."""
+        grids = tuple(
+            replace(first.grids[0], size=int(size), offset=(east, north))
+            for size, east, north in arrays["grids"].tolist()
+        )
+        skies = tuple(
+            SkyFit(arrays[f"{number} images"], arrays.get(f"{number} memory"), arrays.get(f"{number} ratios"))
+            for number in range(len(grids))
+        )
+        steps = tuple(
+            Step(name.split()[-1], tuple(arrays[name][1:].tolist()), bool(arrays[name][0]))
+            for name in sorted(arrays)
+            if name.startswith("step")
+        )
+        return cls(
+            grids,
+            skies,
+            GainFit(cells, arrays["gains"].view(complex), arrays["seen"], steps)
+            if cells and "gains" in arrays
+            else first.gains,
+            Reweighting(arrays["factors"], arrays["limits"]) if "limits" in arrays else None,
+            **{name: arrays[name].item() for name in _NUMBERS},
+        )
+
+
+@dataclass(frozen=True)
+class Iterate:
+    model: Model
+    held_out: np.ndarray  # (station, station)
+    residuals: Residuals
+    verdict: Verdict
+
+    @cached_property
+    def images(self) -> list[np.ndarray]:
+        """The fitted baselines' residuals on each grid in Jy/beam, laid out as in `Residuals`."""
+        natural, flat = self.residuals.tally.weights(~self.held_out)
+        return [
+            np.divide(sums, np.float32([natural, *[flat] * (len(sums) - 1)])[:, None, None], order="C")
+            for sums in self.residuals.fitted
+        ]
+
+    @property
+    def chi2(self) -> np.ndarray:
+        """On each baseline, without its own factor, so that any two iterates can be compared."""
+        return self.residuals.tally.chi2 / (self.model.reweighting.factors if self.model.reweighting else 1)
+
+    @property
+    def test(self) -> PredictionTest:
+        """On the held-out baselines or, if there are none, on all."""
+        score, samples = self.verdict.held_out, self.residuals.tally.samples
+        coherence = max(1, score.image_rms**2 / score.chi2) if score.chi2 else 1
+        return PredictionTest(np.triu(samples * self.held_out if self.held_out.any() else samples), coherence)
+
+    def predicts_better(self, other: "Iterate") -> bool:
+        return self.test.gain(other.chi2, self.chi2) > 0
+
+
+def self_calibration(model: Model, residuals: Residuals, cells: Cells) -> SelfCalibration | None:
+    """The gain solver, against a model whose residuals these are; None if the model is empty."""
+    if residuals.gain_sums is None:
+        return None
+    gains, tally = model.gains or GainFit.unity(cells), residuals.tally
+    return SelfCalibration(gains, *residuals.gain_sums.dense(cells, gains.gains), tally.chi2, tally.samples)

@@ -1,0 +1,172 @@
+"""The loop that deconvolves one frame and Stokes parameter.
+
+1. Hold out a fifth of the baselines, and run major cycles on the rest.
+2. While the held-out baselines are predicted worse than the noise allows, try the remedies.
+3. Take the iterate that predicted best, and finish it on all the data.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kinems.imaging.cycles import Cycles
+from kinems.imaging.iterate import Iterate, Model
+from kinems.imaging.remedies import Remedies
+from kinems.measurement.weighting import NATURAL
+from kinems.runtime.checkpoints import Checkpoints
+from kinems.solvers.interface import SkyFit
+from kinems.validation.tally import Tally
+from kinems.validation.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+Report = Callable[[float, float], None]  # fraction done, χ²
+
+FEWEST_CYCLES = 2  # before the last; networks are trained to need as many
+PROGRESS = 0.9  # a cycle must take the residual image to this share of what it was
+MOST_CYCLES = 30
+CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    model: Model
+    tally: Tally
+    final: Verdict  # on all the data
+    held_out: int  # the number of baselines
+    validated: Verdict  # of the best iterate, while baselines were held out
+    empty: Verdict  # of no model at all
+    history: list[float]  # χ² on the weights' own scale, before the first cycle and after each
+    passes: int
+    partial: bool  # the user's limit stopped it
+    forbidden: dict[str, str]  # as in Remedies
+
+
+@dataclass
+class Loop:
+    cycles: Cycles
+    remedies: Remedies
+    most_passes: int | None  # the user's limits
+    nsigma: float | None
+    report: Report
+    checkpoints: Checkpoints | None
+    name: str  # of the checkpoint
+    history: list[float] = field(default_factory=list)
+    _saved: float = field(default_factory=time.monotonic)
+
+    def run(self, first: Iterate, empty: Verdict) -> Solution:
+        now = self._resumed(first)
+        best = self._validated(now)
+        final = self._finished(best)
+        polish = final.verdict.at_noise and self.cycles.passes and not self._is_stopped(final)
+        model = self.cycles.polished(final) if polish else final.model
+        was_tested = best.held_out.any() and best is not now
+        return Solution(
+            model=replace(model, skies=tuple(SkyFit(sky.images) for sky in model.skies)),
+            tally=final.residuals.tally,
+            final=final.verdict,
+            held_out=int(np.count_nonzero(best.test.samples)) if was_tested else 0,
+            validated=(best if was_tested else final).verdict,
+            empty=empty,
+            history=self.history,
+            passes=self.cycles.passes,
+            partial=self._is_stopped(final),
+            forbidden=self.remedies.forbidden,
+        )
+
+    def _validated(self, now: Iterate) -> Iterate:
+        """The iterate that best predicts the held-out baselines."""
+        best = first = now
+        try:
+            while len(self.history) <= MOST_CYCLES and not self._is_stopped(now, reserve=1):
+                before, now = now, self._cycle(now, validating=True)
+                if best is first or now.predicts_better(best):
+                    best = now
+                stalled = now.model.cycles >= FEWEST_CYCLES and (
+                    now.verdict.at_noise or not _progresses(before, now)
+                )
+                if remedy := self.remedies.next(now, stalled):
+                    now = self.cycles.judged(remedy, now.held_out)
+                elif stalled or not np.isfinite(now.verdict.held_out.chi2):
+                    break
+        finally:
+            self._save(now.model)
+        return self._fewest_terms(best) if self.remedies.may_add_terms else best
+
+    def _fewest_terms(self, best: Iterate) -> Iterate:
+        """Without the highest spectral terms, if prediction is as good."""
+        while best.model.terms > max(2, self.remedies.start.terms):
+            simpler = self.cycles.judged(best.model.with_terms(best.model.terms - 1), best.held_out)
+            if best.test.improves(simpler.chi2, best.chi2):
+                break
+            best = simpler
+        return best
+
+    def _finished(self, best: Iterate) -> Iterate:
+        """With the held-out baselines fitted too, and as closely as the others were."""
+        self.cycles.probed_terms = 0
+        now = joined = self.cycles.all_fitted(best)
+        goal = best.verdict.fitted.image_rms
+        for _ in range(2 * FEWEST_CYCLES):
+            if self._is_stopped(now):
+                break
+            before, now = now, self._cycle(now, validating=False)
+            if now.verdict.at_noise or now.verdict.fitted.image_rms < PROGRESS * goal:
+                break
+            if before is not joined and not _progresses(before, now):
+                break
+        return now
+
+    def _cycle(self, now: Iterate, validating: bool) -> Iterate:
+        passes = self.cycles.solvers(now)[0].cycle_passes
+        now = self.cycles.improved(
+            now, min(passes, (self.most_passes or 2**30) - self.cycles.passes), validating
+        )
+        verdict = now.verdict
+        self.history.append(verdict.fitted.chi2)
+        log.debug(
+            f"Cycle {len(self.history) - 1}: {now.model};"
+            f" fitted {verdict.fitted}; held out {verdict.held_out}"
+        )
+        self.report(1 - 0.6 ** (len(self.history) - 1), verdict.fitted.chi2 / verdict.noise_scale**2)
+        if validating and time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+            self._save(now.model)
+        return now
+
+    def _is_stopped(self, now: Iterate, reserve: int = 0) -> bool:
+        """By the user's limits, if `reserve` cycles are kept for the end."""
+        kept = reserve * self.cycles.solvers(now)[0].cycle_passes if self.most_passes else 0
+        if self.most_passes and self.cycles.passes + kept >= self.most_passes:
+            return True
+        if not self.nsigma:
+            return False
+        return bool(
+            abs(now.images[0][NATURAL] * self.cycles.mask).max() < self.nsigma * self.cycles.thermal_rms(now)
+        )
+
+    def _save(self, model: Model) -> None:
+        if self.checkpoints:
+            progress = {"history": np.array(self.history), "passes": np.array(self.cycles.passes)}
+            self.checkpoints.save(self.name, model.stored() | progress)
+        self._saved = time.monotonic()
+
+    def _resumed(self, first: Iterate) -> Iterate:
+        self.history = [first.verdict.fitted.chi2]
+        if not (saved := self.checkpoints and self.checkpoints.load(self.name)):
+            return first
+        self.history, self.cycles.passes = saved["history"].tolist(), int(saved["passes"])
+        log.info(f"Resuming after {self.cycles.passes} passes")
+        return self.cycles.judged(Model.restored(saved, first.model, self.cycles.cells), first.held_out)
+
+
+def _progresses(before: Iterate, after: Iterate) -> bool:
+    """A few baselines that no model predicts can hold up the held-out image while the rest improve."""
+    old, new = before.verdict, after.verdict
+    if new.held_out.image_rms < PROGRESS * old.held_out.image_rms:
+        return True
+    return new.fitted.image_rms < PROGRESS * old.fitted.image_rms and after.test.improves(
+        before.chi2, after.chi2
+    )

@@ -1,0 +1,116 @@
+"""What the loop tries when a model predicts worse than the noise allows.
+
+Each remedy looks for its own sign in the residuals, and gives the changed model or None. The loop keeps the
+outcome only if it predicts the held-out baselines better.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import ndimage
+
+from kinems.calibration.reweighting import Reweighting
+from kinems.data.noise import robust_rms
+from kinems.imaging.cycles import Cycles
+from kinems.imaging.iterate import Iterate, Model
+from kinems.imaging.outside_sources import sources_outside
+from kinems.measurement.weighting import FLAT
+from kinems.solvers.interface import SkyFit
+from kinems.validation.held_out import DECISIVE
+
+SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
+HARMLESS_GAINS = 0.02  # rms; at the noise, smaller errors change no flux by more than calibration does
+
+
+@dataclass
+class Remedies:
+    cycles: Cycles
+    start: Model  # to begin again from
+    likely_terms: int  # that an ordinary spectrum would need at this signal-to-noise ratio
+    may_add_terms: bool
+    may_calibrate: bool
+    may_edit: bool  # by modelling sources outside the field, and by weighing baselines
+    forbidden: dict[str, str] = field(default_factory=dict)  # what would have helped, and how to allow it
+
+    def next(self, now: Iterate, stalled: bool) -> Model | None:
+        """Remedies with a clear sign are tried at once, and the others when the fit has `stalled`."""
+        model = self._negative_emission(now, stalled) or self._spectrum(now) or self._gains(now, stalled)
+        if not model and stalled and not now.verdict.at_noise:
+            model = self._caution(now) or self._outside_sources(now) or self._baseline_weights(now)
+        return model and replace(model, cycles=0)
+
+    def _afresh(self, model: Model) -> Model:
+        """With the first sky again, since this one has taken up errors that are about to be explained."""
+        outside = (SkyFit.empty(grid, model.terms) for grid in model.grids[1:])
+        skies = self.start.skies[0].with_terms(model.terms), *outside
+        return replace(model, skies=skies, depth=np.inf, reweighting=self.start.reweighting)
+
+    def _negative_emission(self, now: Iterate, stalled: bool) -> Model | None:
+        """A point between pixels rings negative too, but beside more that is positive."""
+        if now.model.signed:
+            return None
+        residual = now.images[0][FLAT]
+        limit = SIGNIFICANT * robust_rms(residual[::2, ::2])
+        flux = 9 * ndimage.uniform_filter(now.model.skies[0].images[0], 3)
+        found = stalled and -residual.min() > max(residual.max(), limit)
+        if not found and -flux.min() > limit:
+            flux = 2 * np.pi * 1.5**2 * ndimage.gaussian_filter(now.model.skies[0].images[0], 1.5)
+            found = (-flux > np.maximum(3 * ndimage.maximum_filter(flux, 13), limit)).any()
+        return replace(now.model, signed=True) if found else None
+
+    def _spectrum(self, now: Iterate) -> Model | None:
+        """The sign is that the next term's residual resembles the emission, and more than the mean's does."""
+        model, images = now.model, now.images[0]
+        if len(images) == model.terms + 1 or (now.verdict.at_noise and model.terms > 1):
+            return None
+        sky, noise = model.skies[0].images[0], robust_rms(images[-1][::2, ::2])
+        size = np.sqrt(ndimage.uniform_filter(sky**2, 5).clip(min=0) * 25 + noise**2)
+        mean, higher = (abs(25 * ndimage.uniform_filter(sky * images[n], 5) / size).max() for n in (FLAT, -1))
+        if not higher > max(mean, SIGNIFICANT * noise):
+            return None
+        if not self.may_add_terms:
+            self.forbidden["the sources' spectra change across the band"] = "--nterms auto"
+            return None
+        if model.terms > 1:
+            return model.with_terms(model.terms + 1)
+        return self._afresh(model.with_terms(max(2, self.likely_terms)))
+
+    def _gains(self, now: Iterate, stalled: bool) -> Model | None:
+        """An unfinished sky looks a little like gain errors, so only large ones are taken up early."""
+        verdict, test = now.verdict, now.test
+        if now.model.gains or not now.held_out.any() or (verdict.at_noise and not stalled):
+            return None
+        found = self.cycles.searched_gains(now.model, now.residuals, now)
+        if found is None or found.improvement < DECISIVE:
+            return None
+        halves_chi2 = found.improvement * test.coherence > np.log(2) * 2 * test.samples.sum()
+        if not (stalled or halves_chi2) or (verdict.at_noise and found.scatter < HARMLESS_GAINS):
+            return None
+        if not self.may_calibrate:
+            self.forbidden["the stations' gains are in error"] = "--gains fit"
+            return None
+        model = replace(now.model, gains=found, cautious=True)
+        return model if verdict.at_noise else self._afresh(model)
+
+    def _caution(self, now: Iterate) -> Model | None:
+        if now.model.cautious or not now.verdict.fits_errors:
+            return None
+        return self._afresh(replace(now.model, cautious=True))
+
+    def _outside_sources(self, now: Iterate) -> Model | None:
+        model = now.model
+        if not self.may_edit:
+            return None
+        found = sources_outside(self.cycles.data, model.measurement, self.cycles.sky_models(model))
+        if not found:
+            return None
+        wider = replace(model, grids=(*model.grids, *found))
+        if model.grids[1:]:  # the brightest are out already, and the sky owes little to these
+            return replace(wider, skies=(*model.skies, *(SkyFit.empty(grid, model.terms) for grid in found)))
+        return self._afresh(replace(wider, gains=self.start.gains, cautious=self.start.cautious))
+
+    def _baseline_weights(self, now: Iterate) -> Model | None:
+        reweighting = Reweighting.of(now.residuals.tally, baselines=True)
+        if now.model.weighs_baselines or not self.may_edit or (reweighting.factors == 1).all():
+            return None
+        return replace(now.model, reweighting=reweighting, weighs_baselines=True)

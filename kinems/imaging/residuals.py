@@ -1,0 +1,137 @@
+"""The exact passes through one frame and Stokes parameter of the data: PSFs, and residuals of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinems.calibration.gain_sums import Cells, GainSums
+from kinems.data.observation import Observation
+from kinems.measurement.equation import Comparison, Measurement
+from kinems.measurement.hessian import Hessian
+from kinems.measurement.weighting import FLAT, NATURAL, Weighting, cell_factors, densities, flat_taper
+from kinems.sky.grid import ImageGrid
+from kinems.sky.model import SkyModel
+from kinems.units import SPEED_OF_LIGHT
+from kinems.validation.tally import Tally
+
+RESIDUAL_ACCURACY = 1e-3  # errors are relative to the residual, and the next major cycle mends them
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Images are weighted sums, (term + 1, y, x): term 0 with natural weights, then each with flat ones."""
+
+    fitted: list[np.ndarray]  # on each grid
+    held_out: np.ndarray | None  # (2, y, x), of term 0 on the first grid
+    tally: Tally
+    moment: np.ndarray  # a sum that changes with the data's phases, which χ² alone would not
+    gain_sums: GainSums | None
+
+    def joined(self) -> "Residuals":
+        """Term 0 on the first grid, with no baseline held out."""
+        whole = self.fitted[0][:2] if self.held_out is None else self.fitted[0][:2] + self.held_out
+        return replace(self, fitted=[whole], held_out=None)
+
+
+@dataclass(frozen=True)
+class PlaneData:
+    observation: Observation
+    grid: ImageGrid
+    frame: int
+    stokes: int
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._density.any()
+
+    def hessian(self, measurement: Measurement, baselines: np.ndarray, terms: int) -> Hessian:
+        """Of the `baselines` that are true in a (station, station) array."""
+        passband, orders = self.observation.census.passband, Hessian.orders(terms)
+
+        def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+            block, factors = rows.block, self._factors(rows)
+            natural = rows.calibrated_weight[0] * (factors > 0) * baselines[*block.stations.T][:, None]
+            weights = natural, natural * factors
+            spectral = passband.chebyshev(block.frequency, 2 * terms - 1).astype(np.float32)
+            totals = np.array([one.sum(dtype=float) for one in (*weights, weights[FLAT] * factors)])
+            w_squared = block.uvw[:, 2] ** 2 @ (natural @ np.float32(block.frequency / SPEED_OF_LIGHT) ** 2)
+            return [weights[one] * spectral[order] if order else weights[one] for one, order in orders], (
+                totals,
+                w_squared,
+            )
+
+        if measurement.reweighting:  # outliers are few, and only a model can tell them
+            measurement = replace(measurement, reweighting=measurement.reweighting.without_limits())
+        doubled = replace(self.grid, size=2 * self.grid.size)
+        sums, totals, w_squared = self._pass(measurement, [doubled], (), len(orders), weigh, coplanar=True)
+        return Hessian(passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared)
+
+    def residuals(
+        self,
+        measurement: Measurement,
+        grids: Sequence[ImageGrid],
+        models: Sequence[SkyModel],
+        held_out: np.ndarray,
+        terms: int,
+        cells: Cells | None = None,
+    ) -> Residuals:
+        """Of the data less the `models`. No `terms` give no images, and `cells` give sums for gains."""
+        polynomials = self.observation.census.passband.polynomials(max(terms, 1))[1:]
+        count, holds = len(held_out), bool(terms and held_out.any())
+
+        def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+            block, factors, values = rows.block, self._factors(rows), []
+            on_grid = factors > 0
+            weight = rows.weight[0] * on_grid
+            if terms:
+                is_held = held_out[*block.stations.T][:, None]
+                natural = rows.calibrated(rows.residual)[0] * on_grid
+                flat = natural * factors
+                values = [natural * ~is_held, flat * ~is_held] if holds else [natural, flat]
+                values += [values[FLAT] * np.float32(one(np.log(block.frequency))) for one in polynomials]
+                values += [natural * is_held, flat * is_held] if holds else []
+            tally = Tally.of(
+                block,
+                count,
+                weight,
+                rows.misfit[0],
+                rows.calibrated_weight[0] * on_grid,
+                factors,
+                rows.outliers[0],
+            )
+            moment = block.uvw[:, 0] @ values[NATURAL].sum(axis=1) if terms else 0j
+            if cells is None or rows.sky is None:
+                return values, (tally, moment)
+            return values, (tally, moment, cells.sums(block, weight, rows.residual[0], rows.sky[0]))
+
+        images = (terms and terms + 1) + 2 * holds
+        found = self._pass(measurement, grids, models, images, weigh, accuracy=RESIDUAL_ACCURACY)
+        tally, moment, *gain_sums = found[len(grids) :]
+        return Residuals(
+            [one[: terms + 1] for one in found[: len(grids)]],
+            found[0][-2:] if holds else None,
+            tally,
+            np.array(moment),
+            next(iter(gain_sums), None),
+        )
+
+    @property
+    def _density(self) -> np.ndarray:
+        return densities(self.observation, self.grid)[self.frame][self.stokes, None]
+
+    @cached_property
+    def _taper(self) -> np.ndarray:
+        return cell_factors(flat_taper(self._density))
+
+    def _factors(self, rows: Comparison) -> np.ndarray:
+        """Flat weights over natural ones, (row, chan); zero for samples too long for the pixels."""
+        return Weighting().factors(self.grid, rows.block, self._taper)[0]
+
+    def _pass(self, measurement: Measurement, *what: Any, **settings: Any) -> tuple:
+        stokes = slice(self.stokes, self.stokes + 1)
+        return measurement.adjoint(self.observation, *what, frames=[self.frame], stokes=stokes, **settings)[
+            self.frame
+        ]

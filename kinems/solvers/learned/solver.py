@@ -1,0 +1,90 @@
+"""A network as a solver: passes on the PSF, between the loop's exact residuals."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from kinems.measurement.convolution import FLAT_FIELD, PsfConvolution
+from kinems.measurement.hessian import Hessian
+from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.runtime.checkpoints import fingerprint
+from kinems.sky.grid import ImageGrid
+from kinems.solvers.interface import SkyFit
+from kinems.solvers.learned.islands import refitted
+from kinems.solvers.learned.networks import CYCLE_PASSES, Network
+from kinems.solvers.learned.problem import Estimate, Problem
+from kinems.solvers.spectral_terms import SpectralTerms
+
+PEAK = 1e3  # the dirty image's, in the units that the network is given
+
+
+@dataclass(frozen=True, repr=False)
+class NetworkSolvers:
+    """A SolverMaker."""
+
+    network: Network
+
+    def __call__(
+        self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
+    ) -> "NetworkSolver":
+        settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
+        problem = _problem(hessian.psfs, *(np.asarray(one, np.float32) for one in settings))
+        spectra = SpectralTerms(hessian, grid.size) if hessian.terms > 1 else None
+        return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK))
+
+    def __repr__(self) -> str:
+        """It tells these weights from any others, for the names of checkpoints."""
+        return fingerprint(self.network.name, jax.tree.leaves(self.network.variables))
+
+
+@dataclass(frozen=True)
+class NetworkSolver:
+    """For one grid and one set of baselines."""
+
+    network: Network
+    problem: Problem
+    spectra: SpectralTerms | None
+    unit: np.float32  # Jy, in which the network works
+
+    @property
+    def cycle_passes(self) -> int:
+        return CYCLE_PASSES[self.network.name]
+
+    @property
+    def psf_is_exact(self) -> bool:
+        return float(self.problem.w_phase) < FLAT_FIELD
+
+    def step(
+        self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray, passes: int
+    ) -> tuple[SkyFit, np.ndarray]:
+        problem = self.problem._replace(noise=np.float32(noise / self.unit))
+        mean, residual, spectra = fit.images[0] / self.unit, residual / self.unit, self.spectra
+        memory = np.zeros((3, *mean.shape), np.float32) if fit.memory is None else fit.memory
+        if spectra is None:
+            estimate = Estimate(mean, residual, memory)
+            for _ in range(passes):
+                estimate = self.network.improve(estimate, problem)
+            mean, residual, memory = jax.device_get(estimate)
+            return SkyFit(mean[None] * self.unit, memory), residual * self.unit
+
+        images, maps = fit.images / self.unit, spectra.unknown() if fit.ratios is None else fit.ratios
+        for _ in range(passes):
+            mean, _, memory = jax.device_get(
+                self.network.improve(Estimate(mean, residual[:2], memory), problem)
+            )
+            residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
+            # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
+            maps = spectra.fit(mean, maps, residual, max(problem.noise[FLAT], residual[FLAT].std()))
+            residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
+        return SkyFit(images * self.unit, memory, maps), residual * self.unit
+
+    def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
+        natural = PsfConvolution(np.asarray(self.problem.psf.spectrum)[NATURAL])
+        mean = refitted(fit.images[0], residual[NATURAL], natural, noise[NATURAL])
+        if self.spectra is None or fit.ratios is None:
+            return replace(fit, images=mean[None])
+        return replace(fit, images=self.spectra.images(mean, fit.ratios))
+
+
+_problem = jax.jit(Problem.of)

@@ -1,0 +1,128 @@
+"""The spectrum of each pixel, fitted between a solver's passes on the mean image y_0.
+
+Emission has a spectrum only where there is emission, and neighbouring pixels have similar ones. So
+
+    y_k = y_0 · ρ_k,
+
+where the ratio ρ_k is a sum of maps from the coarse to the single pixel, each with a Gaussian prior that is
+tighter for finer maps and for higher terms. Conjugate gradients find the most probable maps.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from kinems.measurement.convolution import cropped_image, padded_spectrum
+from kinems.measurement.hessian import Hessian
+from kinems.measurement.weighting import FLAT, NATURAL
+
+# Pixels between a map's knots, and the rms that it may add to the spectral index.
+SCALES = ((1, 0.03), (4, 0.06), (16, 0.3), (64, 0.3), (2**15, 1.0))
+STEEP = 2.0  # the spectral index whose higher terms, per unit of index, bound the others'
+STEPS = 8
+
+
+@dataclass(frozen=True)
+class SpectralTerms:
+    """Residuals are (term + 1, y, x): term 0 under natural weights, then every term under flat ones."""
+
+    hessian: Hessian
+    size: int
+
+    def unknown(self) -> np.ndarray:
+        """The maps of flat spectra, (term − 1, knot), in units of their priors' widths."""
+        return np.zeros((self.hessian.terms - 1, self._ends[-1]), np.float32)
+
+    def images(self, mean: np.ndarray, maps: np.ndarray) -> np.ndarray:
+        """Every y_k, (term, y, x)."""
+        return np.concatenate([mean[None], mean * self._ratios(maps)])
+
+    def response(self, change: np.ndarray) -> np.ndarray:
+        """What a change (term, y, x) in Jy/pixel takes from the residuals."""
+        spectra, terms = padded_spectrum(change), range(self.hessian.terms)
+        rows = [(NATURAL, 0), *((FLAT, k) for k in terms)]
+        return np.array(
+            [cropped_image(sum(self.hessian.spectrum(*row, n) * spectra[n] for n in terms)) for row in rows]
+        )
+
+    def fit(self, mean: np.ndarray, maps: np.ndarray, residual: np.ndarray, noise: float) -> np.ndarray:
+        """Better maps, given y_0 and the residuals of these. `noise` is that of the flat ones."""
+        mean, higher = mean / np.float32(noise), range(1, self.hessian.terms)
+
+        def normal(direction: np.ndarray) -> np.ndarray:
+            spectra = padded_spectrum(mean * self._ratios(direction))
+            seen = [
+                cropped_image(sum(self.hessian.spectrum(FLAT, k, n) * spectra[n - 1] for n in higher))
+                for k in higher
+            ]
+            return self._transposed(mean * np.array(seen)) + direction
+
+        blurred = cropped_image(self.hessian.spectrum(FLAT, 0, 0) * padded_spectrum(mean))
+        scaling = 1 / (1 + self._diagonal(mean, blurred))
+        left = self._transposed(mean * residual[2:] / np.float32(noise)) - maps
+        direction = scaling * left
+        size = _dot(left, direction)
+        for _ in range(STEPS):
+            if size < 1:  # what χ² could still gain
+                break
+            response = normal(direction)
+            length = size / _dot(direction, response)
+            maps, left = maps + length * direction, left - length * response
+            size, last = _dot(left, scaling * left), size
+            direction = scaling * left + size / last * direction
+        return maps
+
+    @cached_property
+    def _widths(self) -> np.ndarray:
+        """The change in each ρ_k that a unit of spectral index may bring, (term − 1, 1)."""
+        of_power_law = self.hessian.passband.power_law(-STEEP, self.hessian.terms)[1:]
+        return np.float32(abs(of_power_law) / STEEP)[:, None]
+
+    @cached_property
+    def _interpolations(self) -> list[sparse.csr_array]:
+        """For each scale, the (pixel, knot) matrix that interpolates linearly along one axis."""
+        matrices = []
+        for spacing, _ in SCALES:
+            place = np.arange(self.size) / spacing
+            knots = np.arange(int(np.ceil(place[-1])) + 1)
+            matrices.append(sparse.csr_array(np.float32(1 - abs(place[:, None] - knots)).clip(min=0)))
+        return matrices
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum([matrix.shape[1] ** 2 for matrix in self._interpolations])
+
+    def _ratios(self, maps: np.ndarray) -> np.ndarray:
+        ratios = np.zeros((len(maps), self.size, self.size), np.float32)
+        parts = np.split(maps * self._widths, self._ends[:-1], axis=1)
+        for (_, width), matrix, part in zip(SCALES, self._interpolations, parts, strict=True):
+            for ratio, knots in zip(ratios, part, strict=True):
+                ratio += _on_both_axes(matrix, width * knots.reshape(matrix.shape[1], -1))
+        return ratios
+
+    def _transposed(self, images: np.ndarray) -> np.ndarray:
+        """The transpose of `_ratios`."""
+        scales = list(zip(SCALES, self._interpolations, strict=True))
+        return self._widths * np.array([
+            np.concatenate([width * _on_both_axes(matrix.T, image).ravel() for (_, width), matrix in scales])
+            for image in images
+        ])  # fmt: skip
+
+    def _diagonal(self, mean: np.ndarray, blurred: np.ndarray) -> np.ndarray:
+        """About how much the data tell of each knot, from y_0 and its dirty image, both in sigmas."""
+        power = np.maximum(mean * blurred, mean**2)
+        parts = [
+            width**2 * (mean**2 if spacing == 1 else _on_both_axes(matrix.T, power)).ravel()
+            for (spacing, width), matrix in zip(SCALES, self._interpolations, strict=True)
+        ]
+        return self._widths**2 * np.concatenate(parts)
+
+
+def _on_both_axes(matrix: sparse.sparray, image: np.ndarray) -> np.ndarray:
+    return image if matrix.shape[0] == matrix.shape[1] else matrix @ (matrix @ image.T).T
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return float((a * b).sum(dtype=float))

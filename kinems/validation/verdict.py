@@ -1,0 +1,91 @@
+"""How well a model predicts the data: those that it was fitted to, and those that were held out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kinems.data.noise import Noise
+from kinems.errors import Failure
+from kinems.validation.tally import Tally
+
+AT_NOISE = 1.15  # times the thermal noise; a right model's own errors raise a held-out image this far
+OVERFITTED = 2.0  # held-out over fitted squared residuals; right images stay near 1, and wrong ones pass 3
+UNEXPLAINED = 0.5  # the share of the signal's power that a model may leave
+
+
+class Score(NamedTuple):
+    """Of some baselines. Each figure is 1 for thermal noise, if the weights state it truly."""
+
+    chi2: float  # reduced
+    typical_chi2: float  # of the median baseline
+    image_rms: float  # of the residual over the thermal; errors that add up raise it long before χ²
+
+    def __str__(self) -> str:
+        return f"χ² {self.chi2:.4g}, median {self.typical_chi2:.4g}, image {self.image_rms:.3g}"
+
+    @classmethod
+    def of(cls, tally: Tally, baselines: np.ndarray, image: np.ndarray) -> "Score":
+        """`image` is the flat-weighted sum of the residuals of the `baselines` that are true."""
+        baselines = baselines & (tally.samples > 0)
+        chi2, values = tally.chi2[baselines], 2 * tally.samples[baselines]
+        rms = np.sqrt(np.mean(np.square(image, dtype=float)))
+        return cls(
+            float(chi2.sum() / values.sum()),
+            float(np.median(chi2 / values)),
+            float(rms / tally.image_noise(baselines)),
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fitted: Score
+    held_out: Score  # the same as `fitted`, if no baseline is held out
+    noise: Noise  # measured without the model
+
+    @property
+    def noise_scale(self) -> float:
+        """The true noise of a sample over what its weight states."""
+        return self.noise.thermal(np.sqrt(self.held_out.chi2))
+
+    @property
+    def thermal(self) -> float:
+        """The `image_rms` of a perfect model."""
+        return self.noise_scale * self.noise.smoothing
+
+    @property
+    def at_noise(self) -> bool:
+        return self.held_out.image_rms < AT_NOISE * self.thermal
+
+    @property
+    def fits_errors(self) -> bool:
+        """Whether the fitted baselines' image is much quieter than the model's predictions justify."""
+        return self.held_out.image_rms**2 > OVERFITTED * max(self.fitted.image_rms, self.thermal) ** 2
+
+    def failure(self, empty: "Verdict", partial: bool = False) -> Failure | None:
+        """Why the model cannot be trusted, if it cannot. `empty` is the verdict on no model at all.
+
+        A `partial` model was stopped by the user, and need not explain everything.
+        """
+        held, variance = self.held_out, self.noise_scale**2
+        mend = "Calibrate it, or use a larger --size or --mask; --method dirty shows the data as they are"
+        if not np.isfinite(held.chi2):
+            return Failure("it is not finite", mend)
+        if (ratio := held.typical_chi2 / max(self.fitted.typical_chi2, variance)) > OVERFITTED:
+            return Failure(
+                f"χ² is {ratio:.3g} times as high on baselines that were held out of the fit", mend
+            )
+        left, signal = (one.image_rms**2 - self.thermal**2 for one in (held, empty.held_out))
+        if left > max(signal * (1 if partial else UNEXPLAINED), 3 * self.thermal**2):
+            chi2, before = held.chi2 / variance, empty.held_out.chi2 / variance
+            return Failure(
+                f"it leaves {left / signal:.0%} of the signal;"
+                f" χ² is {chi2:.3g}, and was {before:.3g} with no model",
+                mend,
+            )
+        return None
+
+    def describe(self, empty: "Verdict") -> dict[str, float]:
+        """Reduced χ² against the measured noise, for the summary."""
+        scores = {"fitted": self.fitted, "held_out": self.held_out, "held_out_with_no_model": empty.held_out}
+        return {f"chi2_{name}": score.chi2 / self.noise_scale**2 for name, score in scores.items()}
