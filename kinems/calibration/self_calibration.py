@@ -150,7 +150,7 @@ class SelfCalibration:
 
     def _anchored(self, fit: GainFit) -> GainFit:
         """With the flux scale and the position of the input, neither of which the gains can tell."""
-        gains, seen = fit.gains, self.power.any(axis=-1)
+        gains, seen = fit.gains, self.power.sum(axis=-1) > 0
         if not fit.steps:
             return replace(GainFit.unity(fit.cells), seen=seen)
         logs = np.log(np.maximum(abs(gains), 1e-30))

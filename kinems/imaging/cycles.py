@@ -190,7 +190,9 @@ class Cycles:
         if not model.cautious:
             return self._floor(now)
         lower = min(DESCENT * model.depth, CAUTION * now.verdict.held_out.image_rms)
-        return max(self._floor(now), lower if validating or np.isinf(model.depth) else model.depth)
+        return max(
+            self._floor(now), model.errors, lower if validating or np.isinf(model.depth) else model.depth
+        )
 
 
 def _rms(images: np.ndarray) -> np.ndarray:

@@ -16,9 +16,9 @@ from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import SkyFit
 from kinems.validation.held_out import PredictionTest
-from kinems.validation.verdict import Verdict
+from kinems.validation.verdict import OVERFITTED, Verdict
 
-_NUMBERS = ("signed", "cautious", "weighs_baselines", "depth", "cycles")
+_NUMBERS = ("signed", "cautious", "weighs_baselines", "depth", "errors", "cycles")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Model:
     cautious: bool = False  # the sky is fitted no deeper than it predicts
     weighs_baselines: bool = False
     depth: float = np.inf  # the noise that the solver was last given, over what the weights state
+    errors: float = 0.0  # the least that it may be given: the level of errors that nothing predicts
     cycles: int = 0  # since the settings last changed
 
     def __str__(self) -> str:
@@ -40,7 +41,11 @@ class Model:
         settings = [name.replace("_", " ") for name in _NUMBERS if getattr(self, name) is True]
         flux = self.skies[0].images[0].sum()
         return ", ".join(
-            [f"{flux:.4g} Jy, {self.terms} terms, {len(self.grids)} grids", *settings, *steps[-1:]]
+            [
+                f"{flux:.4g} Jy, {self.terms} terms, {len(self.grids)} grids, noise {self.depth:.3g}",
+                *settings,
+                *steps[-1:],
+            ]
         )
 
     @property
@@ -119,7 +124,9 @@ class Iterate:
         """The fitted baselines' residuals on each grid in Jy/beam, laid out as in `Residuals`."""
         natural, flat = self.residuals.tally.weights(~self.held_out)
         return [
-            np.divide(sums, np.float32([natural, *[flat] * (len(sums) - 1)])[:, None, None], order="C")
+            np.divide(
+                sums, np.array([natural, *[flat] * (len(sums) - 1)], np.float32)[:, None, None], order="C"
+            )
             for sums in self.residuals.fitted
         ]
 
@@ -136,6 +143,11 @@ class Iterate:
         return PredictionTest(np.triu(samples * self.held_out if self.held_out.any() else samples), coherence)
 
     def predicts_better(self, other: "Iterate") -> bool:
+        """Of two that predict about as well, one that has not fitted errors is the better."""
+        if self.verdict.is_overfitted != other.verdict.is_overfitted:
+            honest, overfitted = (other, self) if self.verdict.is_overfitted else (self, other)
+            if honest.verdict.held_out.image_rms**2 < OVERFITTED * overfitted.verdict.held_out.image_rms**2:
+                return honest is self
         return self.test.gain(other.chi2, self.chi2) > 0
 
 

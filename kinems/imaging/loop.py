@@ -167,6 +167,8 @@ def _progresses(before: Iterate, after: Iterate) -> bool:
     old, new = before.verdict, after.verdict
     if new.held_out.image_rms < PROGRESS * old.held_out.image_rms:
         return True
-    return new.fitted.image_rms < PROGRESS * old.fitted.image_rms and after.test.improves(
-        before.chi2, after.chi2
+    return (
+        not new.is_overfitted
+        and new.fitted.image_rms < PROGRESS * old.fitted.image_rms
+        and after.test.improves(before.chi2, after.chi2)
     )

@@ -19,6 +19,7 @@ from kinems.solvers.interface import SkyFit
 from kinems.validation.held_out import DECISIVE
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
+MARGIN = 1.3  # on the errors that a sky was seen to take up
 HARMLESS_GAINS = 0.02  # rms; at the noise, smaller errors change no flux by more than calibration does
 
 
@@ -39,20 +40,23 @@ class Remedies:
             model = self._caution(now) or self._outside_sources(now) or self._baseline_weights(now)
         return model and replace(model, cycles=0)
 
-    def _afresh(self, model: Model) -> Model:
+    def _afresh(self, now: Iterate, model: Model) -> Model:
         """With the first sky again, since this one has taken up errors that are about to be explained."""
         outside = (SkyFit.empty(grid, model.terms) for grid in model.grids[1:])
         skies = self.start.skies[0].with_terms(model.terms), *outside
-        return replace(model, skies=skies, depth=np.inf, reweighting=self.start.reweighting)
+        return replace(
+            model, skies=skies, depth=now.verdict.held_out.image_rms, reweighting=self.start.reweighting
+        )
 
     def _negative_emission(self, now: Iterate, stalled: bool) -> Model | None:
         """A point between pixels rings negative too, but beside more that is positive."""
         if now.model.signed:
             return None
         residual = now.images[0][FLAT]
-        limit = SIGNIFICANT * robust_rms(residual[::2, ::2])
+        unpredicted = max(1, now.verdict.held_out.image_rms / (now.verdict.fitted.image_rms or 1))
+        limit = SIGNIFICANT * robust_rms(residual[::2, ::2]) * unpredicted
         flux = 9 * ndimage.uniform_filter(now.model.skies[0].images[0], 3)
-        found = stalled and -residual.min() > max(residual.max(), limit)
+        found = stalled and not now.verdict.at_noise and -residual.min() > max(residual.max(), limit)
         if not found and -flux.min() > limit:
             flux = 2 * np.pi * 1.5**2 * ndimage.gaussian_filter(now.model.skies[0].images[0], 1.5)
             found = (-flux > np.maximum(3 * ndimage.maximum_filter(flux, 13), limit)).any()
@@ -73,7 +77,7 @@ class Remedies:
             return None
         if model.terms > 1:
             return model.with_terms(model.terms + 1)
-        return self._afresh(model.with_terms(max(2, self.likely_terms)))
+        return self._afresh(now, model.with_terms(max(2, self.likely_terms)))
 
     def _gains(self, now: Iterate, stalled: bool) -> Model | None:
         """An unfinished sky looks a little like gain errors, so only large ones are taken up early."""
@@ -89,13 +93,15 @@ class Remedies:
         if not self.may_calibrate:
             self.forbidden["the stations' gains are in error"] = "--gains fit"
             return None
-        model = replace(now.model, gains=found, cautious=True)
-        return model if verdict.at_noise else self._afresh(model)
+        model = replace(now.model, gains=found, cautious=True, errors=0.0)
+        return model if verdict.at_noise else self._afresh(now, model)
 
     def _caution(self, now: Iterate) -> Model | None:
-        if now.model.cautious or not now.verdict.fits_errors:
+        """Begin again, with the errors that the sky took up counted as noise."""
+        model, errors = now.model, now.verdict.fitted_errors
+        if not now.verdict.is_overfitted or errors < model.errors:
             return None
-        return self._afresh(replace(now.model, cautious=True))
+        return self._afresh(now, replace(model, cautious=True, errors=MARGIN * errors))
 
     def _outside_sources(self, now: Iterate) -> Model | None:
         model = now.model
@@ -107,7 +113,9 @@ class Remedies:
         wider = replace(model, grids=(*model.grids, *found))
         if model.grids[1:]:  # the brightest are out already, and the sky owes little to these
             return replace(wider, skies=(*model.skies, *(SkyFit.empty(grid, model.terms) for grid in found)))
-        return self._afresh(replace(wider, gains=self.start.gains, cautious=self.start.cautious))
+        return self._afresh(
+            now, replace(wider, gains=self.start.gains, cautious=self.start.cautious, errors=0.0)
+        )
 
     def _baseline_weights(self, now: Iterate) -> Model | None:
         reweighting = Reweighting.of(now.residuals.tally, baselines=True)

@@ -131,7 +131,5 @@ class PlaneData:
         return Weighting().factors(self.grid, rows.block, self._taper)[0]
 
     def _pass(self, measurement: Measurement, *what: Any, **settings: Any) -> tuple:
-        stokes = slice(self.stokes, self.stokes + 1)
-        return measurement.adjoint(self.observation, *what, frames=[self.frame], stokes=stokes, **settings)[
-            self.frame
-        ]
+        settings |= {"frames": [self.frame], "stokes": slice(self.stokes, self.stokes + 1)}
+        return measurement.adjoint(self.observation, *what, **settings)[self.frame]

@@ -78,7 +78,7 @@ class SpectralTerms:
     def _widths(self) -> np.ndarray:
         """The change in each ρ_k that a unit of spectral index may bring, (term − 1, 1)."""
         of_power_law = self.hessian.passband.power_law(-STEEP, self.hessian.terms)[1:]
-        return np.float32(abs(of_power_law) / STEEP)[:, None]
+        return (abs(of_power_law) / STEEP).astype(np.float32)[:, None]
 
     @cached_property
     def _interpolations(self) -> list[sparse.csr_array]:

@@ -9,9 +9,10 @@ from kinems.data.noise import Noise
 from kinems.errors import Failure
 from kinems.validation.tally import Tally
 
-AT_NOISE = 1.15  # times the thermal noise; a right model's own errors raise a held-out image this far
+AT_NOISE = 1.1  # times the thermal noise
+PREDICTED = 1.3  # the same for held-out baselines, whose residual also holds a right model's own noise
 OVERFITTED = 2.0  # held-out over fitted squared residuals; right images stay near 1, and wrong ones pass 3
-UNEXPLAINED = 0.5  # the share of the signal's power that a model may leave
+UNEXPLAINED = 0.3  # the share of the signal's power that a model may leave; wrong ones leave nearly all
 
 
 class Score(NamedTuple):
@@ -55,12 +56,27 @@ class Verdict:
 
     @property
     def at_noise(self) -> bool:
-        return self.held_out.image_rms < AT_NOISE * self.thermal
+        return (
+            self.fitted.image_rms < AT_NOISE * self.thermal
+            and self.held_out.image_rms < PREDICTED * self.thermal
+        )
 
     @property
-    def fits_errors(self) -> bool:
-        """Whether the fitted baselines' image is much quieter than the model's predictions justify."""
-        return self.held_out.image_rms**2 > OVERFITTED * max(self.fitted.image_rms, self.thermal) ** 2
+    def fitted_errors(self) -> float:
+        """What the model took up that it cannot predict, as an `image_rms`.
+
+        It is the held-out image, times the share of its excess χ² that a typical fitted baseline lacks.
+        The typical one counts, since a few baselines are hard to predict from even a right model.
+        """
+        held = self.held_out
+        excess = held.chi2 - min(self.noise_scale**2, self.fitted.typical_chi2)
+        share = (held.typical_chi2 - self.fitted.typical_chi2) / excess if excess > 0 else 0
+        return float(np.sqrt(np.clip(share, 0, 1) * max(held.image_rms**2 - self.thermal**2, 0)))
+
+    @property
+    def is_overfitted(self) -> bool:
+        """Whether those errors outweigh the residual, so that false features would stand above it."""
+        return self.fitted_errors > max(self.fitted.image_rms, self.thermal)
 
     def failure(self, empty: "Verdict", partial: bool = False) -> Failure | None:
         """Why the model cannot be trusted, if it cannot. `empty` is the verdict on no model at all.

@@ -1,6 +1,7 @@
 """A network as a solver: passes on the PSF, between the loop's exact residuals."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import jax
 import numpy as np
@@ -58,7 +59,7 @@ class NetworkSolver:
     def step(
         self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray, passes: int
     ) -> tuple[SkyFit, np.ndarray]:
-        problem = self.problem._replace(noise=np.float32(noise / self.unit))
+        problem = self.problem._replace(noise=cast(jax.Array, (noise / self.unit).astype(np.float32)))
         mean, residual, spectra = fit.images[0] / self.unit, residual / self.unit, self.spectra
         memory = np.zeros((3, *mean.shape), np.float32) if fit.memory is None else fit.memory
         if spectra is None:
@@ -75,7 +76,7 @@ class NetworkSolver:
             )
             residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
             # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
-            maps = spectra.fit(mean, maps, residual, max(problem.noise[FLAT], residual[FLAT].std()))
+            maps = spectra.fit(mean, maps, residual, max(noise[FLAT] / self.unit, residual[FLAT].std()))
             residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
         return SkyFit(images * self.unit, memory, maps), residual * self.unit
 
