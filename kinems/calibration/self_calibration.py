@@ -13,11 +13,12 @@ import numpy as np
 from kinems.calibration.gain_sums import Cells, baseline_gains
 from kinems.calibration.jones import Jones
 from kinems.sky.spans import Spans
-from kinems.validation.held_out import PredictionTest
+from kinems.validation.held_out import DECISIVE, PredictionTest
 
 SHORTER = 3  # each interval than the last
 MOST_ITERATIONS = 60
 WORTH_SOLVING = 2.0  # sigmas by which corrections must scatter more than their noise
+COHERENT = 0.5  # with a lower coherence, the true sky predicts the recorded data worse than no sky does
 DEAD = 0.2  # a station with a lower gain records next to nothing of the sky
 ORDINARY = 2.0  # stations within this factor of the median amplitude set the flux scale
 
@@ -105,7 +106,7 @@ class SelfCalibration:
                     replace(fit, gains=gains, steps=(*fit.steps, step), improvement=fit.improvement + gain),
                     after,
                 )
-        return self._anchored(fit)
+        return self._anchored(fit if fit.improvement > DECISIVE else GainFit.unity(fit.cells))
 
     def repeat(self, steps: tuple[Step, ...], fitted: np.ndarray) -> GainFit:
         """The steps that an earlier search kept."""

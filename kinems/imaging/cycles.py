@@ -76,7 +76,11 @@ class Cycles:
             )
         if model.grids[1:] or model.terms > 1:
             return self.judged(model, nothing)
-        return self._scored(model, nothing, now.residuals.joined())
+        return self.joined(now)
+
+    def joined(self, now: Iterate) -> Iterate:
+        """As `all_fitted`, but with no pass through the data, and so for term 0 on the first grid alone."""
+        return self._scored(now.model, np.zeros_like(now.held_out), now.residuals.joined())
 
     def _scored(self, model: Model, held_out: np.ndarray, residuals: Residuals) -> Iterate:
         parts = (residuals.tally.weights(one).all() for one in (held_out, ~held_out))

@@ -170,7 +170,7 @@ class _Planes:
         arrays = mask, model.skies[0].images, empty.residuals.tally.sums, empty.residuals.moment
         name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
         loop = Loop(cycles, remedies, options.passes, options.nsigma, report, self.job.checkpoints, name)
-        return loop.run(first, empty.verdict)
+        return loop.run(first, empty)
 
     def _terms_seen(self, index: float, signal_to_noise: float) -> int:
         """How many terms of a power law would stand above the noise."""

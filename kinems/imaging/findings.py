@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kinems.calibration.self_calibration import COHERENT
 from kinems.data.observation import Observation
 from kinems.data.timeline import iso_date
 from kinems.errors import Failure
@@ -16,7 +17,6 @@ from kinems.units import ARCSEC, DEGREE
 
 log = logging.getLogger(__name__)
 
-COHERENT = 0.5  # with a lower mean gain, the model predicts the recorded data worse than an empty sky does
 MOST_NAMED = 12
 
 

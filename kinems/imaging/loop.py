@@ -57,7 +57,8 @@ class Loop:
     history: list[float] = field(default_factory=list)
     _saved: float = field(default_factory=time.monotonic)
 
-    def run(self, first: Iterate, empty: Verdict) -> Solution:
+    def run(self, first: Iterate, empty: Iterate) -> Solution:
+        """From the `first` model, whose sky may be the `empty` one."""
         now = self._resumed(first)
         best = self._validated(now)
         final = self._finished(best)
@@ -70,7 +71,7 @@ class Loop:
             final=final.verdict,
             held_out=int(np.count_nonzero(best.test.samples)) if was_tested else 0,
             validated=(best if was_tested else final).verdict,
-            empty=empty,
+            empty=(empty if was_tested else self.cycles.joined(empty)).verdict,
             history=self.history,
             passes=self.cycles.passes,
             partial=self._is_stopped(final),

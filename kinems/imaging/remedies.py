@@ -10,13 +10,13 @@ import numpy as np
 from scipy import ndimage
 
 from kinems.calibration.reweighting import Reweighting
+from kinems.calibration.self_calibration import COHERENT
 from kinems.data.noise import robust_rms
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.outside_sources import sources_outside
 from kinems.measurement.weighting import FLAT
 from kinems.solvers.interface import SkyFit
-from kinems.validation.held_out import DECISIVE
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
 MARGIN = 1.3  # on the errors that a sky was seen to take up
@@ -32,12 +32,19 @@ class Remedies:
     may_calibrate: bool
     may_edit: bool  # by modelling sources outside the field, and by weighing baselines
     forbidden: dict[str, str] = field(default_factory=dict)  # what would have helped, and how to allow it
+    _searched_at: float = 0.0  # the residual in which no source was found outside the field
 
     def next(self, now: Iterate, stalled: bool) -> Model | None:
         """Remedies with a clear sign are tried at once, and the others when the fit has `stalled`."""
-        model = self._negative_emission(now, stalled) or self._spectrum(now) or self._gains(now, stalled)
-        if not model and stalled and not now.verdict.at_noise:
-            model = self._caution(now) or self._outside_sources(now) or self._baseline_weights(now)
+        model = self._negative_emission(now, stalled) or self._spectrum(now)
+        if not self.cycles.solvers(now)[0].reaches_noise:
+            model = model or (self._outside_sources(now) if stalled else None)
+        elif stalled and not now.verdict.at_noise:
+            # Gains could move a bright source from outside the field into it, so such sources come first.
+            model = model or self._outside_sources(now) or self._gains(now, stalled)
+            model = model or self._caution(now) or self._baseline_weights(now)
+        else:
+            model = model or self._gains(now, stalled)
         return model and replace(model, cycles=0)
 
     def _afresh(self, now: Iterate, model: Model) -> Model:
@@ -85,10 +92,12 @@ class Remedies:
         if now.model.gains or not now.held_out.any() or (verdict.at_noise and not stalled):
             return None
         found = self.cycles.searched_gains(now.model, now.residuals, now)
-        if found is None or found.improvement < DECISIVE:
+        if found is None or not found.steps:
             return None
         halves_chi2 = found.improvement * test.coherence > np.log(2) * 2 * test.samples.sum()
-        if not (stalled or halves_chi2) or (verdict.at_noise and found.scatter < HARMLESS_GAINS):
+        if not stalled and not (halves_chi2 and found.coherence > COHERENT):
+            return None
+        if verdict.at_noise and found.scatter < HARMLESS_GAINS:
             return None
         if not self.may_calibrate:
             self.forbidden["the stations' gains are in error"] = "--gains fit"
@@ -104,11 +113,12 @@ class Remedies:
         return self._afresh(now, replace(model, cautious=True, errors=MARGIN * errors))
 
     def _outside_sources(self, now: Iterate) -> Model | None:
-        model = now.model
-        if not self.may_edit:
+        model, level = now.model, now.verdict.fitted.image_rms
+        if not self.may_edit or 0.5 < self._searched_at / level < 2:
             return None
         found = sources_outside(self.cycles.data, model.measurement, self.cycles.sky_models(model))
         if not found:
+            self._searched_at = level
             return None
         wider = replace(model, grids=(*model.grids, *found))
         if model.grids[1:]:  # the brightest are out already, and the sky owes little to these

@@ -40,7 +40,7 @@ class Clean:
     psfs: np.ndarray  # (2, 2 size, 2 size), with natural and flat weights
     mask: np.ndarray  # (y, x)
     cycle_passes = 3
-    psf_is_exact = False
+    psf_is_exact = reaches_noise = False
 
     @classmethod
     def of(cls, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool) -> "Clean":

@@ -93,6 +93,10 @@ class Solver(Protocol):
         """How many make a major cycle."""
 
     @property
+    def reaches_noise(self) -> bool:
+        """Whether it can fit a sky down to the noise. If not, its own errors would pass for the data's."""
+
+    @property
     def psf_is_exact(self) -> bool:
         """Whether so many passes can run without an exact residual."""
 

@@ -51,4 +51,4 @@ class Learned:
             from kinems.solvers.learned.training.tuning import fine_tuned  # and so is Optax
 
             network = fine_tuned(network, observation, grid, seconds, self.options.seed, self.job.progress)
-        return NetworkSolvers(network)
+        return NetworkSolvers(network, insist=self.options.passes is not None)

@@ -14,6 +14,7 @@ from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import SkyFit
 from kinems.solvers.learned.islands import refitted
 from kinems.solvers.learned.networks import CYCLE_PASSES, Network
+from kinems.solvers.learned.probe import require_clean_point
 from kinems.solvers.learned.problem import Estimate, Problem
 from kinems.solvers.spectral_terms import SpectralTerms
 
@@ -25,12 +26,15 @@ class NetworkSolvers:
     """A SolverMaker."""
 
     network: Network
+    insist: bool  # use one of the paper's networks even where it fails on a point
 
     def __call__(
         self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
     ) -> "NetworkSolver":
         settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
         problem = _problem(hessian.psfs, *(np.asarray(one, np.float32) for one in settings))
+        if self.network.name != "gunet" and not signed and not any(grid.offset):
+            require_clean_point(self.network, problem, self.insist)
         spectra = SpectralTerms(hessian, grid.size) if hessian.terms > 1 else None
         return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK))
 
@@ -51,6 +55,10 @@ class NetworkSolver:
     @property
     def cycle_passes(self) -> int:
         return CYCLE_PASSES[self.network.name]
+
+    @property
+    def reaches_noise(self) -> bool:
+        return self.network.name == "gunet"
 
     @property
     def psf_is_exact(self) -> bool:

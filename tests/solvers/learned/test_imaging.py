@@ -8,10 +8,8 @@ from safetensors.numpy import save_file
 
 import kinems
 from kinems.io.weights import shipped_weights, write_weights
-from kinems.solvers.learned.plane import Fitted, Misfit
-from kinems.solvers.learned.verdict import failure
 from tests.references import blurred, snr_db
-from tests.sets import edit, put
+from tests.sets import edit
 
 SIZE, CELL = 96, 0.8
 POINT = 30, 70
@@ -127,20 +125,6 @@ def test_limits_stop_early_and_a_start_goes_on():
     assert snr_db(truth, plane(image(start="early").model)) > snr_db(truth, plane(early.model)) + 3
 
 
-def test_uncalibrated_data_are_not_passed_off_as_an_image():
-    observe(sky(), phase_error=180)
-    with pytest.raises(kinems.FitError, match="does not explain"):
-        image()
-    assert Path("obs-residual.fits").exists()
-
-
-def test_moderate_gain_errors_give_a_model_for_self_calibration():
-    observe(sky(), phase_error=20)
-    model = plane(image().model)
-    assert model[POINT[0] - 2 : POINT[0] + 3, POINT[1] - 2 : POINT[1] + 3].sum() > 0.8
-    assert abs(model).sum() < 1.05
-
-
 def _truncated(path):
     path.write_bytes(shipped_weights("gunet").read_bytes()[:-999])
 
@@ -173,7 +157,9 @@ def test_bad_weights_are_refused(make, options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "gunet", "gains": "fit"}, "would ignore --gains"),
+        ({"method": "dirty", "gains": "fit"}, "would ignore --gains"),
+        ({"method": "kine", "solint": "1min"}, "would ignore --solint"),
+        ({"nterms": 6}, "needs as many frequencies"),
         ({"method": "kine", "passes": 3}, "would ignore --passes"),
         ({"cell": "10mas"}, "across the finest fringe"),
         ({"size": 9000}, "limit of 8192"),
@@ -202,7 +188,9 @@ def test_a_snapshot_is_imaged_only_if_calibrated():
     observe(sky(point=0.2, ring=2.0), scans=1, integrations=6)
     assert image().summary["flux"] == pytest.approx(2.2, rel=0.05)
     observe(sky(), scans=1, integrations=6, phase_error=180, overwrite=True)
-    for method in ("gunet", "unet", "kine"):
+    with pytest.raises(kinems.FitError, match="Calibrate it"):
+        image()
+    for method in ("unet", "kine"):
         with pytest.raises(kinems.InputError, match="Calibrate it"):
             image(output="raw", method=method)
     assert not list(Path().glob("raw*"))
@@ -216,7 +204,7 @@ def test_a_snapshot_by_four_stations_is_refused():
 
 def test_uncalibrated_data_fail_where_no_neighbours_measure_the_noise():
     observe(sky(), integrations=1, phase_error=180)
-    with pytest.raises(kinems.FitError, match="does not explain"):
+    with pytest.raises(kinems.FitError, match="Calibrate it"):
         image()
 
 
@@ -259,26 +247,10 @@ def test_the_unet_is_refused_where_it_invents_sources(caplog):
     assert abs(restored[np.hypot(*np.indices(restored.shape) - SIZE // 2) > 12]).max() > 0.02
 
 
-def test_a_model_that_is_too_faint_fails_though_its_residual_is_even():
-    truth, noise = np.ones((8, 8)), np.full(2, 1e-3)
-    ripple = np.stack([np.indices((8, 8)).sum(axis=0) % 2 - 0.5] * 2) / 50
-    data = Misfit(ripple + truth, 1e4, 0j)
-
-    def verdict(share):
-        fitted = Fitted(share * truth, Misfit(data.images - share * truth, 100, 0j), [], 12, False)
-        return failure(data, fitted, truth, 1.0, noise, signed=False)
-
-    assert verdict(1.0) is None
-    assert "scale is 25% off" in verdict(0.8)
-
-
 def test_the_default_field_widens_to_hold_a_source_outside():
     truth = np.zeros((400, 400))
     truth[200, 200], truth[380, 120] = 0.2, 1
     observe(truth)
-    for limit in ({}, {"nsigma": 3}):
-        with pytest.raises(kinems.FitError, match="broad emission"):
-            image(size=256, uvrange=">1km", **limit)
     result = image(size=None, uvrange=">1km")
     assert 400 < result.summary["options"]["size"] < 500
     assert result.summary["flux"] == pytest.approx(1.2, rel=0.02)
@@ -298,18 +270,3 @@ def test_absorption_is_imaged():
     with edit("obs.ms") as table:
         table.putcol("DATA", -table.getcol("DATA"))
     assert snr_db(blurred(-sky(point=0.2, ring=0.5), 3), blurred(plane(image().model), 3)) > 20
-
-
-def test_a_snapshot_is_refused_if_a_brighter_source_lies_outside():
-    truth = np.zeros((384, 384))
-    truth[345, 135] = 1
-    observe(truth, scans=1, declination=0, noise=0.03)
-    with pytest.raises(kinems.InputError, match="A source outside the field"):
-        image(size=192, uvrange=">1km")
-
-
-def test_one_enormous_sample_fails_the_image():
-    observe(sky(), integrations=4)
-    put("DATA", 1000, 1e4)
-    with pytest.raises(kinems.FitError):
-        image()

@@ -1,0 +1,214 @@
+"""The loop on data as they really come. The visibilities are direct sums, made here."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from casacore import tables
+
+import kinems
+from tests.sets import edit
+
+SIZE, CELL = 96, 0.8  # as for the networks' own tests, so that they share a compilation
+RADIAN = np.degrees(3600)
+# Jy at the band's middle; pixels east and north; spectral index.
+POINTS = np.array([(1, -21.3, -17.6, -0.9), (0.3, 12.4, 20.2, 0.4), (0.1, 25.5, -8.3, -0.3)])
+NOISE = 2e-4  # of a naturally weighted image
+
+
+class Observation:
+    """A VLA track, whose `vis` (row, chan) a test may spoil before it is imaged."""
+
+    def __init__(self, points=POINTS, band=0.001, channels=2, seed=0, **coverage):
+        coverage = {"scans": 8, "integrations": 3} | coverage
+        kinems.simulate(
+            output="obs.ms", array="vla", sky="point", channels=channels, overwrite=True, **coverage
+        )
+        with tables.table("obs.ms/SPECTRAL_WINDOW", readonly=False, ack=False) as windows:
+            self.middle = windows.getcol("CHAN_FREQ").mean()
+            frequency = self.middle * (1 + band * np.linspace(-0.5, 0.5, channels))
+            windows.putcol("CHAN_FREQ", frequency[None])
+        with edit("obs.ms") as main:
+            uvw, self.first, self.second = (main.getcol(name) for name in ("UVW", "ANTENNA1", "ANTENNA2"))
+            self.dump = np.unique(main.getcol("TIME"), return_inverse=True)[1]
+        self.rng, self.points = np.random.default_rng(seed), np.reshape(points, (-1, 4))
+        self.vis = np.zeros((len(uvw), channels), complex)
+        for flux, east, north, index in self.points:
+            cosines = np.array([east, north]) * CELL / RADIAN
+            path = uvw @ [*cosines, np.sqrt(1 - cosines @ cosines) - 1]
+            fringe = np.exp(2j * np.pi * np.outer(path, frequency / 299792458))
+            self.vis += flux * (frequency / self.middle) ** index * fringe
+        self.sigma = NOISE * np.sqrt(self.vis.size)
+
+    def noise(self, shape):
+        return self.sigma * (self.rng.normal(size=shape) + 1j * self.rng.normal(size=shape))
+
+    def corrupt(self, amplitude, degrees):
+        """With new gains in each scan; gives them, (dump, station)."""
+        logs = self.rng.normal(size=(8, 27)) * amplitude + 1j * self.rng.normal(size=(8, 27)) * np.radians(
+            degrees
+        )
+        gains = np.exp(logs - logs.mean()).repeat(3, axis=0)
+        self.vis *= (gains[self.dump, self.first] * gains[self.dump, self.second].conj())[:, None]
+        return gains
+
+    def image(self, **options):
+        with edit("obs.ms") as main:
+            data = np.zeros_like(main.getcol("DATA"))
+            data[..., [0, -1]] = (self.vis + self.noise(self.vis.shape))[..., None]
+            main.putcol("DATA", data)
+            for name in {"WEIGHT", "WEIGHT_SPECTRUM"} & set(main.colnames()):
+                main.putcol(name, np.full_like(main.getcol(name), 0.5 / self.sigma**2))
+        settings = {"size": SIZE, "cell": f"{CELL}arcsec", "weighting": "natural", "no_report": True}
+        return kinems.image("obs.ms", overwrite=True, **settings | options)
+
+    def errors(self):
+        """Each point's flux over the true one, and the image's worst error away from them, in sigmas."""
+        image, header = fits.getdata("obs-image.fits", header=True)
+        image, angle = image.squeeze().astype(float), np.radians(header["BPA"])
+        y, x = np.indices(image.shape) - SIZE // 2
+        ratios, away = [], np.ones(image.shape, bool)
+        for flux, east, north, index in self.points[abs(self.points[:, 1:3]).max(axis=1) < SIZE / 2]:
+            turned = ((y - north) + 1j * (-x - east)) * np.exp(-1j * angle) * CELL / 3600
+            beam = 0.5 ** (4 * ((turned.real / header["BMAJ"]) ** 2 + (turned.imag / header["BMIN"]) ** 2))
+            true = flux * (header["CRVAL3"] / self.middle) ** index
+            ratios.append((image * beam).sum() / (beam**2).sum() / true)
+            away &= beam < 1e-5
+        return np.array(ratios), abs(image[away]).max() / NOISE
+
+    def assert_right(self, flux_error=0.02):
+        ratios, worst = self.errors()
+        assert abs(ratios - 1).max(initial=0) < flux_error
+        assert worst < 6
+
+
+def test_calibrated_data_are_left_alone():
+    data = Observation()
+    summary = data.image().summary
+    data.assert_right()
+    assert summary["self_calibration"] is None and not Path("obs-gains.csv").exists()
+    assert summary["options"]["nterms"] == 1 and not Path("obs-alpha.fits").exists()
+    assert not any(summary["down_weighted"].values()) and summary["limited_by"] is None
+    assert summary["rms_over_thermal"] == pytest.approx(1, abs=0.1)
+    assert summary["validation"]["chi2_held_out"] == pytest.approx(1, abs=0.1)
+    assert summary["validation"]["held_out_baselines"] == pytest.approx(351 / 5, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_noise_is_not_calibrated_into_a_source(seed):
+    data = Observation(points=[], seed=seed)
+    assert data.image(gains="fit").summary["self_calibration"] is None
+    data.assert_right()
+
+
+def test_a_wide_band_gives_fluxes_and_spectral_indices():
+    data = Observation(band=0.5, channels=8)
+    result = data.image(save_model=True)
+    data.assert_right()
+    assert result.summary["chi2"]["vis"] == pytest.approx(1, abs=0.1)
+    pixels = tuple(np.round([POINTS[:, 2], -POINTS[:, 1]]).astype(int) + SIZE // 2)
+    alpha, error = result.alpha.to_numpy().squeeze(), result.alpha_error.to_numpy().squeeze()
+    assert (abs(alpha[pixels] - POINTS[:, 3]) < np.hypot(0.02, 4 * error[pixels])).all()
+    assert error[pixels].max() < 0.03 and np.isnan(alpha[5, 5])
+    with edit("obs.ms") as main:
+        assert np.std(main.getcol("MODEL_DATA")[..., 0] - data.vis) < 0.3 * data.sigma
+
+    data.image(reffreq=f"{0.85 * data.middle}Hz", start="obs", output="again", passes=3)
+    assert fits.getval("again-image.fits", "CRVAL3") == pytest.approx(0.85 * data.middle)
+    true_flux = POINTS[:, 0] @ 0.85 ** POINTS[:, 3]
+    assert json.loads(Path("again-summary.json").read_text())["flux"] == pytest.approx(true_flux, rel=0.02)
+
+
+def test_one_term_over_a_wide_band_gives_the_true_chi2_and_its_cause(caplog):
+    data = Observation(band=0.5, channels=8)
+    summary = data.image(nterms=1).summary
+    spectra = POINTS[:, :1] * (1 + 0.5 * np.linspace(-0.5, 0.5, 8)) ** POINTS[:, 3:]
+    assert summary["chi2"]["vis"] == pytest.approx(
+        1 + spectra.var(axis=1).sum() / 2 / data.sigma**2, rel=0.25
+    )
+    assert "spectra change across the band. Use --nterms auto" in caplog.text
+
+
+@pytest.mark.parametrize(("amplitude", "degrees"), [(0.05, 20), (0.005, 0.3)])
+def test_gain_errors_are_solved(amplitude, degrees):
+    data = Observation()
+    true = data.corrupt(amplitude, degrees)
+    result = data.image()
+    data.assert_right(0.03)
+    assert result.summary["rms_over_thermal"] < 1.1
+    table = result.gains
+    dump = np.unique(table["mjd"], return_inverse=True)[1]
+    station = [result.summary["data"]["stations"].index(name) for name in table["station"]]
+    assert np.std(table["amplitude"] - abs(true[dump, station])) < 0.003
+    assert Path("obs-gains.cal").is_dir()
+
+
+def test_gain_errors_that_may_not_be_solved_stay_in_the_residual(caplog):
+    data = Observation()
+    data.corrupt(0.02, 3)
+    summary = data.image(gains="none").summary
+    assert "gains are in error. Use --gains fit" in caplog.text
+    assert summary["chi2"]["vis"] > 2 and summary["rms_over_thermal"] > 3
+    assert data.errors()[1] < 6 * summary["rms_over_thermal"]
+
+
+def test_an_interval_can_be_given():
+    data = Observation()
+    data.corrupt(0.02, 10)
+    assert len(np.unique(data.image(solint="10min").gains["mjd"])) == 8
+    data.assert_right()
+
+
+def test_uncalibrated_phases_lose_the_sources_places_and_fail_the_image():
+    data = Observation()
+    data.corrupt(0, 180)
+    with pytest.raises(kinems.FitError, match="Calibrate it"):
+        data.image()
+    assert Path("obs-residual.fits").exists()
+
+
+def test_bad_data_are_down_weighted_and_named():
+    data = Observation(channels=8)
+    on = [(data.first == station) | (data.second == station) for station in range(27)]
+    data.vis[on[3]] = 0
+    data.vis[on[11]] += 8 * data.noise(data.vis[on[11]].shape)
+    data.vis[on[5] & on[20]] += 0.5
+    hit = data.rng.choice(data.vis.size, 60, replace=False)
+    data.vis.flat[hit] += 300 * data.noise(60)
+    data.vis[1000, 0] = 1e4
+    summary = data.image().summary
+    data.assert_right()
+    names, found = summary["data"]["stations"], summary["down_weighted"]
+    assert (found["dead_stations"], found["noisy_stations"]) == ([names[3]], [names[11]])
+    assert found["baselines"] == [f"{names[5]}&{names[20]}"] and 50 <= found["samples"] <= 70
+    with edit("obs.ms") as main:
+        assert not main.getcol("FLAG").any()
+
+
+@pytest.mark.parametrize("coverage", [{}, {"scans": 1, "integrations": 6}], ids=["track", "snapshot"])
+def test_a_source_outside_the_field_is_subtracted_and_listed(coverage):
+    data = Observation([*POINTS, (1.5, 130.4, -75.2, 0)], **coverage)
+    outside = data.image().summary["outside_sources"]
+    data.assert_right()
+    assert (outside[0]["east_arcsec"], outside[0]["north_arcsec"]) == pytest.approx(
+        (130.4 * CELL, -75.2 * CELL), abs=1
+    )
+    assert sum(one["flux"] for one in outside) == pytest.approx(1.5, rel=0.03)
+
+
+def test_a_negative_source_beside_positive_ones_is_imaged():
+    data = Observation(POINTS * [[1, 1, 1, 1], [-1, 1, 1, 1], [1, 1, 1, 1]])
+    data.image()
+    data.assert_right()
+
+
+def test_noise_shared_between_channels_counts_as_thermal():
+    data = Observation(channels=32)
+    white = data.noise((len(data.vis), 34))
+    data.vis += (white[:, :-2] + 2 * white[:, 1:-1] + white[:, 2:]) / np.sqrt(6)  # Hanning smoothing
+    data.noise = lambda shape: 0
+    summary = data.image().summary
+    assert summary["thermal_rms"] == pytest.approx(NOISE * np.sqrt(8 / 3), rel=0.1)
+    assert summary["limited_by"] is None
