@@ -42,10 +42,10 @@ class Cycles:
     probed_terms: int = 1  # up to this many, the residual of one more spectral term is imaged
     peak: float = 1.0  # of the dirty image, in Jy/beam
     passes: int = 0
+    psf_holds: bool = True  # it predicted the last residual well enough
     _hessian: Hessian | None = None
     _hessian_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
     _solvers: tuple[object, Sequence[Solver]] = None, ()
-    _psf_holds: bool | None = None
 
     @property
     def passband(self) -> Passband:
@@ -100,7 +100,7 @@ class Cycles:
         solvers, depth, left = self.solvers(now), self._depth(now, validating), passes
         noise, before = depth * self.hessian(now).noise, now
         while left:
-            holds = solvers[0].psf_is_exact if self._psf_holds is None else self._psf_holds
+            holds = self.psf_holds if self.passes else solvers[0].psf_is_exact
             count = left if holds else 1
             steps = [
                 solver.step(sky, images[: now.model.terms + 1], noise, count)
@@ -115,7 +115,7 @@ class Cycles:
             now = self.judged(model, now.held_out)
             if left or not model.gains:
                 drift, exact = now.images[0][:2] - steps[0][1][:2], now.images[0][:2]
-                self._psf_holds = bool((_rms(drift) * passes / count < DRIFT * _rms(exact)).all())
+                self.psf_holds = bool((_rms(drift) * passes / count < DRIFT * _rms(exact)).all())
         return now
 
     def polished(self, now: Iterate) -> Model:

@@ -1,6 +1,7 @@
 """What the loop found, in words for the log and in figures for the summary."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,40 +69,45 @@ class Findings:
             "self_calibration": self._gains(),
             "down_weighted": self._down_weighted(),
             "outside_sources": self._outside_sources(),
+            "notes": [*self._notes(), *self._warnings()],
         }
 
     def log(self) -> None:
         """A cube's planes are many, so they speak only of trouble."""
-        first, say = self._first, log.info if self.options.channels == 1 else log.debug
+        for note in self._notes():
+            log.log(logging.INFO if self.options.channels == 1 else logging.DEBUG, note)
+        for warning in self._warnings():
+            log.warning(warning)
+
+    def _notes(self) -> Iterator[str]:
+        first = self._first
         if first.model.terms > 1 and self.options.nterms == "auto":
-            say(f"The spectrum has {first.model.terms} terms, since fewer predict the data worse")
+            yield f"The spectrum has {first.model.terms} terms, since fewer predict the data worse"
         if gains := self._gains():
-            solved = (
-                f"{kind}s every {gains[f'{kind}_interval_s']:.0f} s ({gains[key]:{form}}{unit} rms)"
-                for kind, key, form, unit in (
-                    ("phase", "phase_rms_deg", ".2g", "°"),
-                    ("amplitude", "amplitude_rms", ".2%", ""),
-                )
-                if gains[f"{kind}_interval_s"] is not None
+            sizes = {"phase": f"{gains['phase_rms_deg']:.2g}°", "amplitude": f"{gains['amplitude_rms']:.2%}"}
+            solved = " and ".join(
+                f"{kind}s every {seconds:.0f} s ({size} rms)"
+                for kind, size in sizes.items()
+                if (seconds := gains[f"{kind}_interval_s"]) is not None
             )
-            log.info(f"Self-calibration predicts the held-out baselines better, with {' and '.join(solved)}")
-        if self._positions_are_lost and not self.failure():
-            log.warning("The stations' phases were uncalibrated, so the data do not fix the sources' places")
-        if words := describe_weights(self._down_weighted()):
-            log.info(f"Down-weighted for fitting far worse than the rest: {words}")
-        for one in self._outside_sources():
-            say(
-                f"Subtracted {one['flux']:.3g} Jy outside the field,"
-                f" at {one['east_arcsec']:.4g}″ east and {one['north_arcsec']:.4g}″ north"
-            )
+            yield f"Self-calibration improves prediction, with {solved}"
+        if words := _in_words(self._down_weighted()):
+            yield f"Down-weighted for fitting far worse than the rest: {words}"
+        for source in self._outside_sources():
+            place = f"{source['east_arcsec']:.4g}″ east and {source['north_arcsec']:.4g}″ north"
+            yield f"Subtracted {source['flux']:.3g} Jy outside the field, at {place}"
         if first.held_out:
-            chi2 = first.validated.describe(first.empty)
-            say(
-                f"χ² was {chi2['chi2_held_out']:.3g} on {first.held_out} held-out baselines,"
-                f" and {chi2['chi2_fitted']:.3g} on the others"
-            )
-        if (limit := self._limit()) and not self.failure():
-            (log.warning if first.forbidden else say)(f"The image does not reach the thermal noise: {limit}")
+            fitted, held_out, _ = first.validated.describe(first.empty).values()
+            yield f"χ² was {held_out:.3g} on {first.held_out} held-out baselines, {fitted:.3g} on the rest"
+
+    def _warnings(self) -> Iterator[str]:
+        """Of an image that does not fail."""
+        if self.failure():
+            return
+        if self._positions_are_lost:
+            yield "The stations' phases were uncalibrated, so the data do not fix the sources' places"
+        if limit := self._limit():
+            yield f"The image does not reach the thermal noise: {limit}"
 
     @property
     def _positions_are_lost(self) -> bool:
@@ -168,7 +174,7 @@ class Findings:
         ]
 
 
-def describe_weights(down_weighted: dict[str, Any]) -> str:
+def _in_words(down_weighted: dict[str, Any]) -> str:
     """The summary's entry of that name, in words; empty if nothing was down-weighted."""
     parts = [
         f"{kind.replace('_', ' ')} {', '.join(names[:MOST_NAMED])}"

@@ -150,8 +150,14 @@ class Loop:
 
     def _save(self, model: Model) -> None:
         if self.checkpoints:
-            progress = {"history": np.array(self.history), "passes": np.array(self.cycles.passes)}
-            self.checkpoints.save(self.name, model.stored() | progress)
+            progress = {
+                "history": self.history,
+                "passes": self.cycles.passes,
+                "psf_holds": self.cycles.psf_holds,
+            }
+            self.checkpoints.save(
+                self.name, model.stored() | {name: np.array(one) for name, one in progress.items()}
+            )
         self._saved = time.monotonic()
 
     def _resumed(self, first: Iterate) -> Iterate:
@@ -159,6 +165,7 @@ class Loop:
         if not (saved := self.checkpoints and self.checkpoints.load(self.name)):
             return first
         self.history, self.cycles.passes = saved["history"].tolist(), int(saved["passes"])
+        self.cycles.psf_holds = bool(saved["psf_holds"])
         log.info(f"Resuming after {self.cycles.passes} passes")
         return self.cycles.judged(Model.restored(saved, first.model, self.cycles.cells), first.held_out)
 

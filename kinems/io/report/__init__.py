@@ -80,7 +80,7 @@ def _figures(summary: dict[str, Any], axes: Axes) -> dict[str, str]:
     units = {"flux": "Jy", "peak": "Jy/beam", "rms": "Jy/beam", "thermal_rms": "Jy/beam"}
     data, cell = summary["data"], ANGLE.format(axes.grid.cell)
     dropped = "".join(f"; {cause}: {count:,}" for cause, count in data["samples_dropped"].items())
-    return {
+    figures = {
         "Inputs": ", ".join(summary["inputs"]),
         "Data": f"{data['samples_used']:,} samples from {len(data['stations'])} stations{dropped}",
         "Image": f"{summary['options']['method']}, {axes.grid.size}² pixels of {cell},"
@@ -93,6 +93,9 @@ def _figures(summary: dict[str, Any], axes: Axes) -> dict[str, str]:
         ),
         "Reduced χ²": ", ".join(f"{name} {value:.3g}" for name, value in summary.get("chi2", {}).items()),
     }
+    return figures | (
+        {"Found": " ".join(f"{note}." for note in notes)} if (notes := summary.get("notes")) else {}
+    )
 
 
 def _options(summary: dict[str, Any]) -> dict[str, str]:

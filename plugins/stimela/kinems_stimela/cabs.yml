@@ -134,6 +134,13 @@ cabs:
       mask:
         info: "A FITS image that is non-zero where emission may lie."
         dtype: "Union[File, Directory]"
+      gains:
+        info: "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it). Default: auto."
+        dtype: "str"
+        choices: ["auto", "none", "fit", "selfcal"]
+      solint:
+        info: "Solve gains at this interval. Default: those that improve prediction."
+        dtype: "str"
       weights:
         info: "Weights from kinems train. Default: those shipped."
         dtype: "str"
@@ -149,10 +156,6 @@ cabs:
       data-products:
         info: "Any of vis,amp,logamp,cphase,camp,logcamp. Default: from the data."
         dtype: "str"
-      gains:
-        info: "Station gains: none (calibrated data), fit (with the image), or selfcal (after it). Default: auto."
-        dtype: "str"
-        choices: ["auto", "none", "fit", "selfcal"]
       gain-error:
         info: "Fractional error of a station's amplitude. Default: from the data."
         dtype: "float"
