@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
+from kinems.analysis.moments import moment_maps
 from kinems.commands.predict import fill_sets, targets
 from kinems.data.observation import Observation
 from kinems.errors import FitError, InputError
 from kinems.imaging import products
+from kinems.imaging.continuum import Continuum
 from kinems.imaging.inputs import Inputs, observe, open_inputs
+from kinems.imaging.line_free import parse_ranges
 from kinems.imaging.planes import Planes
 from kinems.imaging.products import Result
 from kinems.imaging.solving import Solved, Solver, Stopwatch
@@ -30,7 +33,7 @@ from kinems.options.fields import flag_name
 from kinems.runtime.libraries import running
 from kinems.runtime.memory import image_memory
 from kinems.runtime.resources import Resources
-from kinems.sky.cube import Axes
+from kinems.sky.cube import Axes, SkyCube
 from kinems.solvers.interface import Progress, no_progress
 from kinems.units import ANGLE, MAS
 
@@ -63,16 +66,25 @@ def _image(
     paths = [recording.path for recording in recordings]
     with running(options, options.scheduler, paths, one_heap=not likely_kine) as resources:
         try:
-            observation, division, planes, axes = _solve(recordings, solver, resources, watch)
+            observation, division, planes, axes, continuum = _solve(recordings, solver, resources, watch)
         except InputError:
             if not resuming:
                 checkpoints.clear()
             raise
     with watch.stage("gridding"):
         cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
+        cubes |= moment_maps(cubes["image"], cubes["residual"]) if "image" in cubes else {}
+        if continuum:
+            cubes["continuum"] = _continuum_image(continuum, solver)
     solved, choices = list(filter(None, planes)), solver.job.choices
     failure, gains = first_failure(planes, axes), gain_table(solved)
     solutions = gain_solutions(planes, division)
+    if continuum:
+        failure = continuum.failure or failure
+        figures["continuum"] = continuum.solved.reconstruction.fit
+    if continuum and continuum.gains:
+        gains = continuum.gains.table()
+        solutions = [replace(continuum.gains, bands=continuum.gains.bands.filling(0, np.inf))]
     summary = {
         "status": str(failure or "done"),
         "inputs": [str(recording.path) for recording in recordings],
@@ -106,6 +118,8 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
         cause = f"--method dirty makes no model, so it would ignore {', '.join(map(flag_name, unused))}"
         raise InputError(cause, "Leave that out")
     ChannelGrid.of(options)
+    if options.subtracts_continuum and options.continuum.strip().casefold() != "auto":
+        parse_ranges(options.continuum)
     if options.save_model:
         targets(recordings, options)
     if options.size:
@@ -114,7 +128,7 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
 
 def _solve(
     recordings: Sequence[Recording], solver: Solver, resources: Resources, watch: Stopwatch
-) -> tuple[Observation, Planes | None, list[Solved | None], Axes]:
+) -> tuple[Observation, Planes | None, list[Solved | None], Axes, Continuum | None]:
     options = solver.options
     with watch.stage("reading"):
         observation = observe(recordings, options, solver.job.choices, resources)
@@ -127,6 +141,9 @@ def _solve(
         solver.restorer.check(grid)
         division = Planes.of(observation, options, grid) if options.is_cube else None
         imager.check(observation, grid)
+    continuum = Continuum.of(observation, solver, grid, watch) if options.subtracts_continuum else None
+    if continuum:
+        observation, solver = continuum.taken_from(observation), continuum.line_solver(solver)
     planes = solver.solve_all(imager, observation, division, grid, watch)
     while planes[0] and (wider := planes[0].reconstruction.wider):
         log.info(f"The residual shows sources outside the field, so {wider.size}² pixels are tried")
@@ -137,7 +154,14 @@ def _solve(
             break
         solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
     axes = _axes(observation, division, planes)
-    return observation, division, planes, axes
+    return observation, division, planes, axes, continuum
+
+
+def _continuum_image(continuum: Continuum, solver: Solver) -> SkyCube:
+    """Restored, or dirty if there is no model."""
+    axes = _axes(continuum.observation, None, [continuum.solved])
+    cubes = solver.restorer.restore([continuum.solved.gridded], axes)[0]
+    return cubes.get("image", cubes["dirty"])
 
 
 def _axes(observation: Observation, division: Planes | None, planes: list[Solved | None]) -> Axes:

@@ -16,7 +16,21 @@ from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
 
 # To add a product, list it here: a cube in CUBES, and any other file in SUFFIXES.
-CUBES = ("model", "image", "residual", "dirty", "psf", "spread", "static", "dynamic", "alpha", "alpha-error")
+CUBES = (
+    "model",
+    "image",
+    "residual",
+    "dirty",
+    "psf",
+    "spread",
+    "static",
+    "dynamic",
+    "alpha",
+    "alpha-error",
+    "continuum",
+    "moment0",
+    "moment1",
+)
 FIELD, REPORT = "field.safetensors", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
 ANIMATION, FRAMES = "video.gif", "frames"
@@ -31,6 +45,7 @@ def foreseen(options: ImageOptions) -> list[str]:
         (REPORT,): not options.no_report,
         ("model.fits", "image.fits", "residual.fits"): options.method != "dirty",
         ("static.fits", "dynamic.fits"): options.static,
+        ("continuum.fits",): options.subtracts_continuum,
         ("spread.fits",): options.ensemble > 1,
         (FIELD,): options.method == "kine" and not options.is_cube,
         (GAINS,): options.gains in ("fit", "selfcal"),

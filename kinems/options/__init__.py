@@ -144,8 +144,8 @@ class ImageOptions(WritingOptions, PredictOptions):
 
     channels: int = option(
         None,
-        "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width"
-        " or --first-channel.",
+        "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width,"
+        " --first-channel or --continuum.",
         group="Cube",
         within=(0, MOST_PLANES),
     )
@@ -156,6 +156,11 @@ class ImageOptions(WritingOptions, PredictOptions):
     )
     width: str | None = option(
         None, "The step between planes, in channels, frequency or velocity; it may be negative.", group="Cube"
+    )
+    continuum: str = option(
+        "none",
+        "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s.",
+        group="Cube",
     )
     restfreq: str | None = option(
         None,
@@ -310,8 +315,12 @@ class ImageOptions(WritingOptions, PredictOptions):
         return self.channels != 1 or self._asks_for_planes
 
     @property
+    def subtracts_continuum(self) -> bool:
+        return self.continuum.strip().casefold() != "none"
+
+    @property
     def _asks_for_planes(self) -> bool:
-        return self.first_channel is not None or self.width is not None
+        return self.first_channel is not None or self.width is not None or self.subtracts_continuum
 
 
 @dataclass(frozen=True, kw_only=True)

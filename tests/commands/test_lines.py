@@ -1,5 +1,7 @@
 """Line cubes of a point whose spectrum is known in the LSRK, seen by executions months apart."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy import units
@@ -8,12 +10,16 @@ from astropy.io import fits
 from astropy.time import Time
 from astropy.utils import iers
 from astropy.wcs import WCS
+from scipy import ndimage
 from scipy.special import erf
 
 import kinems
+from kinems.analysis.line_search import line_planes
 from kinems.errors import InputError
+from kinems.sky.model import SkyModel
+from kinems.solvers.interface import Reconstruction
 from tests.references import C
-from tests.sets import PIXEL, column, dirty, edit, make_set, point
+from tests.sets import PIXEL, column, dirty, edit, make_set, point, put_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
 REST, CENTRE, SIGMA = 1.42e9, 0.3, 0.6  # the line's mean and width are in km/s, and it holds 1 Jy km/s
@@ -151,6 +157,8 @@ def test_frequencies_in_no_named_frame_are_converted_only_on_request(outframe, f
     [
         ({"first_channel": "3km/s"}, "no rest frequency"),
         ({"first_channel": "3.5"}, "not a channel number"),
+        ({"continuum": "3"}, "not a range"),
+        ({"continuum": "2~3GHz"}, "holds no usable channel"),
         ({"width": "0km/s"}, "is zero"),
         ({"width": "0.1Hz"}, "there is room for"),
         ({"first_channel": "300km/s", "channels": 4, **LINE}, "and the data from"),
@@ -159,3 +167,65 @@ def test_frequencies_in_no_named_frame_are_converted_only_on_request(outframe, f
 def test_planes_that_cannot_be_made_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         dirty(execution(), **options)
+
+
+CUBE = {"first_channel": "-2km/s", "width": "0.5km/s", "channels": 10}
+
+
+@pytest.mark.parametrize("ranges", ["-7~-3km/s,3.5~7km/s", "0~8;38~47", "auto"])
+def test_the_continuum_leaves_the_line_and_gets_its_own_image(ranges):
+    sets = [execution("a.ms", continuum=2), execution("b.ms", day=90, step=0.25, continuum=2)]
+    for path in sets:
+        put_noise(0.02, path)
+    result = dirty(sets, **LINE, **CUBE, continuum=ranges)
+    velocity, flux = spectrum()
+    assert flux == pytest.approx(line(velocity, 0.5), abs=0.012)
+    assert result.continuum.squeeze()[32 + 14, 32 + 9] == pytest.approx(2, abs=0.003)
+    again = dirty(sets, **LINE, **CUBE, continuum=result.summary["options"]["continuum"])
+    np.testing.assert_allclose(again.dirty, result.dirty, atol=1e-5)
+
+
+def test_a_continuum_far_from_the_centre_of_a_wide_band_is_taken_out_by_its_model(monkeypatch):
+    """Its fringe turns by radians across the band, so no straight line fits it."""
+    frequency = np.linspace(1.3e9, 1.5e9, 21)
+    with edit(make_set(windows=[frequency], hands=("RR", "LL"))) as table:
+        uvw = table.getcol("UVW")
+        data = 5 * point(uvw, frequency, -25, 28) + (np.arange(21) == 10) * point(uvw, frequency)
+        table.putcol("DATA", np.repeat(data[..., None], 2, axis=2))
+
+    def reconstruct(self, observation, grid):
+        images = np.zeros((1, 1, 1, 64, 64), np.float32)
+        images[..., 32 + 28, 32 + 25] = 5 * (self.options.channels == 1)
+        return Reconstruction(grid, observation, SkyModel(grid, images))
+
+    monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
+    cube = dirty(continuum="0~7,13~20", first_channel=9, channels=3, no_report=True).dirty.squeeze()
+    assert cube[1, *PIXEL] == pytest.approx(1, abs=1e-3) and abs(cube[[0, 2]]).max() < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_narrow_faint_broad_and_absorption_lines_are_found_and_noise_is_not(seed):
+    cube = np.random.default_rng(seed).normal(size=(100, 32, 32)).astype(np.float32)
+    cube = ndimage.convolve1d(cube, [0.41, 0.82, 0.41], axis=0, mode="wrap")  # Hanning, as at ALMA
+    cube[:, 5, 5] += np.linspace(90, 110, 100)
+    assert not line_planes(cube, np.ones(100)).any()
+    cube[10, 20, 20] += 12
+    cube[30:32, 5, 5] -= 12
+    cube[60:80, 9, 25] += 4
+    found = line_planes(cube, np.ones(100))
+    assert found[[10, 30, 31, *range(62, 78)]].all() and found.sum() < 55
+
+
+def test_moment_maps_give_the_line_s_flux_and_velocity_and_the_report_its_spectrum(monkeypatch):
+    def reconstruct(self, observation, grid):
+        return Reconstruction(grid, observation, SkyModel(grid, np.zeros((1, 1, 1, 64, 64), np.float32)))
+
+    monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
+    put_noise(0.01, execution())
+    dirty(restfreq="1.42GHz", **CUBE)
+    (flux, cards), velocity = fits.getdata("out-moment0.fits", header=True), fits.getdata("out-moment1.fits")
+    assert units.Unit(cards["BUNIT"]) == units.Jy / units.beam * units.km / units.s
+    assert (flux[0, 0, *PIXEL], velocity[0, 0, *PIXEL]) == pytest.approx((1, CENTRE), abs=0.005)
+    assert np.isnan(velocity).mean() > 0.9
+    page = Path("out-report.html").read_text("utf-8")
+    assert "3: -0.5 km/s" in page and "Spectrum of the whole model" in page and "Mean velocity" in page

@@ -11,7 +11,7 @@ import numpy as np
 
 from kinems.data.timeline import iso_date
 from kinems.io.report.plots import Series, plot
-from kinems.io.report.skies import polarisation_panel, sky_panel
+from kinems.io.report.skies import polarisation_panel, sky_panel, still_panel, velocity_panel
 from kinems.options.fields import flag_name
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import Axes, SkyCube
@@ -45,6 +45,7 @@ def write_report(
     polarised = [polarisation_panel(cubes, shown)] if "U" in axes.stokes else []
     sections = {
         "Images": _player(axes, shown) + "".join(map(_row, skies)),
+        "Spectrum": _row(_spectrum(cubes)) + _row(_line_maps(cubes, summary["rms"])),
         "Polarisation": _row(polarised),
         "Data": _row([_coverage(excerpt), *_fit(excerpt, "model" in cubes)]),
         "Fit": _row(_history(summary) + (_gains(gains) if gains else [])),
@@ -111,7 +112,7 @@ def _player(axes: Axes, shown: np.ndarray) -> str:
     if len(shown) == 1:
         return ""
     labels = (
-        [FREQUENCY.format(frequency, 6) for frequency in axes.frequencies[shown]]
+        [_plane_label(axes, plane) for plane in shown]
         if axes.planes
         else [iso_date(time)[:19].replace("T", " ") + " UTC" for time in axes.times[shown]]
     )
@@ -120,6 +121,40 @@ def _player(axes: Axes, shown: np.ndarray) -> str:
         '<div id="player"><button type="button">Play</button><input type="range" aria-label="Frame"'
         f' min="0" max="{len(shown) - 1}" value="0">{"".join(spans)}</div>'
     )
+
+
+def _plane_label(axes: Axes, plane: int) -> str:
+    frequency, velocities = FREQUENCY.format(axes.frequencies[plane], 9), axes.velocities
+    return frequency if velocities is None else f"{round(velocities[plane]) / 1e3:g} km/s, {frequency}"
+
+
+def _spectrum(cubes: dict[str, SkyCube]) -> list[str]:
+    """The model's total flux, and the restored or dirty image at its brightest pixel."""
+    image = cubes.get("image", cubes["dirty"])
+    axes, values = image.axes, image.values[:, 0]
+    if len(axes.planes) < 2:
+        return []
+    # An axis of frequency counts from the first plane, since its own digits would not fit the ticks.
+    offsets = axes.frequencies - axes.frequencies[0]
+    unit = FREQUENCY.unit_for(abs(offsets).max())
+    x, label = offsets / FREQUENCY.units[unit], f"{unit} from {FREQUENCY.format(axes.frequencies[0], 9)}"
+    if axes.velocities is not None:
+        x, label = axes.velocities / 1e3, f"radio velocity, {axes.source.spectral_frame} (km/s)"
+    _, row, column = np.unravel_index(np.nanargmax(values), values.shape)
+    spectra = {"Spectrum of the brightest pixel": (image.unit, values[:, row, column])}
+    if "model" in cubes:
+        spectra["Spectrum of the whole model"] = "Jy", cubes["model"].values[:, 0].sum(axis=(1, 2))
+    known = np.isfinite(values[:, row, column])
+    return [
+        plot(title, label, name, [Series(x[known], y[known], joined=True)])
+        for title, (name, y) in spectra.items()
+    ]
+
+
+def _line_maps(cubes: dict[str, SkyCube], rms: float) -> list[str]:
+    titles = {"continuum": "Continuum", "moment0": "Integrated intensity"}
+    maps = [still_panel(cubes[name], title, rms) for name, title in titles.items() if name in cubes]
+    return maps + ([velocity_panel(cubes["moment1"])] if "moment1" in cubes else [])
 
 
 def _baselines(excerpt: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -64,6 +64,19 @@ def sky_panel(cube: SkyCube, shown: np.ndarray, title: str, logarithmic: bool, r
     return _panel(cube, shown, caption, logarithmic, rms, signed=title == "Residual")
 
 
+def still_panel(cube: SkyCube, title: str, rms: float) -> str:
+    return _panel(cube, np.zeros(1, int), title, False, rms, signed=False)
+
+
+def velocity_panel(cube: SkyCube) -> str:
+    """Blue approaches and red recedes, about the median. Pixels without a velocity are white."""
+    if np.isnan(cube.values).all():
+        return ""
+    middle = round(float(np.nanmedian(cube.values)), 2)
+    offsets = replace(cube, values=cube.values - middle)
+    return _panel(offsets, np.zeros(1, int), f"Mean velocity, from {middle:g} km/s", False, 1.0, signed=True)
+
+
 def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
     """Stokes I with ticks along the electric vector, where the polarised intensity stands out."""
     cube, noise = (cubes.get(name, cubes["dirty"]) for name in ("image", "residual"))
@@ -108,8 +121,10 @@ def _panel(
     knee = 1e-4 * reach if cube.unit == PER_PIXEL else min(max(rms, 1e-5 * reach), 0.05 * reach)
     limits = (-reach, reach) if signed else (max(low, -knee) if logarithmic else low, max(high, 1e-3 * reach))
     stretch = Stretch(*limits, knee if logarithmic else None, SIGNED if signed else GLOW)
+    # The player shows each marked frame in turn. A map of one plane is always in view.
+    marks = [f' data-frame="{number}"' * (len(cube.values) > 1) for number in range(len(frames))]
     content = [
-        f'<g data-frame="{number}"><image width="{SIDE}" height="{SIDE}" href="{_png(frame, stretch)}"/>'
+        f'<g{marks[number]}><image width="{SIDE}" height="{SIDE}" href="{_png(frame, stretch)}"/>'
         f"{overlays[number] if overlays else ''}{_beam(cube, shown[number])}</g>"
         for number, frame in enumerate(frames)
     ]

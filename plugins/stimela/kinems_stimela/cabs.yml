@@ -91,13 +91,16 @@ cabs:
         info: "Frequency of an image that has spectral terms. Default: the band's weighted middle."
         dtype: "str"
       channels:
-        info: "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width or --first-channel."
+        info: "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width, --first-channel or --continuum."
         dtype: "int"
       first-channel:
         info: "The first plane: a channel number, a frequency or a radio velocity. Default: the band's edge."
         dtype: "str"
       width:
         info: "The step between planes, in channels, frequency or velocity; it may be negative."
+        dtype: "str"
+      continuum:
+        info: "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s. Default: none."
         dtype: "str"
       restfreq:
         info: "The line's rest frequency. Default: the one that the data record."

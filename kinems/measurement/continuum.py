@@ -1,0 +1,103 @@
+"""Taking a continuum out of visibilities.
+
+First its model goes, which is right anywhere in the field. Then a straight line is fitted to what is left
+of each row's line-free channels, as in CASA's uvcontsub. That takes emission too faint for the model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from kinems.calibration.jones import Jones
+from kinems.data.block import Block, Status
+from kinems.data.tuning import Tuning
+from kinems.data.visibilities import Visibilities, mapped
+from kinems.measurement.equation import Measurement
+from kinems.sky.model import SkyModel
+from kinems.sky.spans import Spans
+
+SLOPE_VARIANCE = 0.5  # of a channel's; a slope that would add more to the farthest channel is not fitted
+FEWEST_ALONE = 4  # line-free channels for a fit beside a model; with fewer it would mostly add noise
+
+
+def line_free_only(visibilities: Visibilities, line_free: Spans) -> Visibilities:
+    """With every other sample flagged, and without the windows that then have nothing."""
+
+    def flagged(tuning: Tuning, block: Block) -> Block:
+        return _keeping(block, _is_line_free(block.time, block.frequency, tuning, line_free))
+
+    windows = [
+        _changed(window, partial(flagged, Tuning.of(window)))
+        for window in visibilities.windows
+        if has_line_free(window, line_free)
+    ]
+    return replace(visibilities, windows=tuple(windows))
+
+
+def has_line_free(window: xr.Dataset, line_free: Spans) -> bool:
+    tuning = Tuning.of(window)
+    extremes = tuning.times[[0, tuning.drifts.argmin(), tuning.drifts.argmax()]]
+    return bool(_is_line_free(extremes, window.frequency.to_numpy(), tuning, line_free).any())
+
+
+@dataclass(frozen=True)
+class Subtraction:
+    line_free: Spans  # Hz in the cube's frame
+    models: Sequence[SkyModel] = ()  # of the continuum, in the field and outside it
+    gains: Jones | None = None  # that were found on the continuum, and are taken out first
+    threads: int | None = None
+
+    def of(self, visibilities: Visibilities) -> Visibilities:
+        windows = (_changed(one, partial(self._of_block, Tuning.of(one))) for one in visibilities.windows)
+        return replace(visibilities, windows=tuple(windows))
+
+    def _of_block(self, tuning: Tuning, block: Block) -> Block:
+        block = self.gains.correct(block) if self.gains else block
+        left, telescope = block.vis, Measurement(threads=self.threads)
+        for model in self.models:
+            left = left - telescope.transform(model, block.uvw, block.frequency, block.time)
+        weight = block.weight * _is_line_free(block.time, block.frequency, tuning, self.line_free)
+        counts = np.count_nonzero(weight, axis=2, keepdims=True)
+        if self.models:
+            weight = weight * (counts >= FEWEST_ALONE)
+        else:  # nothing is known of the continuum of a row that has no line-free channel
+            block = _keeping(block, counts > 0)
+        left = left - _straight_line(left, weight, block.frequency)
+        return replace(block, vis=np.where(block.weight > 0, left, 0).astype(np.complex64))
+
+
+def _straight_line(vis: np.ndarray, weight: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """The weighted least-squares fit along the last axis, or 0 where there is no weight."""
+    total = weight.sum(axis=-1, keepdims=True)
+    share = weight / np.where(total > 0, total, 1)
+    place = ((frequency - frequency.mean()) / (np.ptp(frequency) or 1)).astype(np.float32)
+    offset = place - (share @ place)[..., None]
+    spread = (share * offset**2).sum(axis=-1, keepdims=True)
+    farthest = np.maximum(-offset[..., :1], offset[..., -1:])
+    is_known = farthest**2 < SLOPE_VARIANCE * spread * np.count_nonzero(weight, axis=-1, keepdims=True)
+    weighted = share * vis
+    slope = (weighted * offset).sum(axis=-1, keepdims=True) * is_known / np.where(is_known, spread, 1)
+    return weighted.sum(axis=-1, keepdims=True) + slope * offset
+
+
+def _is_line_free(time: np.ndarray, frequency: np.ndarray, tuning: Tuning, line_free: Spans) -> np.ndarray:
+    """(row, chan)."""
+    in_frame = np.outer(tuning.drift(time), frequency)
+    nearest = line_free.index(in_frame)
+    return (in_frame >= line_free.start[nearest]) & (in_frame <= line_free.end[nearest])
+
+
+def _keeping(block: Block, kept: np.ndarray) -> Block:
+    """With the samples flagged that are not `kept`, which broadcasts to (stokes, row, chan)."""
+    weight = block.weight * kept
+    status = np.where(
+        (block.status == Status.USED) & (weight[0] == 0), np.uint8(Status.FLAGGED), block.status
+    )
+    return replace(block, vis=block.vis * kept, weight=weight, status=status)
+
+
+def _changed(window: xr.Dataset, change: partial[Block]) -> xr.Dataset:
+    return mapped(window, change, window.frequency.to_numpy(), window.channel_width.to_numpy())
