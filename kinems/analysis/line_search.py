@@ -10,32 +10,59 @@ from kinems.data.noise import robust_rms
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in a cube
 BANDPASS_ERROR = 0.005  # of the continuum's peak; a weaker feature may be the telescope's
 FAINTEST_WING = 0.002  # of the brightest line
-WINGS = 0.2  # of a line's width are left out on either side of it, and at least one plane
+FOLLOWED_TO = 0.3  # of its level where it was detected
+WINGS = 0.15  # of a line's width are left out on either side of it
 FEWEST_FOR_SLOPE = 8  # planes
+CROWDED = 0.4  # of the planes; with more in lines, the medians are not the continuum
+FAINTEST_SHARE = 0.2
 ROUNDS = 3
 
 
 def line_planes(cube: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Which planes of `cube` (plane, y, x) differ from the continuum. `weights` are their inverse variances.
 
-    The continuum is a straight line in each pixel: first from medians, then fitted where there is no line.
+    The continuum is a straight line in each pixel. Medians give a first one, unless a line fills most of
+    the band: then the faintest planes do. The search that leaves more planes free is believed.
     """
-    has_line, place = np.zeros(len(cube), bool), np.linspace(-1, 1, len(cube), dtype=np.float32)
-    if np.count_nonzero(weights) < 3:
-        return has_line
-    continuum = _median_line(cube[weights > 0], place[weights > 0], place)
+    live, place = weights > 0, np.linspace(-1, 1, len(cube), dtype=np.float32)
+    if live.sum() < 3:
+        return np.zeros(len(cube), bool)
+    found = _searched(cube, weights, place, _median_line(cube[live], place[live], place))
+    if found[live].mean() > CROWDED:
+        power = cube.var(axis=(1, 2))
+        faintest = weights * (power <= np.quantile(power[live], FAINTEST_SHARE))
+        other = _searched(cube, weights, place, _fitted_line(cube, faintest, place))
+        found = min(found, other, key=np.count_nonzero)
+    return _with_wings(found)
+
+
+def _searched(cube: np.ndarray, weights: np.ndarray, place: np.ndarray, continuum: np.ndarray) -> np.ndarray:
+    """From a first `continuum`, which is fitted again to the planes that show no line."""
     for _ in range(ROUNDS):
         found = _deviating(cube - continuum, weights, float(abs(continuum).max()))
-        free = (weights > 0) & ~found
-        if free.sum() < 2:
-            return found
-        has_line = found
-        # A slope from one side of the line alone would be extrapolated.
-        terms = np.vander(place, 1 + (np.ptp(place[free]) > 1), increasing=True)
-        root = np.sqrt(weights * free)[:, None]
-        fit = (np.linalg.pinv(terms * root) * root.T).astype(np.float32)
-        continuum = np.tensordot(terms, np.tensordot(fit, cube, 1), 1).astype(np.float32)
-    return has_line
+        if not (weights * ~found).any():
+            break
+        continuum = _fitted_line(cube, weights * ~found, place)
+    return found
+
+
+def _fitted_line(cube: np.ndarray, weights: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """By least squares. It is flat if the planes that have weight span under half of the band."""
+    terms = np.vander(place, 1 + (np.ptp(place[weights > 0]) > 1), increasing=True).astype(np.float32)
+    root = np.sqrt(weights)[:, None]
+    fit = (np.linalg.pinv(terms * root) * root.T).astype(np.float32)
+    return np.tensordot(terms, np.tensordot(fit, cube, 1), 1)
+
+
+def _with_wings(found: np.ndarray) -> np.ndarray:
+    """Each line is widened, but takes at most a third of the free planes on either side."""
+    lines = [run for (run,) in ndimage.find_objects(ndimage.label(found)[0])]
+    gaps = np.r_[[line.start for line in lines], len(found)] - np.r_[0, [line.stop for line in lines]]
+    widened = found.copy()
+    for line, before, after in zip(lines, gaps[:-1] // 3, gaps[1:] // 3, strict=True):
+        reach = max(1, round(WINGS * (line.stop - line.start)))
+        widened[line.start - min(reach, before) : line.stop + min(reach, after)] = True
+    return widened
 
 
 def _median_line(planes: np.ndarray, places: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -64,9 +91,17 @@ def _deviating(left: np.ndarray, weights: np.ndarray, continuum_peak: float) -> 
         # The noise is measured at each width, since neighbouring channels may share theirs.
         noise = np.median(noises) if runs else 0.0
         for run in compress(runs, peaks > SIGNIFICANT * noise + floor * roots):
-            found[run] = True
-    with_wings = found.copy()
-    for (run,) in ndimage.find_objects(ndimage.label(found)[0]):
-        reach = max(1, round(WINGS * (run.stop - run.start)))
-        with_wings[max(0, run.start - reach) : run.stop + reach] = True
-    return with_wings if (live & ~with_wings).sum() >= 2 else found
+            found[_whole_line(images, unfound, run)] = True
+    return found
+
+
+def _whole_line(images: np.ndarray, weights: np.ndarray, run: slice) -> slice:
+    """The planes around `run` over which the pixel that stands out in it stays so."""
+    total = np.tensordot(weights[run], images[run], 1) / weights[run].sum()
+    y, x = np.unravel_index(abs(total).argmax(), total.shape)
+    excess = images[:, y, x] / total[y, x] - FOLLOWED_TO
+    # Each side ends where the sum of the excess peaks, so that one noisy plane does not end it.
+    before, after = (
+        np.r_[0, side.cumsum()].argmax() for side in (excess[: run.start][::-1], excess[run.stop :])
+    )
+    return slice(run.start - before, run.stop + after)

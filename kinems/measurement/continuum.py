@@ -39,7 +39,7 @@ def line_free_only(visibilities: Visibilities, line_free: Spans) -> Visibilities
 
 def has_line_free(window: xr.Dataset, line_free: Spans) -> bool:
     tuning = Tuning.of(window)
-    extremes = tuning.times[[0, tuning.drifts.argmin(), tuning.drifts.argmax()]]
+    extremes = tuning.times[np.r_[0, tuning.drifts.argmin(), tuning.drifts.argmax()]]
     return bool(_is_line_free(extremes, window.frequency.to_numpy(), tuning, line_free).any())
 
 

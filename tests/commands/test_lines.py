@@ -216,6 +216,14 @@ def test_narrow_faint_broad_and_absorption_lines_are_found_and_noise_is_not(seed
     assert found[[10, 30, 31, *range(62, 78)]].all() and found.sum() < 55
 
 
+def test_a_line_that_fills_most_of_the_band_leaves_its_ends_free():
+    cube = np.random.default_rng(0).normal(size=(60, 16, 16)).astype(np.float32)
+    cube[:, 8, 8] += 50
+    cube[9:51, 8, 8] += 30
+    found = line_planes(cube, np.ones(60))
+    assert found[9:51].all() and not found[:5].any() and not found[-5:].any()
+
+
 def test_moment_maps_give_the_line_s_flux_and_velocity_and_the_report_its_spectrum(monkeypatch):
     def reconstruct(self, observation, grid):
         return Reconstruction(grid, observation, SkyModel(grid, np.zeros((1, 1, 1, 64, 64), np.float32)))
