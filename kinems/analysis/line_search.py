@@ -13,7 +13,7 @@ FAINTEST_WING = 0.002  # of the brightest line
 FOLLOWED_TO = 0.3  # of its level where it was detected
 WINGS = 0.15  # of a line's width are left out on either side of it
 FEWEST_FOR_SLOPE = 8  # planes
-CROWDED = 0.4  # of the planes; with more in lines, the medians are not the continuum
+CROWDED = 0.2  # of the planes; with more in lines, the medians may not be the continuum
 FAINTEST_SHARE = 0.2
 ROUNDS = 3
 
@@ -22,7 +22,8 @@ def line_planes(cube: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Which planes of `cube` (plane, y, x) differ from the continuum. `weights` are their inverse variances.
 
     The continuum is a straight line in each pixel. Medians give a first one, unless a line fills most of
-    the band: then the faintest planes do. The search that leaves more planes free is believed.
+    the band: then the faintest planes do. Observers tune a line to the band's middle, so the search that
+    leaves more free towards its ends is believed.
     """
     live, place = weights > 0, np.linspace(-1, 1, len(cube), dtype=np.float32)
     if live.sum() < 3:
@@ -32,7 +33,7 @@ def line_planes(cube: np.ndarray, weights: np.ndarray) -> np.ndarray:
         power = cube.var(axis=(1, 2))
         faintest = weights * (power <= np.quantile(power[live], FAINTEST_SHARE))
         other = _searched(cube, weights, place, _fitted_line(cube, faintest, place))
-        found = min(found, other, key=np.count_nonzero)
+        found = min(found, other, key=lambda planes: (place[planes] ** 2).sum())
     return _with_wings(found)
 
 
