@@ -72,7 +72,9 @@ def _image(
                 checkpoints.clear()
             raise
     with watch.stage("gridding"):
-        cubes, figures = solver.restorer.restore([plane.gridded if plane else None for plane in planes], axes)
+        cubes, figures = solver.restorer.restore(
+            [plane.gridded if plane else None for plane in planes], axes, observation.primary_beam
+        )
         cubes |= moment_maps(cubes["image"], cubes["residual"]) if "image" in cubes else {}
         if continuum:
             cubes["continuum"] = _continuum_image(continuum, solver)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kinems.data.census import Census
 from kinems.data.visibilities import Visibilities
+from kinems.sky.primary_beam import PrimaryBeam
 from kinems.sky.spans import Spans
 
 
@@ -17,6 +18,7 @@ class Observation:
     densities: dict[tuple[int, float], dict[int, np.ndarray]] = field(
         default_factory=dict
     )  # by size and cell
+    primary_beam: PrimaryBeam | None = None
 
     def with_data(self, visibilities: Visibilities, frames: Spans) -> "Observation":
-        return Observation(visibilities, self.census, frames)
+        return Observation(visibilities, self.census, frames, primary_beam=self.primary_beam)

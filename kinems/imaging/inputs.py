@@ -14,6 +14,7 @@ from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
+from kinems.imaging.beam_choice import choose_primary_beam
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.open_files import sets_that_fit
 from kinems.io.read_errors import damage_refused
@@ -85,7 +86,9 @@ def observe(
     log.info(f"{census.samples[0]:,} usable samples from {len(census.stations)} stations{dropped}")
     frames = _frames(census, options, choices)
     counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
-    return Observation(visibilities, census, frames, counted)
+    with damage_refused(*(recording.path for recording in recordings)):
+        beam = choose_primary_beam(recordings, visibilities, census, options, choices)
+    return Observation(visibilities, census, frames, counted, beam)
 
 
 def _is_reversed(visibilities: Visibilities) -> bool:

@@ -30,6 +30,9 @@ CUBES = (
     "continuum",
     "moment0",
     "moment1",
+    "pb",
+    "image-pbcor",
+    "model-pbcor",
 )
 FIELD, REPORT = "field.safetensors", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
@@ -46,6 +49,7 @@ def foreseen(options: ImageOptions) -> list[str]:
         ("model.fits", "image.fits", "residual.fits"): options.method != "dirty",
         ("static.fits", "dynamic.fits"): options.static,
         ("continuum.fits",): options.subtracts_continuum,
+        ("pb.fits",): options.primary_beam_file is not None,
         ("spread.fits",): options.ensemble > 1,
         (FIELD,): options.method == "kine" and not options.is_cube,
         (GAINS,): options.gains in ("fit", "selfcal"),

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typical_beam
+from kinems.analysis.beam_correction import BeamCorrection
 from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
+from kinems.imaging.corrected import corrected_cubes
 from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
+from kinems.sky.primary_beam import PrimaryBeam
 from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import Reconstruction
 from kinems.units import ANGLE, BASELINE, DAY
@@ -41,6 +44,7 @@ class Restorer:
     weighting: Weighting
     beam: Beam | None  # the user's
     common: bool  # one beam for every plane of a cube
+    pblimit: float
 
     @classmethod
     def of(cls, options: ImageOptions) -> "Restorer":
@@ -50,6 +54,7 @@ class Restorer:
             Weighting(options.weighting, options.robust, None if taper is None else _taper(taper)),
             None if text is None or common else Beam.parse(text, "--restoring-beam"),
             common,
+            options.pblimit,
         )
 
     def check(self, grid: ImageGrid) -> None:
@@ -69,7 +74,7 @@ class Restorer:
         return Gridded(done.model, done.extras, done.observation.census.passband, images, typical_beam(beams))
 
     def restore(
-        self, planes: Sequence[Gridded | None], axes: Axes
+        self, planes: Sequence[Gridded | None], axes: Axes, primary: PrimaryBeam | None = None
     ) -> tuple[dict[str, SkyCube], dict[str, Any]]:
         """Every cube by its product's name, and figures about them. A plane that is None becomes NaN."""
         present, cell = [plane for plane in planes if plane is not None], axes.grid.cell
@@ -91,9 +96,12 @@ class Restorer:
                 cubes[name] = SkyCube(values, axes, PER_BEAM, typical_beam(fitted), beams)
         if wanted and "image" in cubes:
             cubes["image"] = replace(cubes["image"], beam=wanted, beams=())
+        correction = BeamCorrection(primary.on(axes.grid), self.pblimit) if primary else None
+        if correction:
+            cubes |= corrected_cubes(cubes, planes, correction)
         if (model := present[0].model) and model.terms > 1 and not axes.planes:
             cubes["model"] = replace(cubes["model"], terms=model.images[1:])
-            cubes |= _index_maps(present[0], wanted, axes)
+            cubes |= _index_maps(present[0], wanted, axes, correction)
         return cubes, _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
 
 
@@ -129,7 +137,9 @@ def _at_resolution(residual: np.ndarray, own: Beam, beam: Beam | None, cell: flo
     return smooth(residual, own, beam, cell) if beam is not None and beam.encloses(own) else residual
 
 
-def _index_maps(plane: Gridded, beam: Beam | None, axes: Axes) -> dict[str, SkyCube]:
+def _index_maps(
+    plane: Gridded, beam: Beam | None, axes: Axes, correction: BeamCorrection | None
+) -> dict[str, SkyCube]:
     """The spectral index and its error, from the mean and the slope of the spectrum, each restored."""
     images, cell = plane.images, axes.grid.cell
     assert plane.model and images.residual is not None and images.residual_slope is not None
@@ -140,7 +150,12 @@ def _index_maps(plane: Gridded, beam: Beam | None, axes: Axes) -> dict[str, SkyC
     noise = np.array([list(map(robust_rms, term)) for term in residual])
     if beam is None:  # a fit takes some of the noise out of the residual
         noise = np.maximum(noise, np.minimum(images.noise[:, 0], 2 * noise))
-    maps = zip(("alpha", "alpha-error"), spectral_index(restored, noise, plane.passband), strict=True)
+    if correction:
+        restored[..., np.isnan(correction.response(plane.passband, plane.model.terms, axes.frequency))] = (
+            np.nan
+        )
+    indices = spectral_index(restored, noise, plane.passband, correction)
+    maps = zip(("alpha", "alpha-error"), indices, strict=True)
     return {name: replace(SkyCube.of(one[:, None], axes, ""), beam=beam or plane.beam) for name, one in maps}
 
 

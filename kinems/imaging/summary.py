@@ -23,6 +23,7 @@ def summarise(
     return {
         "versions": {name: version(name) for name in LIBRARIES},
         "data": _data_summary(observation, solved),
+        "primary_beam": observation.primary_beam.name if observation.primary_beam else None,
         **figures,
         **(_cube_summary(planes, axes) if axes.planes else solved[0].reconstruction.fit),
     }

@@ -43,6 +43,14 @@ class Field:
     time: float  # of its first row, in seconds since MJD 0
     moving: bool = False
     states: frozenset[int] = frozenset()  # the STATE_IDs of its rows
+    pointing: "Field | None" = None  # where the dishes pointed, if the phase centre was moved from there
+
+    def pointed_at(self, longitude: float, latitude: float, frame: str) -> "Field":
+        """With the pointing that a file states. Zeros stand for none."""
+        stated = longitude, latitude
+        if stated in ((0, 0), (self.longitude, self.latitude)) or not np.isfinite(stated).all():
+            return self
+        return replace(self, pointing=replace(self, longitude=longitude, latitude=latitude, frame=frame))
 
 
 @dataclass(frozen=True)

@@ -62,20 +62,28 @@ def correlations(table: tables.table, row: int) -> tuple[str, ...]:
 
 
 def field(table: tables.table, row: int, rows: int, time: float, states: frozenset[int]) -> Field:
-    measure = table.getcolkeywords("PHASE_DIR").get("MEASINFO", {})
+    """Programs that move the phase centre leave the original one, the pointing, in REFERENCE_DIR."""
+    polynomial = table.getcell("PHASE_DIR", row).reshape(-1, 2)
+    ephemeris = "EPHEMERIS_ID" in table.colnames() and table.getcell("EPHEMERIS_ID", row) >= 0
+    moving = bool(polynomial[1:].any() or (ephemeris and any(Path(table.name()).glob("EPHEM*"))))
+    longitude, latitude = polynomial[0].tolist()
+    frame = _direction_frame(table, "PHASE_DIR", row)
+    found = Field(row, text(table, "NAME", row), longitude, latitude, frame, rows, time, moving, states)
+    if "REFERENCE_DIR" not in table.colnames() or not table.iscelldefined("REFERENCE_DIR", row):
+        return found
+    original = table.getcell("REFERENCE_DIR", row).reshape(-1, 2)[0].tolist()
+    return found.pointed_at(original[0], original[1], _direction_frame(table, "REFERENCE_DIR", row))
+
+
+def _direction_frame(table: tables.table, column: str, row: int) -> str:
+    measure = table.getcolkeywords(column).get("MEASINFO", {})
     frame = measure.get("Ref", "J2000")
     if "VarRefCol" in measure:
         frame = table.getcell(measure["VarRefCol"], row)
         if not isinstance(frame, str):
             codes = dict(zip(measure.get("TabRefCodes", ()), measure.get("TabRefTypes", ()), strict=True))
             frame = codes.get(frame, "J2000" if frame == 0 else f"frame {frame}")
-    polynomial = table.getcell("PHASE_DIR", row).reshape(-1, 2)
-    ephemeris = "EPHEMERIS_ID" in table.colnames() and table.getcell("EPHEMERIS_ID", row) >= 0
-    moving = bool(polynomial[1:].any() or (ephemeris and any(Path(table.name()).glob("EPHEM*"))))
-    longitude, latitude = polynomial[0].tolist()
-    return Field(
-        row, text(table, "NAME", row), longitude, latitude, frame.upper(), rows, time, moving, states
-    )
+    return frame.upper()
 
 
 def lines(table: tables.table, source: int, windows: Collection[int]) -> dict[int, np.ndarray]:

@@ -11,6 +11,7 @@ from kinems.units import ANGLE
 
 PIXELS_PER_FRINGE = 5
 LARGEST_DEFAULT_SIZE = 2048
+BEAM_EDGE = 0.02  # of the primary beam's peak; a default field need not reach farther
 
 
 def choose_cell(
@@ -26,17 +27,24 @@ def choose_cell(
 
 
 def widest_grid(observation: Observation, options: ImageOptions, choices: Choices) -> ImageGrid:
-    """The user's grid, or by default one as wide as the baselines can see."""
+    """The user's grid, or by default one as wide as the baselines and the dishes can see."""
     census = observation.census
     cell = choose_cell(census, options, choices)
-    size = options.size or choices.record(
-        "size",
-        size_to_cover(
-            2 / max(census.uv_min, 1.0), cell, 256, 512 if census.is_vlbi else LARGEST_DEFAULT_SIZE
-        ),
-        "twice the widest fringe, within the default bounds",
-    )
+    size = options.size or choices.record("size", *_default_size(observation, cell, options.pblimit))
     return ImageGrid(size, cell, observation.visibilities.source.centre)
+
+
+def _default_size(observation: Observation, cell: float, pblimit: float) -> tuple[int, str]:
+    """Pixels a side, and the reason."""
+    census, centre = observation.census, observation.visibilities.source.centre
+    largest = 512 if census.is_vlbi else LARGEST_DEFAULT_SIZE
+    size = size_to_cover(2 / max(census.uv_min, 1.0), cell, 256, largest)
+    if beam := observation.primary_beam:
+        level = min(pblimit, BEAM_EDGE)
+        width = 2 * beam.reach(centre, census.passband.frequency.min(), level)
+        if (within_beam := size_to_cover(min(width, size * cell), cell, 128, size)) < size:
+            return within_beam, f"the primary beam down to {100 * level:g}%"
+    return size, "twice the widest fringe, within the default bounds"
 
 
 def size_to_cover(width: float, cell: float, smallest: int, largest: int) -> int:

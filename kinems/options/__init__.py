@@ -1,5 +1,6 @@
 """Every option, defined once. The command line, the Python functions and the options page read these."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -207,6 +208,14 @@ class ImageOptions(WritingOptions, PredictOptions):
         group="Image",
     )
     mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
+    primary_beam: str = option(
+        "auto",
+        "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern.",
+        group="Image",
+    )
+    pblimit: float = option(
+        0.2, "Lowest primary beam for which the sky is corrected.", group="Image", within=(0, 1)
+    )
 
     gains: str = option(
         "auto",
@@ -304,6 +313,14 @@ class ImageOptions(WritingOptions, PredictOptions):
     ensemble: int = option(
         1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256)
     )
+
+    @property
+    def primary_beam_file(self) -> Path | None:
+        is_word = self.primary_beam.strip().casefold() in ("auto", "none")
+        return None if is_word else Path(os.path.expanduser(self.primary_beam))  # noqa: PTH111
+
+    def input_paths(self) -> list[Path]:
+        return [*super().input_paths(), *filter(None, [self.primary_beam_file])]
 
     def __post_init__(self) -> None:
         super().__post_init__()

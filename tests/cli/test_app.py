@@ -53,7 +53,7 @@ def test_products_are_named_after_the_input_and_replaced_only_on_request(tmp_pat
     make_set()
     assert run("image", "obs.ms", *DIRTY).exit_code == 0
     assert {path.name for path in tmp_path.iterdir()} == {
-        "obs.ms", "obs-dirty.fits", "obs-psf.fits", "obs-summary.json", "obs-report.html",
+        "obs.ms", "obs-dirty.fits", "obs-psf.fits", "obs-pb.fits", "obs-summary.json", "obs-report.html",
     }  # fmt: skip
     refused = run("image", "obs.ms", *DIRTY, "--robust", "1")
     assert (refused.exit_code, "--overwrite" in refused.stderr) == (2, True)

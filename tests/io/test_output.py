@@ -164,6 +164,7 @@ def test_products_of_release_0_4_are_replaced_unless_they_have_changed():
     def age():
         summary = json.loads(Path("out-summary.json").read_text())
         del summary["sha256"], summary["seal"], summary["record_version"]
+        Path("out-pb.fits").unlink()  # that release made none
         for path in Path().glob("out-*.fits"):
             header = fits.Header({"BUNIT": "Jy/beam", "ORIGIN": "kinems 0.4.0"})
             fits.writeto(path, np.ones((2, 2), np.float32), header, overwrite=True)

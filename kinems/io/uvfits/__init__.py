@@ -109,7 +109,8 @@ class Uvfits(Recording):
         found = np.unique(groups.source, return_index=True, return_counts=True)
         for number, first, rows in zip(*(values.tolist() for values in found), strict=True):
             one, time = self._sources[number], groups.mjd[first] * DAY
-            self.fields.append(Field(number - 1, one.name, one.ra, one.dec, one.frame, rows, time))
+            field = Field(number - 1, one.name, one.ra, one.dec, one.frame, rows, time)
+            self.fields.append(field.pointed_at(*one.pointing, one.frame))
         self._flags = FlagTable.read(hdus, reference_day(hdus, groups))
         antenna1, antenna2 = self._read_stations(hdus, groups)
         count = len(groups.mjd)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class SourceEntry:
     name: str
     ra: float  # radians
     dec: float
+    pointing: tuple[float, float]  # RA and Dec of the dishes in radians; zeros if not stated
     frame: str  # as `Field` names it
     offsets: np.ndarray  # FREQOFF, Hz
     setup: int  # the frequency setup that the arrays describe; 0 or less for all
@@ -73,6 +75,7 @@ def _header_source(groups: Groups) -> SourceEntry:
         name=text(header.get("OBJECT", "")),
         ra=ra * DEGREE,
         dec=dec * DEGREE,
+        pointing=_pointing(header.get("OBSRA"), header.get("OBSDEC")),
         frame=_direction_frame(float(year[0]) if year else usual, header),
         offsets=np.zeros(1),
         setup=0,
@@ -94,6 +97,7 @@ def _table_source(
         name=text(row["SOURCE"]),
         ra=float(row["RAEPO"]) * DEGREE,
         dec=float(row["DECEPO"]) * DEGREE,
+        pointing=_pointing(row.get("RAOBS"), row.get("DECOBS")),
         frame=_direction_frame(epoch, groups.header) if epoch > 0 else single.frame,
         offsets=np.array(row.get("FREQOFF", 0.0), float, ndmin=1),
         setup=int(cards.get("FREQID", 0)),
@@ -106,6 +110,15 @@ def _table_source(
         return replace(source, spectral_frame=frame)
     velocities, radio = np.array(row["LSRVEL"], float, ndmin=1), "RAD" in text(cards.get("VELDEF", ""))
     return replace(source, spectral_frame=frame, velocities=velocities, radio=radio)
+
+
+def _pointing(ra: object, dec: object) -> tuple[float, float]:
+    """From degrees."""
+    return (
+        (float(ra) * DEGREE, float(dec) * DEGREE)
+        if isinstance(ra, Real) and isinstance(dec, Real)
+        else (0.0, 0.0)
+    )
 
 
 def _direction_frame(equinox: float, header: fits.Header) -> str:

@@ -137,6 +137,12 @@ cabs:
       mask:
         info: "A FITS image that is non-zero where emission may lie."
         dtype: "Union[File, Directory]"
+      primary-beam:
+        info: "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern. Default: auto."
+        dtype: "str"
+      pblimit:
+        info: "Lowest primary beam for which the sky is corrected. Default: 0.2."
+        dtype: "float"
       gains:
         info: "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it). Default: auto."
         dtype: "str"

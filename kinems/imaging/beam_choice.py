@@ -1,0 +1,142 @@
+"""Which primary beam the data were seen through."""
+
+import logging
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from kinems.data.block import Block
+from kinems.data.census import Census
+from kinems.data.visibilities import Visibilities
+from kinems.errors import InputError
+from kinems.io.fits_beams import read_beam
+from kinems.io.reader import OBSERVATIONS_PER_FILE
+from kinems.io.recording import Field, Recording
+from kinems.io.selection import choose_fields
+from kinems.io.sky_frames import phase_centre
+from kinems.io.stations import merge_stations
+from kinems.measurement.pointings import DishBeam, Pointing, Shares
+from kinems.measurement.primary_beams import Dish, known_dish
+from kinems.options import ImageOptions
+from kinems.options.choices import Choices
+from kinems.sky.grid import Direction
+from kinems.sky.primary_beam import PrimaryBeam
+from kinems.units import ANGLE, ARCSEC
+
+log = logging.getLogger(__name__)
+
+
+class UnknownPointing(InputError):
+    """The phase centre is usable, but the pointing is in a frame such as AZEL."""
+
+
+def choose_primary_beam(
+    recordings: Sequence[Recording],
+    visibilities: Visibilities,
+    census: Census,
+    options: ImageOptions,
+    choices: Choices,
+) -> PrimaryBeam | None:
+    """None if the user wants none, or if any antenna's beam would have to be guessed."""
+    if options.primary_beam.strip().casefold() == "none":
+        return None
+    fields = [choose_fields(one, options.field, options.intent, nearby=True) for one in recordings]
+    if path := options.primary_beam_file:
+        stored = read_beam(path, _direction(fields[0][0]), census.passband.frequency)
+        if stored.frequency is None and options.channels == 1 and census.passband.most_terms > 1:
+            log.warning(f"{path} has one plane for the whole band, so it cannot correct spectral indices")
+        return stored
+    if census.is_vlbi:
+        choices.record("primary_beam", "none", "no beam is modelled for VLBI")
+        return None
+    dishes = []
+    for recording, own, stations in zip(recordings, fields, merge_stations(recordings)[2], strict=True):
+        dishes.append(_dishes(recording, own[0], stations, census))
+        if None in dishes[-1].values():
+            why = f"these {recording.telescope!r} data have no known beam; a FITS file can give one"
+            choices.record("primary_beam", "none", why)
+            return None
+    try:
+        beam = _dish_beam(fields, dishes, visibilities, census)
+    except UnknownPointing as error:
+        choices.record("primary_beam", "none", error.cause)
+        return None
+    offset = max(one.direction.separation(visibilities.source.observed_centre) for one in beam.pointings)
+    where = f", which pointed {ANGLE.format(offset, 3)} from the phase centre" * (offset > ARCSEC)
+    log.info(f"The primary beam is that of {beam.name}{where}")
+    if len({one.dishes for one in beam.pointings}) > 1:
+        log.warning(
+            "Unlike dishes see different apparent skies, and one is fitted to them all. The mean beam "
+            "corrects compact sources; far from the pointing, extended ones can be off"
+        )
+    return beam
+
+
+def _direction(field: Field) -> Direction:
+    try:
+        return phase_centre(field.pointing or field)[0]
+    except InputError:
+        cause = f"the pointing of field {field.name!r} is not a fixed direction"
+        raise UnknownPointing(cause, "Use --primary-beam none") from None
+
+
+def _dishes(
+    recording: Recording, field: Field, stations: np.ndarray, census: Census
+) -> dict[int, Dish | None]:
+    """The Dish, or None, of each station that has usable data, by its number among all inputs."""
+    windows, used = recording.spectral_windows.values(), census.passband.frequency
+    # Windows that were not chosen may be another receiver's.
+    lowest = min(
+        (one.frequency.min() for one in windows if one.frequency.max() > 0.99 * used.min()),
+        default=used.min(),
+    )
+    antennas = np.flatnonzero(recording.has_data & np.isin(stations, census.stations))
+    return {
+        int(stations[antenna]): known_dish(
+            recording.telescope,
+            recording.station_names[antenna],
+            recording.dish_diameters[antenna],
+            field.time,
+            lowest,
+        )
+        for antenna in antennas
+    }
+
+
+def _dish_beam(
+    fields: list[list[Field]],
+    dishes: list[dict[int, Dish | None]],
+    visibilities: Visibilities,
+    census: Census,
+) -> DishBeam:
+    """`fields` and `dishes` are each input's. The data are read only if their baselines' beams differ."""
+    # For each kind of baseline, how much of each input's baseline is of that kind: (input, station, station).
+    count = len(visibilities.stations)
+    kinds: dict[Pointing, np.ndarray] = defaultdict(lambda: np.zeros((len(fields), count, count), np.float32))
+    for number, (own_fields, own_dishes) in enumerate(zip(fields, dishes, strict=True)):
+        models = sorted(set(filter(None, own_dishes.values())), key=lambda dish: dish.name)
+        for pair in combinations_with_replacement(models, 2):
+            first, second = (np.array([own_dishes.get(one) == dish for one in range(count)]) for dish in pair)
+            is_pair = np.outer(first, second) | np.outer(second, first)
+            for field in own_fields:
+                share = field.rows / sum(one.rows for one in own_fields)
+                kinds[Pointing(_direction(field), frozenset(pair))][number] += share * is_pair
+    if len(kinds) == 1:
+        return DishBeam(list(kinds))
+    membership, channels = np.array(list(kinds.values())), census.channels
+    keys = channels @ [1, 1j]  # they sort as the census's rows do
+
+    def weigh(block: Block) -> np.ndarray:
+        by_row = membership[:, block.observation // OBSERVATIONS_PER_FILE, *block.stations.T]
+        places = np.searchsorted(keys, block.frequency + 1j * block.channel_width)
+        # A channel that the census lacks has no weight, so its place does not matter.
+        return np.array([np.bincount(places, one, len(keys) + 1)[:-1] for one in by_row @ block.weight[0]])
+
+    weights = visibilities.reduce(weigh, operator.add)
+    used = weights.any(axis=1)
+    return DishBeam(
+        [kind for kind, is_used in zip(kinds, used, strict=True) if is_used], Shares(channels, weights[used])
+    )
