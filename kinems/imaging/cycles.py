@@ -91,32 +91,46 @@ class Cycles:
             held = Score.of(residuals.tally, held_out, residuals.held_out[FLAT])
         return Iterate(model, held_out, residuals, Verdict(fitted, held, self.noise))
 
-    def residuals(self, model: Model, held_out: np.ndarray, terms: int) -> Residuals:
+    def residuals(self, model: Model, held_out: np.ndarray, terms: int, judging: bool = True) -> Residuals:
+        """Unless `judging`, only what a solver needs."""
         models = self.sky_models(model) if any(sky.images.any() for sky in model.skies) else []
-        return self.data.residuals(model.measurement, model.grids, models, held_out, terms, self.cells)
+        cells = self.cells if judging else None
+        return self.data.residuals(model.measurement, model.grids, models, held_out, terms, cells, judging)
 
     def improved(self, now: Iterate, passes: int, validating: bool) -> Iterate:
         """After one cycle of this many passes. Once `validating` ends, what it settled is kept."""
-        solvers, depth, left = self.solvers(now), self._depth(now, validating), passes
-        noise, before = depth * self.hessian(now).noise, now
-        while left:
-            holds = self.psf_holds if self.passes else solvers[0].psf_is_exact
-            count = left if holds else 1
+        solvers, depth, model = self.solvers(now), self._depth(now, validating), now.model
+        noise, images, left = depth * self.hessian(now).noise, now.images, passes
+        while True:
+            count = left if (self.psf_holds if self.passes else solvers[0].psf_is_exact) else 1
             steps = [
-                solver.step(sky, images[: now.model.terms + 1], noise, count)
-                for solver, sky, images in zip(solvers, now.model.skies, now.images, strict=True)
+                solver.step(sky, own[: model.terms + 1], noise, count)
+                for solver, sky, own in zip(solvers, model.skies, images, strict=True)
             ]
-            model = replace(now.model, skies=tuple(sky for sky, _ in steps))
+            model = replace(model, skies=tuple(sky for sky, _ in steps))
             left, self.passes = left - count, self.passes + count
             if not left:
-                reweighting = Reweighting.of(before.residuals.tally, model.weighs_baselines)
-                model = replace(model, gains=self._gains(model, before, validating), reweighting=reweighting)
-                model = replace(model, depth=depth, cycles=model.cycles + 1)
-            now = self.judged(model, now.held_out)
-            if left or not model.gains:
-                drift, exact = now.images[0][:2] - steps[0][1][:2], now.images[0][:2]
-                self.psf_holds = bool((_rms(drift) * passes / count < DRIFT * _rms(exact)).all())
-        return now
+                break
+            images = self.residuals(model, now.held_out, model.terms, judging=False).in_janskys(now.held_out)
+            self._check_psf(steps[0][1], images[0], passes / count)
+
+        after = self.judged(
+            replace(
+                model,
+                gains=self._gains(model, now, validating),
+                reweighting=Reweighting.of(now.residuals.tally, model.weighs_baselines),
+                depth=depth,
+                cycles=model.cycles + 1,
+            ),
+            now.held_out,
+        )
+        if not model.gains:  # new gains change the residual too
+            self._check_psf(steps[0][1], after.images[0], passes / count)
+        return after
+
+    def _check_psf(self, predicted: np.ndarray, exact: np.ndarray, growth: float) -> None:
+        """`growth` is that of the PSF's error over a whole cycle."""
+        self.psf_holds = bool((growth * _rms(exact[:2] - predicted[:2]) < DRIFT * _rms(exact[:2])).all())
 
     def polished(self, now: Iterate) -> Model:
         noise = now.model.depth * self.hessian(now).noise

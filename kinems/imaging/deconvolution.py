@@ -18,7 +18,7 @@ from kinems.imaging.findings import Findings
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.loop import Loop, Report, Solution
 from kinems.imaging.outside_sources import holding
-from kinems.imaging.remedies import Remedies
+from kinems.imaging.remedies import SIGNIFICANT, Remedies
 from kinems.imaging.residuals import PlaneData
 from kinems.measurement.weighting import FLAT, NATURAL, require_samples
 from kinems.options import MOST_TERMS, ImageOptions
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 ORDINARY_INDEX, STEEPEST_INDEX = -1.0, -3.0
 VISIBLE = 3.0  # sigmas that a spectral term must reach in the brightest source
+TERM_BYTES = 200  # for each pixel, of each spectral term after the first
 ABSORPTION = 1.5  # times the positive peak; deeper than any sidelobe or bowl
 
 
@@ -49,7 +50,10 @@ class Deconvolution:
         return self.method.choose_grid(observation)
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
-        return self.method.working_memory(observation, grid)
+        """Spectral terms that were not asked for take theirs later, from what is left for the data."""
+        nterms = self.method.options.nterms
+        more_terms = 0 if nterms == "auto" else int(nterms) - 1
+        return self.method.working_memory(observation, grid) + TERM_BYTES * more_terms * grid.size**2
 
     def check(self, observation: Observation, grid: ImageGrid) -> None:
         options, most = self.method.options, observation.census.passband.most_terms
@@ -135,7 +139,9 @@ class _Planes:
         blank = replace(model, skies=tuple(SkyFit.empty(grid, model.terms) for grid in model.grids))
 
         empty = cycles.judged(blank, held_out)
-        if empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
+        if _is_only_noise(cycles.joined(empty)):
+            empty = cycles.all_fitted(empty)  # there is nothing to predict
+        elif empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
             empty = cycles.all_fitted(empty)  # so sparse a coverage cannot spare any baseline
         dirty = empty.images[0]
         cycles.peak = float(abs(dirty[FLAT]).max()) or 1.0
@@ -161,8 +167,8 @@ class _Planes:
             cycles,
             model,
             self._terms_seen(ORDINARY_INDEX, signal_to_noise),
-            may_add_terms=options.nterms == "auto",
-            may_calibrate=options.gains != "none" and options.channels == 1,
+            most_terms=self._affordable_terms if options.nterms == "auto" else None,
+            may_calibrate=options.gains != "none" and not options.is_cube,
             may_edit=may_edit,
         )
         # Gridding on several threads rounds differently each time, so the name takes a sum from the data.
@@ -171,6 +177,11 @@ class _Planes:
         name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
         loop = Loop(cycles, remedies, options.passes, options.nsigma, report, self.job.checkpoints, name)
         return loop.run(first, empty)
+
+    @property
+    def _affordable_terms(self) -> int:
+        spare = self.observation.visibilities.resources.memory / 2
+        return 1 + int(spare / (TERM_BYTES * self.padded.size**2))
 
     def _terms_seen(self, index: float, signal_to_noise: float) -> int:
         """How many terms of a power law would stand above the noise."""
@@ -197,7 +208,7 @@ class _Planes:
             limits = [one.model.reweighting for one in solutions.values()]
             measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
         may_widen = (
-            outside and not (options.size or options.mask or options.fine_tune) and options.channels == 1
+            outside and not (options.size or options.mask or options.fine_tune) and not options.is_cube
         )
         wider = holding(grid, first.model.grids[1:]) if may_widen else None
         findings = Findings(observation, options, solutions, outside)
@@ -226,9 +237,14 @@ class _Planes:
         text = self.options.reffreq or self.job.choices.record(
             "reffreq",
             FREQUENCY.format(self.passband.middle, 6),
-            "the band's weighted middle" if self.options.channels == 1 else None,
+            "the band's weighted middle" if not self.options.is_cube else None,
         )
         return FREQUENCY.parse(text, "--reffreq")
+
+
+def _is_only_noise(empty: Iterate) -> bool:
+    noise = empty.verdict.thermal / np.sqrt(empty.residuals.tally.weights(~empty.held_out)[NATURAL])
+    return bool(empty.verdict.at_noise and abs(empty.images[0][NATURAL]).max() < SIGNIFICANT * noise)
 
 
 def _use_clean(cycles: Cycles, empty: Iterate, is_first: bool) -> None:

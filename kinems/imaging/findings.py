@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kinems.calibration.reweighting import OUTLIER
 from kinems.calibration.self_calibration import COHERENT
 from kinems.data.observation import Observation
 from kinems.data.timeline import iso_date
@@ -75,7 +76,7 @@ class Findings:
     def log(self) -> None:
         """A cube's planes are many, so they speak only of trouble."""
         for note in self._notes():
-            log.log(logging.INFO if self.options.channels == 1 else logging.DEBUG, note)
+            log.log(logging.INFO if not self.options.is_cube else logging.DEBUG, note)
         for warning in self._warnings():
             log.warning(warning)
 
@@ -142,9 +143,9 @@ class Findings:
         }
 
     def _down_weighted(self) -> dict[str, Any]:
-        """A station is named if most of its baselines would be."""
+        """A station is named if most of its baselines would be, and outliers count if chance gives fewer."""
         model, tally, names = self._first.model, self._first.tally, self.observation.visibilities.stations
-        present = tally.samples > 0
+        present, outliers = tally.samples > 0, int(tally.outliers.sum() / 2)
         noisy = present & (model.reweighting.factors < 1 if model.reweighting else False)
         stations = noisy.sum(axis=1) > present.sum(axis=1) / 2
         dead = (
@@ -157,7 +158,7 @@ class Findings:
             "dead_stations": [names[number] for number in np.flatnonzero(dead)],
             "noisy_stations": [names[number] for number in np.flatnonzero(stations & ~dead)],
             "baselines": [f"{names[first]}&{names[second]}" for first, second in pairs],
-            "samples": int(tally.outliers.sum() / 2),
+            "samples": outliers if outliers > 5 * (1 + tally.samples.sum() / 2 * np.exp(-OUTLIER)) else 0,
         }
 
     def _outside_sources(self) -> list[dict[str, float]]:

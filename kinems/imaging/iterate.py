@@ -122,13 +122,7 @@ class Iterate:
     @cached_property
     def images(self) -> list[np.ndarray]:
         """The fitted baselines' residuals on each grid in Jy/beam, laid out as in `Residuals`."""
-        natural, flat = self.residuals.tally.weights(~self.held_out)
-        return [
-            np.divide(
-                sums, np.array([natural, *[flat] * (len(sums) - 1)], np.float32)[:, None, None], order="C"
-            )
-            for sums in self.residuals.fitted
-        ]
+        return self.residuals.in_janskys(self.held_out)
 
     @property
     def chi2(self) -> np.ndarray:

@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 Report = Callable[[float, float], None]  # fraction done, χ²
 
-FEWEST_CYCLES = 2  # before the last; networks are trained to need as many
+FEWEST_CYCLES = 3  # networks are trained to need as many, unless the sky stops changing
+MOST_FINAL_CYCLES = 4
 PROGRESS = 0.9  # a cycle must take the residual image to this share of what it was
 MOST_CYCLES = 30
 CHECKPOINT_SECONDS = 60.0
@@ -86,16 +87,26 @@ class Loop:
                 before, now = now, self._cycle(now, validating=True)
                 if best is first or now.predicts_better(best):
                     best = now
-                stalled = now.model.cycles >= FEWEST_CYCLES and (
-                    now.verdict.at_noise or not _progresses(before, now)
-                )
+                stalled = self._has_stalled(before, now)
                 if remedy := self.remedies.next(now, stalled):
                     now = self.cycles.judged(remedy, now.held_out)
                 elif stalled or not np.isfinite(now.verdict.held_out.chi2):
                     break
         finally:
             self._save(now.model)
-        return self._fewest_terms(best) if self.remedies.may_add_terms else best
+        return self._fewest_terms(best) if self.remedies.most_terms else best
+
+    def _has_stalled(self, before: Iterate, now: Iterate) -> bool:
+        model = now.model
+        if not now.held_out.any():
+            return self._has_settled(now, before) and (now.verdict.at_noise or not _progresses(before, now))
+        if model.cycles < FEWEST_CYCLES - 1:  # gains and spectra take a cycle to follow the sky
+            return now.verdict.at_noise and not model.gains and model.terms == 1
+        return now.verdict.at_noise or not _progresses(before, now)
+
+    def _has_settled(self, now: Iterate, before: Iterate) -> bool:
+        change = abs(now.images[0][NATURAL] - before.images[0][NATURAL]).max()
+        return now.model.cycles >= FEWEST_CYCLES or change < self.cycles.thermal_rms(now)
 
     def _fewest_terms(self, best: Iterate) -> Iterate:
         """Without the highest spectral terms, if prediction is as good."""
@@ -108,13 +119,17 @@ class Loop:
 
     def _finished(self, best: Iterate) -> Iterate:
         """With the held-out baselines fitted too, and as closely as the others were."""
+        if not best.held_out.any() and not self.most_passes:
+            return best
         self.cycles.probed_terms = 0
         now = joined = self.cycles.all_fitted(best)
         goal = best.verdict.fitted.image_rms
-        for _ in range(2 * FEWEST_CYCLES):
+        for _ in range(MOST_FINAL_CYCLES):
             if self._is_stopped(now):
                 break
             before, now = now, self._cycle(now, validating=False)
+            if not self._has_settled(now, before):
+                continue
             if now.verdict.at_noise or now.verdict.fitted.image_rms < PROGRESS * goal:
                 break
             if before is not joined and not _progresses(before, now):

@@ -28,7 +28,7 @@ class Remedies:
     cycles: Cycles
     start: Model  # to begin again from
     likely_terms: int  # that an ordinary spectrum would need at this signal-to-noise ratio
-    may_add_terms: bool
+    most_terms: int | None  # that there is memory for; None if the user fixed their number
     may_calibrate: bool
     may_edit: bool  # by modelling sources outside the field, and by weighing baselines
     forbidden: dict[str, str] = field(default_factory=dict)  # what would have helped, and how to allow it
@@ -79,12 +79,13 @@ class Remedies:
         mean, higher = (abs(25 * ndimage.uniform_filter(sky * images[n], 5) / size).max() for n in (FLAT, -1))
         if not higher > max(mean, SIGNIFICANT * noise):
             return None
-        if not self.may_add_terms:
-            self.forbidden["the sources' spectra change across the band"] = "--nterms auto"
+        if self.most_terms is None or model.terms >= self.most_terms:
+            advice = "a larger --memory" if self.most_terms else "--nterms auto"
+            self.forbidden["the sources' spectra change across the band"] = advice
             return None
         if model.terms > 1:
             return model.with_terms(model.terms + 1)
-        return self._afresh(now, model.with_terms(max(2, self.likely_terms)))
+        return self._afresh(now, model.with_terms(min(max(2, self.likely_terms), self.most_terms)))
 
     def _gains(self, now: Iterate, stalled: bool) -> Model | None:
         """An unfinished sky looks a little like gain errors, so only large ones are taken up early."""

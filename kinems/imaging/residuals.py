@@ -30,6 +30,12 @@ class Residuals:
     moment: np.ndarray  # a sum that changes with the data's phases, which χ² alone would not
     gain_sums: GainSums | None
 
+    def in_janskys(self, held_out: np.ndarray) -> list[np.ndarray]:
+        """The fitted baselines' images in Jy/beam."""
+        natural, flat = self.tally.weights(~held_out)
+        totals = np.array([natural, *[flat] * (len(self.fitted[0]) - 1)], np.float32)[:, None, None]
+        return [np.divide(sums, totals, order="C") for sums in self.fitted]
+
     def joined(self) -> "Residuals":
         """Term 0 on the first grid, with no baseline held out."""
         whole = self.fitted[0][:2] if self.held_out is None else self.fitted[0][:2] + self.held_out
@@ -77,10 +83,11 @@ class PlaneData:
         held_out: np.ndarray,
         terms: int,
         cells: Cells | None = None,
+        image_held_out: bool = True,
     ) -> Residuals:
         """Of the data less the `models`. No `terms` give no images, and `cells` give sums for gains."""
         polynomials = self.observation.census.passband.polynomials(max(terms, 1))[1:]
-        count, holds = len(held_out), bool(terms and held_out.any())
+        count, holds = len(held_out), bool(terms and image_held_out and held_out.any())
 
         def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
             block, factors, values = rows.block, self._factors(rows), []
@@ -90,7 +97,7 @@ class PlaneData:
                 is_held = held_out[*block.stations.T][:, None]
                 natural = rows.calibrated(rows.residual)[0] * on_grid
                 flat = natural * factors
-                values = [natural * ~is_held, flat * ~is_held] if holds else [natural, flat]
+                values = [natural * ~is_held, flat * ~is_held] if is_held.any() else [natural, flat]
                 values += [values[FLAT] * np.float32(one(np.log(block.frequency))) for one in polynomials]
                 values += [natural * is_held, flat * is_held] if holds else []
             tally = Tally.of(
