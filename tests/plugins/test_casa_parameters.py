@@ -16,7 +16,7 @@ DEFAULTS = dict.fromkeys([*options.SELECTIONS, "field", "phasecenter"], "") | {
     "selectdata": True, "datacolumn": "corrected", "imsize": [100], "cell": [], "stokes": "I", "robust": 0.5,
     "weighting": "natural", "uvtaper": [""], "restoringbeam": [], "specmode": "mfs", "savemodel": "none",
     "niter": 0, "nsigma": 0.0, "threshold": 0.0, "scales": [], "deconvolver": "hogbom", "nterms": 2,
-    "reffreq": "", "interactive": False, "nchan": -1, "start": "", "width": "", "pbcor": False,
+    "reffreq": "", "interactive": False, "nchan": -1, "start": "", "width": "", "vptable": "",
 }  # fmt: skip
 
 
@@ -90,7 +90,7 @@ def test_taylor_terms_give_a_power_law_s_expansion():
 @pytest.mark.parametrize(
     ("given", "own"),
     [
-        ({"pbcor": True}, {}),
+        ({"vptable": "beams.tab"}, {}),
         ({"interactive": 1}, {}),
         ({"threshold": "0.01mJy", "niter": 1}, {}),
         ({"specmode": "cubedata", "nchan": 2, "spw": "0", "start": "1km/s"}, {}),

@@ -214,7 +214,7 @@ def test_mtmfs_writes_the_taylor_terms_that_ft_takes(peers, vla):
 
 def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
     cases = {
-        "pbcor=True": {"pbcor": True},
+        "vptable=": {"vptable": "beams.tab"},
         "use nsigma": {"threshold": "1mJy", "niter": 10},
         "square": {"cell": [1, 2]},
         "not a field": {"phasecenter": 7},
@@ -243,5 +243,37 @@ def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
     """
     for words, message in zip(cases, peers.python(script, cases=list(cases.values())), strict=True):
         assert words in message
-    assert re.search(r"SEVERE.*cannot honour pbcor", Path("casa.log").read_text())
+    assert re.search(r"SEVERE.*cannot honour vptable", Path("casa.log").read_text())
     assert not list(Path().glob("a[.-]*"))
+
+
+def test_the_primary_beam_and_the_corrected_image_are_tclean_s(peers, vla):
+    with edit("vla.ms", "OBSERVATION") as table:
+        table.putcell("TELESCOPE_NAME", 0, "EVLA")
+    script = """
+        import casatools, numpy as np
+        from casatasks import tclean
+        from kinems_casa import kinems
+        image, result = casatools.image(), {}
+        call = dict(vis="vla.ms", field="1", spw="0", imsize=64, cell=12, uvrange="<5klambda", pblimit=0.3)
+        call.update(specmode="cubedata", stokes="IV", phasecenter="J2000 13h31m12 +30d29m45", pbcor=True)
+        for task in (tclean, kinems):
+            task(**call, imagename=f"{len(result)}")
+            for suffix in (f"{len(result)}.pb", f"{len(result)}.image.pbcor"):
+                image.open(suffix)
+                result[suffix] = np.where(image.getchunk(getmask=True), image.getchunk(), np.nan)
+                assert "pbcor" not in suffix or image.restoringbeam()
+                image.done()
+        try:
+            kinems(**call, imagename="2", primary_beam="none")
+        except ValueError as error:
+            result["error"] = str(error)
+    """
+    their_beam, theirs, beam, ours, error = peers.python(script).values()
+    known = np.isfinite(beam + their_beam)
+    assert 0.2 < known.mean() < 0.9 and (np.isnan(beam) == np.isnan(their_beam)).mean() > 0.99
+    assert (np.isnan(ours) == np.isnan(beam)).all()
+    np.testing.assert_allclose(beam[known], their_beam[known], atol=0.005)
+    np.testing.assert_allclose(ours[known], theirs[known], atol=0.02 * np.nanmax(theirs))
+    assert "needs a primary beam" in error
+    assert Path("2.image").exists() and not Path("2.pb").exists() and not Path("2.image.pbcor").exists()

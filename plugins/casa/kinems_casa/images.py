@@ -95,6 +95,20 @@ def smooth(path: str, beam: str) -> None:
         Path(f"{path}.smooth").rename(path)
 
 
+def divide(path: Path, divisor: Path, target: str) -> None:
+    """Write one image over another of the same shape, masked wherever either is."""
+    with opened(path) as image:
+        image.subimage(target).done()
+    with opened(target) as image, opened(divisor) as other:
+        for stokes, channel in np.ndindex(*image.shape()[2:]):
+            box = [0, 0, stokes, channel], [-1, -1, stokes, channel]
+            above, below = (
+                np.where(one.getchunk(*box, getmask=True), one.getchunk(*box), np.nan)[:, :, 0, 0]
+                for one in (image, other)
+            )
+            _put_plane(image, above / below, stokes, channel)
+
+
 def _coordinates(source: Any, layout: Layout, channels: int, summary: dict[str, Any], path: str) -> Any:
     system = coordsys().newcoordsys(direction=True, stokes=layout.stokes, spectral=True)
     system.replace(source.torecord(), 0, 0)

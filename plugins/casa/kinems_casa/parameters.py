@@ -29,10 +29,11 @@ CLEAN_CONTROLS = (
 # These change only tclean's speed, its log, or a gridder that is refused. The w term is always exact.
 _WITHOUT_EFFECT = (
     "selectdata", "calcpsf", "calcres", "parallel", "verbose", "fullsummary", "facets", "wprojplanes",
-    "pblimit", "psfphasecenter", "vptable", "mosweight", "aterm", "psterm", "wbawp", "conjbeams", "cfcache",
+    "psfphasecenter", "mosweight", "aterm", "psterm", "wbawp", "conjbeams", "cfcache",
     "usepointing", "computepastep", "rotatepastep", "pointingoffsetsigdev", "normtype", "noise", "veltype",
 )  # fmt: skip
 _HONOURED = (
+    "pbcor", "pblimit",
     "vis", "imagename", "imsize", "cell", "phasecenter", "robust", "uvtaper", "restoringbeam", "restoration",
     "niter", "nsigma", "startmodel", "restart", "mask", "restfreq", "nterms", "reffreq",
 )  # fmt: skip
@@ -52,6 +53,7 @@ _INSTEAD = {
     **dict.fromkeys(SELECTIONS, "use one selection for all sets"),
     **dict.fromkeys(_CHANNEL_GRID, "give one window as spw, nchan, and start and width as channel numbers"),
     "threshold": "use nsigma",
+    "vptable": "give a FITS beam as primary_beam",
     "outframe": "use specmode='cubedata', or regrid the set with mstransform",
 }
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180, "arcmin": math.pi / 10800, "arcsec": math.pi / 648000}
@@ -86,6 +88,8 @@ def translate(given: dict[str, Any], own: dict[str, Any], defaults: dict[str, An
         "restoring_beam": None if is_dirty else restoring_beam(values["restoringbeam"]),
         "phase_center": ",".join(items(values["phasecenter"])),
         "save_model": values["savemodel"] == "modelcolumn",
+        # In tclean a minus sign only keeps the other images unmasked, as they always are here.
+        "pblimit": abs(given["pblimit"]) if "pblimit" in given else None,
         "frames": "all",
         **(_planes(values) if is_cube else {}),
         **({} if is_cube or is_dirty else _spectrum(given, defaults)),

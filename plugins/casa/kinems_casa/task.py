@@ -17,7 +17,7 @@ from casatasks import casalog, tclean
 
 from kinems_casa import inputs, ownership
 from kinems_casa.fits_parts import spectral_terms
-from kinems_casa.images import Layout, convert, smooth
+from kinems_casa.images import Layout, convert, divide, smooth
 from kinems_casa.parameters import (
     CLEAN_CONTROLS,
     SELECTIONS,
@@ -33,7 +33,7 @@ from kinems_casa.program import run
 
 _TCLEAN = inspect.signature(tclean)
 _DEFAULTS = {name: parameter.default for name, parameter in _TCLEAN.parameters.items()}
-_IMAGES = ("image", "model", "residual", "psf")
+_IMAGES = ("image", "model", "residual", "psf", "pb")
 _MOST_TERMS = 6
 
 
@@ -78,6 +78,10 @@ class _Names:
         return Path(f"{self.name}.{product.replace('-', '.')}{suffix}")
 
     @property
+    def corrected(self) -> Path:
+        return Path(f"{self.image('image')}.pbcor")
+
+    @property
     def products(self) -> list[tuple[str, int]]:
         """Each image that the call may write, with its Taylor term."""
         wide_band = [("alpha", 0), ("alpha-error", 0), *(("model", term) for term in range(1, _MOST_TERMS))]
@@ -101,7 +105,9 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
     if is_dirty and models:
         return _save_model(command, models, options, sets)
 
-    ownership.require_replaceable([names.image(*one) for one in names.products], [*sets, *masks, *starts])
+    ownership.require_replaceable(
+        [*(names.image(*one) for one in names.products), names.corrected], [*sets, *masks, *starts]
+    )
     controls = [key for key in changed(given, _DEFAULTS) if key in CLEAN_CONTROLS and given[key] != "mtmfs"]
     if controls and not is_dirty:
         casalog.post(
@@ -120,7 +126,10 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
         settings = {**options, "stokes": stokes, "start": start, "output": prefix, "overwrite": True}
         run([*command, "image", *flags(settings), "--", *sets])
     summary = json.loads(Path(f"{names.prefixes[0]}-summary.json").read_text(encoding="utf-8"))
+    ownership.remove(names.corrected)
     _write_images(names, layout, summary, values, is_dirty)
+    if values["pbcor"] and values["restoration"]:
+        _write_corrected(names, summary)
     return summary
 
 
@@ -184,9 +193,10 @@ def _write_images(
     for product, term in names.products:
         # Without deconvolution, tclean's residual and restored image are the dirty image.
         sources = names.fits("dirty" if is_dirty and product in ("image", "residual") else product)
-        is_made = term < terms and not (is_dirty and product not in ("image", "residual", "psf"))
+        is_made = term < terms and not (is_dirty and product not in ("image", "residual", "psf", "pb"))
+        is_made &= product != "pb" or bool(summary["primary_beam"])
         is_made &= terms > 1 or "alpha" not in product
-        if not (is_made and (values["restoration"] or product in ("model", "residual", "psf"))):
+        if not (is_made and (values["restoration"] or product in ("model", "residual", "psf", "pb"))):
             ownership.remove(names.image(product, term))
             continue
         planes = replace(layout, stokes=[]) if "alpha" in product else layout
@@ -194,3 +204,13 @@ def _write_images(
             convert(sources, draft, planes, summary, term)
             if is_dirty and product == "image":
                 smooth(draft, restoring_beam(values["restoringbeam"]))
+
+
+def _write_corrected(names: _Names, summary: dict[str, Any]) -> None:
+    if not summary["primary_beam"]:
+        raise ValueError(
+            f"{names.image('image')} is written, but pbcor=True needs a primary beam, and none was applied."
+            " Give a FITS beam as primary_beam"
+        )
+    with ownership.replacing(names.corrected, []) as draft:
+        divide(names.image("image"), names.image("pb"), draft)
