@@ -11,6 +11,7 @@ from kinems.errors import InputError
 from tests.imaging.test_loop import CELL, SIZE, Observation
 from tests.references import C
 from tests.sets import START, change, dirty, edit, make_set, write_sky
+from tests.uvfits_files import make_uvfits
 
 ARCMIN = np.pi / 180 / 60
 # Jy at the band's middle; pixels east and north; spectral index. The beam falls to 21% at the last.
@@ -95,6 +96,12 @@ def test_the_beam_stays_on_the_pointing():
     # As if another program had moved the phase centre 6′ south.
     change("REFERENCE_DIR", lambda values: values.__iadd__([0, 6 * ARCMIN]), "obs.ms/FIELD")
     assert_beam(dirty().pb, vla_beam(radii(0, 6), 1.488e9))
+
+
+def test_uvfits_states_its_pointing():
+    pointing = {"OBSRA": np.degrees(1.0), "OBSDEC": np.degrees(0.5) + 0.1}
+    beam = dirty(make_uvfits(TELESCOP="EVLA", **pointing)).pb.to_numpy().squeeze()
+    assert np.unravel_index(np.nanargmax(beam), beam.shape) == (32 + 6, 32)
 
 
 def test_unlike_dishes_give_the_weighted_mean_of_their_voltage_products(caplog):
