@@ -19,6 +19,7 @@ SHORTER = 3  # each interval than the last
 MOST_ITERATIONS = 60
 WORTH_SOLVING = 2.0  # sigmas by which corrections must scatter more than their noise
 COHERENT = 0.5  # with a lower coherence, the true sky predicts the recorded data worse than no sky does
+EXCEPTIONAL = 10.0  # times the typical station's error
 DEAD = 0.2  # a station with a lower gain records next to nothing of the sky
 ORDINARY = 2.0  # stations within this factor of the median amplitude set the flux scale
 
@@ -56,9 +57,17 @@ class GainFit:
         return self.seen & (abs(self.gains) > DEAD)
 
     @property
+    def is_unity(self) -> bool:
+        return bool((self.gains == 1).all())
+
+    def only_dead(self) -> "GainFit":
+        """Gains of 0 where a station is dead, and of 1 elsewhere."""
+        return GainFit(self.cells, np.where(self.seen & ~self.working, 0j, 1), self.seen)
+
+    @property
     def scatter(self) -> float:
-        """The rms of g − 1."""
-        return float(np.sqrt(np.mean(abs(self.gains[self.seen] - 1) ** 2)))
+        """The rms of g − 1 over the working stations."""
+        return float(np.sqrt(np.mean(abs(self.gains[self.working] - 1) ** 2)))
 
     @property
     def coherence(self) -> float:
@@ -192,7 +201,10 @@ def _stiffness(product: np.ndarray, power: np.ndarray, variance: float, kind: st
     if not excess.sum() > WORTH_SOLVING * variance * np.sqrt(2 * seen.sum()):
         return None
     total = information.sum(axis=(0, 1))
-    scatter = np.maximum(excess.sum() / total.sum(), excess / np.where(total > 0, total, 1))
+    own = excess / np.where(total > 0, total, 1)
+    # One station that is far worse than the rest says nothing about them.
+    alike = own <= (EXCEPTIONAL**2) * max(np.median(abs(own[total > 0])), 0)
+    scatter = np.maximum(own, max(excess[alike].sum() / total[alike].sum(), 1e-20))
     return max(variance, 1e-30) / scatter
 
 

@@ -124,7 +124,7 @@ class Cycles:
             ),
             now.held_out,
         )
-        if not model.gains:  # new gains change the residual too
+        if not model.calibrates:  # new gains change the residual too
             self._check_psf(steps[0][1], after.images[0], passes / count)
         return after
 
@@ -189,8 +189,9 @@ class Cycles:
 
     def _gains(self, model: Model, before: Iterate, validating: bool) -> GainFit | None:
         """Solved afresh against the new sky, so that no error of an earlier sky stays in them."""
-        if model.gains is None or self.cells is None:
+        if model.gains is None or not model.calibrates:
             return model.gains
+        assert self.cells
         residuals = self.residuals(model, before.held_out, 0)
         if validating:
             return self.searched_gains(model, residuals, before) or model.gains

@@ -156,6 +156,7 @@ class _Planes:
             reweighting=empty.model.reweighting,
             signed=model.signed or bool(-dirty[FLAT].min() > ABSORPTION * dirty[FLAT].max()),
             gains=GainFit.unity(cells) if cells and insists else model.gains,
+            calibrates=insists,
             cautious=insists,
         )
         first = (
@@ -221,7 +222,7 @@ class _Planes:
             SkyModel(grid, images[0][..., inside, inside], basis),
             fit=findings.figures(),
             gains=gains.solved
-            if gains and (gains.steps or options.gains != "auto" or options.solint)
+            if gains and (not gains.is_unity or options.gains != "auto" or options.solint)
             else None,
             failure=findings.failure(),
             outside=outside,

@@ -18,7 +18,7 @@ from kinems.solvers.interface import SkyFit
 from kinems.validation.held_out import PredictionTest
 from kinems.validation.verdict import OVERFITTED, Verdict
 
-_NUMBERS = ("signed", "cautious", "weighs_baselines", "depth", "errors", "cycles")
+_NUMBERS = ("calibrates", "signed", "cautious", "weighs_baselines", "depth", "errors", "cycles")
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,9 @@ class Model:
 
     grids: tuple[ImageGrid, ...]  # the field's, and then those of sources outside it
     skies: tuple[SkyFit, ...]  # one on each grid
-    gains: GainFit | None = None  # None until there is reason to solve for them
+    gains: GainFit | None = None
     reweighting: Reweighting | None = None
+    calibrates: bool = False  # the gains are solved in each cycle
     signed: bool = False  # emission may be negative
     cautious: bool = False  # the sky is fitted no deeper than it predicts
     weighs_baselines: bool = False
@@ -54,7 +55,7 @@ class Model:
 
     @property
     def measurement(self) -> Measurement:
-        jones = self.gains.jones if self.gains and self.gains.steps else None
+        jones = self.gains.jones if self.gains and not self.gains.is_unity else None
         return Measurement(jones=jones, reweighting=self.reweighting)
 
     def sky_models(self, passband: Passband, reference: float) -> list[SkyModel]:

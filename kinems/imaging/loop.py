@@ -101,7 +101,7 @@ class Loop:
         if not now.held_out.any():
             return self._has_settled(now, before) and (now.verdict.at_noise or not _progresses(before, now))
         if model.cycles < FEWEST_CYCLES - 1:  # gains and spectra take a cycle to follow the sky
-            return now.verdict.at_noise and not model.gains and model.terms == 1
+            return now.verdict.at_noise and not model.calibrates and model.terms == 1
         return now.verdict.at_noise or not _progresses(before, now)
 
     def _has_settled(self, now: Iterate, before: Iterate) -> bool:

@@ -90,7 +90,7 @@ class Remedies:
     def _gains(self, now: Iterate, stalled: bool) -> Model | None:
         """An unfinished sky looks a little like gain errors, so only large ones are taken up early."""
         verdict, test = now.verdict, now.test
-        if now.model.gains or not now.held_out.any() or (verdict.at_noise and not stalled):
+        if now.model.calibrates or not now.held_out.any() or (verdict.at_noise and not stalled):
             return None
         found = self.cycles.searched_gains(now.model, now.residuals, now)
         if found is None or not found.steps:
@@ -98,13 +98,22 @@ class Remedies:
         halves_chi2 = found.improvement * test.coherence > np.log(2) * 2 * test.samples.sum()
         if not stalled and not (halves_chi2 and found.coherence > COHERENT):
             return None
-        if verdict.at_noise and found.scatter < HARMLESS_GAINS:
+        if (
+            verdict.at_noise
+            and found.scatter < HARMLESS_GAINS
+            and (now.model.gains or found.only_dead().is_unity)
+        ):
             return None
         if not self.may_calibrate:
             self.forbidden["the stations' gains are in error"] = "--gains fit"
             return None
-        model = replace(now.model, gains=found, cautious=True, errors=0.0)
-        return model if verdict.at_noise else self._afresh(now, model)
+        model = replace(now.model, errors=0.0, signed=self.start.signed)
+        if not model.gains and not found.only_dead().is_unity:
+            # The sky is distorted by a dead station, and the other stations' gains by that sky.
+            return self._afresh(now, replace(model, gains=found.only_dead()))
+        if verdict.at_noise:
+            return replace(now.model, gains=found, calibrates=True)
+        return self._afresh(now, replace(model, gains=found, calibrates=True, cautious=True))
 
     def _caution(self, now: Iterate) -> Model | None:
         """Begin again, with the errors that the sky took up counted as noise."""
@@ -124,9 +133,7 @@ class Remedies:
         wider = replace(model, grids=(*model.grids, *found))
         if model.grids[1:]:  # the brightest are out already, and the sky owes little to these
             return replace(wider, skies=(*model.skies, *(SkyFit.empty(grid, model.terms) for grid in found)))
-        return self._afresh(
-            now, replace(wider, gains=self.start.gains, cautious=self.start.cautious, errors=0.0)
-        )
+        return self._afresh(now, replace(self.start, grids=wider.grids, skies=model.skies))
 
     def _baseline_weights(self, now: Iterate) -> Model | None:
         reweighting = Reweighting.of(now.residuals.tally, baselines=True)
