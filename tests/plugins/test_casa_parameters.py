@@ -17,6 +17,7 @@ DEFAULTS = dict.fromkeys([*options.SELECTIONS, "field", "phasecenter"], "") | {
     "weighting": "natural", "uvtaper": [""], "restoringbeam": [], "specmode": "mfs", "savemodel": "none",
     "niter": 0, "nsigma": 0.0, "threshold": 0.0, "scales": [], "deconvolver": "hogbom", "nterms": 2,
     "reffreq": "", "interactive": False, "nchan": -1, "start": "", "width": "", "vptable": "",
+    "outframe": "LSRK", "restfreq": [], "veltype": "radio",
 }  # fmt: skip
 
 
@@ -44,7 +45,7 @@ def test_parameters_become_options(parsed):
         "field": "--it's $HOME", "spw": "0:1;3", "size": 64, "cell": "2arcsec", "data_column": "DATA",
         "uvtaper": "3arcsec,2arcsec,-10deg", "robust": 0, "channels": 0, "seed": 3,
         "stokes": "I", "restoring_beam": "4arcsec", "save_model": True, "weighting": "natural",
-        "frames": "all",
+        "frames": "all", "outframe": "data",
     }  # fmt: skip
     assert parsed({})["method"] == "dirty"
     assert parsed({"niter": 500}, method="kine")["steps"] == 500
@@ -64,7 +65,10 @@ def test_parameters_become_options(parsed):
         ({"uvtaper": ["0arcsec"]}, {"uvtaper": None}),
         ({"uvtaper": ["2arcsec", "3arcsec", "10deg"]}, {"uvtaper": "3arcsec,2arcsec,100deg"}),
         ({"specmode": "cubedata", "spw": "1", "nchan": 2, "start": 1, "width": 2},
-         {"spw": "1:1~4", "channels": 2}),
+         {"spw": "1", "channels": 2, "first_channel": "1", "width": "2"}),
+        ({"specmode": "cube", "nchan": 3}, {"channels": 3, "width": "1", "outframe": "lsrk"}),
+        ({"specmode": "cube", "start": {"value": -4.0, "unit": "km/s"}, "outframe": "BARY", "restfreq": 1e9},
+         {"channels": 0, "first_channel": "-4.0km/s", "outframe": "bary", "restfreq": "1000000000Hz"}),
         ({"niter": 1, "deconvolver": "mtmfs", "reffreq": 1e9}, {"nterms": "2", "reffreq": "1000000000Hz"}),
         ({"niter": 1}, {"nterms": None}),
     ],
@@ -93,7 +97,9 @@ def test_taylor_terms_give_a_power_law_s_expansion():
         ({"vptable": "beams.tab"}, {}),
         ({"interactive": 1}, {}),
         ({"threshold": "0.01mJy", "niter": 1}, {}),
-        ({"specmode": "cubedata", "nchan": 2, "spw": "0", "start": "1km/s"}, {}),
+        ({"specmode": "cubedata", "start": "1km/s", "veltype": "optical"}, {}),
+        ({"specmode": "cube", "start": {"refer": "BARY", "m0": {"value": 1, "unit": "m/s"}}}, {}),
+        ({"specmode": "cube", "outframe": "REST"}, {}),
         ({"uvtaper": ["300m"]}, {}),
         ({"field": ["0", "1"]}, {}),
         ({"cell": ["1arcsec", "2arcsec"]}, {}),

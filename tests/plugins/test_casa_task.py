@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.commands.test_lines import execution
 from tests.peers import ROOT
 from tests.sets import cells, edit
 
@@ -116,6 +117,44 @@ def test_dirty_images_are_tclean_s(peers, vla):
         assert ours["beam"] == pytest.approx(theirs["beam"], rel=0.05)
 
 
+def test_a_cube_has_tclean_s_planes_and_casa_reads_their_velocities(peers):
+    execution("up.ms", hours=0.2), execution("down.ms", day=90, step=0.25, hours=0.2)
+    cases = [
+        {"vis": ["up.ms", "down.ms"], "start": "-1km/s", "width": "0.5km/s", "nchan": 5},
+        {"start": "1km/s", "width": "-0.5km/s", "nchan": 4},
+        {"start": "1419.997MHz", "width": "2.4kHz", "nchan": 3},
+        {"start": "-1km/s", "nchan": 4},
+        {"start": 20, "width": 2, "nchan": 4, "outframe": "BARY"},
+        {"vis": "down.ms", "start": 20, "width": 2, "nchan": 4},
+        {"vis": "down.ms", "spw": "0:22~30", "nchan": 4},
+    ]
+    script = """
+        import casatools
+        from casatasks import tclean
+        from kinems_casa import kinems
+        image, result = casatools.image(), []
+        common = dict(vis="up.ms", imsize=64, cell=60, pblimit=-1e-9, specmode="cube", restfreq="1.42GHz")
+        for number, case in enumerate(cases):
+            found = []
+            for task, suffix in (tclean, ".residual"), (kinems, ".residual"), (None, "-dirty.fits"):
+                if task:
+                    task(imagename=(name := f"{number}-{len(found)}"), **common | case)
+                image.open(name + suffix)
+                system = image.coordsys()
+                axis = system.names().index("Frequency")
+                planes = [[0, 0, n * (axis == 2), n * (axis == 3)] for n in range(case["nchan"])]
+                frequencies = [system.toworld(plane)["numeric"][axis] for plane in planes]
+                velocities = system.frequencytovelocity(frequencies, "Hz", "radio", "km/s")
+                found.append((velocities, system.referencecode("spectral"), image.getchunk()[14, 21].ravel()))
+                image.done()
+            result.append(found)
+    """
+    for case, (theirs, *ours) in zip(cases, peers.python(script, cases=cases), strict=True):
+        for velocities, frame, spectrum in ours:
+            assert velocities == pytest.approx(theirs[0], abs=0.005) and frame == theirs[1], case
+            assert spectrum == pytest.approx(theirs[2], abs=0.03), case
+
+
 def test_a_cube_across_a_gap_has_each_plane_s_frequency_and_beam(peers, vla):
     script = """
         import casatools
@@ -218,7 +257,7 @@ def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
         "use nsigma": {"threshold": "1mJy", "niter": 10},
         "square": {"cell": [1, 2]},
         "not a field": {"phasecenter": 7},
-        "cubedata": {"specmode": "cube"},
+        "LSRK": {"specmode": "cube", "outframe": "REST"},
         "imsize and cell": {"mask": "circle[[5pix,5pix],3pix]", "niter": 10},
         "matches no window": {"spw": "9"},
         "--nonsense": {"nonsense": 3},

@@ -9,13 +9,11 @@ from typing import Any
 
 from casatasks import makemask
 from casatools import measures, msmetadata
-from casatools import table as TableTool
 
 from kinems_casa.images import Layout, convert, opened
 from kinems_casa.parameters import SELECTIONS, flags
 from kinems_casa.program import run
 
-_LSRK = 1
 _FIXED_FRAMES = ("B1950", "B1950_VLA", "GALACTIC", "SUPERGAL", "ECLIPTIC")
 
 
@@ -82,16 +80,3 @@ def equatorial(centre: str, first_set: str) -> str:
     finally:
         metadata.done()
     return " ".join([direction["refer"], *(f"{direction[axis]['value']:.17g}rad" for axis in ("m0", "m1"))])
-
-
-def require_lsrk(sets: list[str]) -> None:
-    for path in sets:
-        table = TableTool()
-        table.open(f"{path}/SPECTRAL_WINDOW")
-        frames = set(table.getcol("MEAS_FREQ_REF"))
-        table.close()
-        if frames != {_LSRK}:
-            raise ValueError(
-                f"kinems does not convert the frequencies of {path} to LSRK."
-                " Use specmode='cubedata', or regrid the set first with mstransform"
-            )

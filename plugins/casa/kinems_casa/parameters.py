@@ -30,12 +30,12 @@ CLEAN_CONTROLS = (
 _WITHOUT_EFFECT = (
     "selectdata", "calcpsf", "calcres", "parallel", "verbose", "fullsummary", "facets", "wprojplanes",
     "psfphasecenter", "mosweight", "aterm", "psterm", "wbawp", "conjbeams", "cfcache",
-    "usepointing", "computepastep", "rotatepastep", "pointingoffsetsigdev", "normtype", "noise", "veltype",
+    "usepointing", "computepastep", "rotatepastep", "pointingoffsetsigdev", "normtype", "noise",
 )  # fmt: skip
 _HONOURED = (
     "pbcor", "pblimit",
     "vis", "imagename", "imsize", "cell", "phasecenter", "robust", "uvtaper", "restoringbeam", "restoration",
-    "niter", "nsigma", "startmodel", "restart", "mask", "restfreq", "nterms", "reffreq",
+    "niter", "nsigma", "startmodel", "restart", "mask", "restfreq", "nterms", "reffreq", "nchan",
 )  # fmt: skip
 _CHOICES = {
     "datacolumn": ("data", "observed", "corrected"),
@@ -47,14 +47,15 @@ _CHOICES = {
     "projection": ("sin",),
     "stokes": tuple(STOKES),
 }
-_CHANNEL_GRID = ("nchan", "start", "width")
+_OUTFRAMES = ("", "lsrk", "lsrd", "bary", "geo", "topo", "galacto", "lgroup", "cmb")
 _INSTEAD = {
     **{name: f"use one of {', '.join(choices)}" for name, choices in _CHOICES.items()},
     **dict.fromkeys(SELECTIONS, "use one selection for all sets"),
-    **dict.fromkeys(_CHANNEL_GRID, "give one window as spw, nchan, and start and width as channel numbers"),
+    **dict.fromkeys(("start", "width"), "give a channel number, a frequency or a velocity, without a frame"),
+    "veltype": "give radio velocities, or frequencies",
     "threshold": "use nsigma",
     "vptable": "give a FITS beam as primary_beam",
-    "outframe": "use specmode='cubedata', or regrid the set with mstransform",
+    "outframe": f"use one of {', '.join(_OUTFRAMES[1:]).upper()}",
 }
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180, "arcmin": math.pi / 10800, "arcsec": math.pi / 648000}
 _RADIANS.update(dict.fromkeys(("mas", "marcsec"), _RADIANS["arcsec"] / 1e3))
@@ -109,7 +110,7 @@ def changed(given: dict[str, Any], defaults: dict[str, Any]) -> list[str]:
     return [
         name
         for name, value in given.items()
-        if value != defaults[name] and items(value) != items(defaults[name])
+        if value != defaults[name] and (_is_measure(value) or items(value) != items(defaults[name]))
     ]
 
 
@@ -146,16 +147,17 @@ def _is_honoured(name: str, values: dict[str, Any], is_dirty: bool, is_cube: boo
         return (value.lower() if name in ("datacolumn", "projection") else value) in _CHOICES[name]
     if name in SELECTIONS:
         return not isinstance(value, (list, tuple)) or len(set(value)) <= 1
-    if name in _CHANNEL_GRID:
-        return not is_cube or _channel_range(values) is not None
+    if name in ("start", "width"):
+        return not (is_cube and _is_measure(value))
     is_natural = values["weighting"] == "natural"
     conditional = {
         "threshold": is_dirty or re.fullmatch(r"[0.]*\s*[mu]?(Jy)?", "".join(items(value))),
         "pbmask": is_dirty,
         "npixels": is_natural,
         "perchanweightdensity": is_natural or not is_cube,
-        "outframe": values["specmode"] != "cube" or str(value).upper() in ("", "LSRK"),
-        "interpolation": True,  # each plane holds whole channels
+        "outframe": values["specmode"] != "cube" or str(value).lower() in _OUTFRAMES,
+        "veltype": not is_cube or str(value).lower() == "radio" or not _has_velocity(values),
+        "interpolation": True,  # channels are shared between planes by their overlap
     }
     return bool(conditional.get(name, name in (*_HONOURED, *CLEAN_CONTROLS, *_WITHOUT_EFFECT)))
 
@@ -176,21 +178,26 @@ def _stopping(niter: int, nsigma: float, method: str, explicit: bool) -> dict[st
     }
 
 
-def _channel_range(values: dict[str, Any]) -> str | None:
-    """The selection that nchan, start and width make, if they count the channels of one window."""
-    window, count = "".join(items(values["spw"])[:1]), values["nchan"]
-    start, width = (
-        "".join(items(values[name])) or default for name, default in (("start", "0"), ("width", "1"))
-    )
-    if not (count > 0 and window.isdigit() and start.isdigit() and width.isdigit() and int(width)):
-        return None
-    return f"{window}:{start}~{int(start) + count * int(width) - 1}"
+def _is_measure(value: Any) -> bool:
+    """CASA's measures are dictionaries that name a frame."""
+    return isinstance(value, dict) and "refer" in value
+
+
+def _has_velocity(values: dict[str, Any]) -> bool:
+    return any("m/s" in str(values[name]) for name in ("start", "width"))
 
 
 def _planes(values: dict[str, Any]) -> dict[str, Any]:
-    if values.get("nchan", -1) > 0:
-        return {"spw": _channel_range(values), "channels": values["nchan"]}
-    return {"channels": 0}
+    start, width = ("".join(items(values[name])) for name in ("start", "width"))
+    count = max(values["nchan"], 0)
+    return {
+        "channels": count,
+        "first_channel": start,
+        # Alone, nchan counts single channels, where --channels would divide the whole band.
+        "width": width or ("1" if count and not start else ""),
+        "outframe": values["outframe"].lower() if values["specmode"] == "cube" else "data",
+        "restfreq": frequency(values["restfreq"]),
+    }
 
 
 def _spectrum(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

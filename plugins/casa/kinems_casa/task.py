@@ -113,8 +113,6 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
         casalog.post(
             f"kinems does not use CLEAN, so these change nothing: {', '.join(controls)}", "WARN", "kinems"
         )
-    if values["specmode"] == "cube":
-        inputs.require_lsrk(sets)
     if "phase_center" in options:
         options["phase_center"] = inputs.equatorial(options["phase_center"], sets[0])
     if masks and not is_dirty:
