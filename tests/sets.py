@@ -137,6 +137,17 @@ def make_set(path="obs.ms", windows=([1.40e9, 1.41e9, 1.42e9],), hands=CIRCULAR,
     return path
 
 
+def add_feeds(path):
+    """Circular ones, which CASA needs."""
+    with edit(path, "FEED") as table:
+        append(table, ANTENNA_ID=np.arange(7), NUM_RECEPTORS=[2] * 7, SPECTRAL_WINDOW_ID=[-1] * 7)
+        table.putcol("RECEPTOR_ANGLE", np.zeros((7, 2)))
+        table.putcol("BEAM_OFFSET", np.zeros((7, 2, 2)))
+        table.putcol("POL_RESPONSE", np.tile(np.eye(2, dtype=complex), (7, 1, 1)))
+        for row in range(7):
+            table.putcell("POLARIZATION_TYPE", row, ["R", "L"])
+
+
 def put_noise(sigma, path="obs.ms"):
     """Adds noise of this many Jy to each hand, and sets the weights to match."""
     with edit(path) as table:

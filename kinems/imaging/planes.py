@@ -78,7 +78,7 @@ class Planes:
         return band_of(whole, np.min(borders), np.max(borders))
 
     def solve_each(
-        self, band: Visibilities, group: list[int], solve: Callable[[Observation], T]
+        self, band: Visibilities, group: list[int], solve: Callable[[Observation, Range], T]
     ) -> list[T | InputError | None]:
         """What `solve` makes of each plane in the group, or its refusal. None for a plane without data."""
         band = band.held()
@@ -91,7 +91,8 @@ class Planes:
                 continue
             log.info(self._name(number))
             try:
-                outcomes.append(solve(Observation(visibilities, census, Timeline(census.stamps).whole())))
+                part = Observation(visibilities, census, Timeline(census.stamps).whole())
+                outcomes.append(solve(part, self.borders[number]))
             except InputError as error:
                 outcomes.append(
                     InputError(error.cause, error.mend)

@@ -10,11 +10,12 @@ from kinems.data.observation import Observation
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.imaging.methods import choose_imager
+from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
 from kinems.imaging.start_images import Start
 from kinems.io.checkpoints import CheckpointFolder
-from kinems.io.fits_masks import read_mask
+from kinems.io.fits_masks import ImageMask, read_mask
 from kinems.io.light_curves import read_light_curve
 from kinems.options import ImageOptions
 from kinems.options.choices import Choices
@@ -88,6 +89,8 @@ class Solver:
         visibilities = observation.visibilities.without(needed)
         with keeping_freed_memory(visibilities.resources.memory, needed):
             if planes:
+                if self.job.mask:
+                    self.job.mask(grid)  # refuses one that is empty in every plane
                 solver = self._with_shared_phases(imager, observation, planes, grid, watch)
                 return solver._solve_planes(visibilities, planes, grid, watch)
             return [self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)]
@@ -136,8 +139,11 @@ class Solver:
     ) -> tuple[list[Solved | InputError | None], list[Choices]]:
         chosen = []
 
-        def solve(part: Observation) -> Solved:
-            solver = replace(self, job=replace(self.job, choices=Choices(for_one_plane=True)))
+        def solve(part: Observation, borders: tuple[float, float]) -> Solved:
+            mask = mask_of_plane(self.job.mask, part, borders)
+            if isinstance(mask, ImageMask) and not mask.on_grid(grid).any():
+                return self._solve(Blank(self.options, self.job), part, grid, watch)
+            solver = replace(self, job=replace(self.job, choices=Choices(for_one_plane=True), mask=mask))
             solved = solver._solve(solver.imager(part), part, grid, watch)
             chosen.append(solver.job.choices)
             return solved

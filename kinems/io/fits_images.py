@@ -11,6 +11,7 @@ from astropy.io import fits
 from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
+from kinems.sky.grid import ImageGrid
 from kinems.units import DAY, DEGREE, MAS
 
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
@@ -157,18 +158,26 @@ def _third_axis(axes: Axes) -> WorldAxis:
 
 def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[str, Any]:
     """One whole description of the coordinates. An alternative one has a `letter`."""
-    grid = axes.grid
     # Planes that are not Stokes parameters, such as velocities, are simply numbered.
     fourth = (
         ("STOKES", 1, FITS_CODES[axes.stokes[0]], 1, "")
         if axes.stokes[0] in FITS_CODES
         else ("PLANE", 1, 1, 1, "")
     )
+    cards = sky_cards(axes.grid, third, fourth)
+    if axes.source.spectral_frame:
+        cards["SPECSYS"] = axes.source.spectral_frame
+    if axes.source.rest_frequency:
+        cards["RESTFRQ"] = axes.source.rest_frequency
+    return {key + letter: entry for key, entry in cards.items()}
+
+
+def sky_cards(grid: ImageGrid, *later: WorldAxis) -> dict[str, Any]:
+    """The grid's two axes, and any that follow them."""
     world = (
         ("RA---SIN", grid.size // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
         ("DEC--SIN", grid.size // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
-        third,
-        fourth,
+        *later,
     )
     cards: dict[str, Any] = {}
     for number, (kind, pixel, value, step, unit) in enumerate(world, 1):
@@ -184,11 +193,7 @@ def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[st
     cards |= {"LONPOLE": 180.0, "RADESYS": grid.centre.frame}
     if grid.centre.frame == "FK5":
         cards["EQUINOX"] = 2000.0
-    if axes.source.spectral_frame:
-        cards["SPECSYS"] = axes.source.spectral_frame
-    if axes.source.rest_frequency:
-        cards["RESTFRQ"] = axes.source.rest_frequency
-    return {key + letter: entry for key, entry in cards.items()}
+    return cards
 
 
 def _card_text(text: str) -> str:

@@ -23,21 +23,27 @@ class Spectrum(NamedTuple):
     reference_frequency: float | None = None  # Hz, of a single plane
 
 
-def read_spectrum(path: Path, header: fits.Header, hdus: fits.HDUList) -> Spectrum:
+def spectral_axis(header: fits.Header) -> int:
+    """Its number, counted from 1 as in FITS; 0 if there is none."""
     kinds = {axis: str(header.get(f"CTYPE{axis}", "")).upper() for axis in range(3, header["NAXIS"] + 1)}
-    axis = next((axis for axis, kind in kinds.items() if kind.startswith((*_SPECTRAL_TYPES, "CHANNEL"))), 0)
+    return next((axis for axis, kind in kinds.items() if kind.startswith((*_SPECTRAL_TYPES, "CHANNEL"))), 0)
+
+
+def read_spectrum(path: Path, header: fits.Header, hdus: fits.HDUList) -> Spectrum:
+    axis = spectral_axis(header)
+    kind = str(header.get(f"CTYPE{axis}", "")).upper()
     if not axis:
         return Spectrum(reference_frequency=header.get("FREQ"))  # as a video has it
     if header[f"NAXIS{axis}"] == 1:
-        is_frequency = kinds[axis].startswith("FREQ") and TERMS in hdus
+        is_frequency = kind.startswith("FREQ") and TERMS in hdus
         return Spectrum(
             reference_frequency=_frequencies(path, header, hdus, axis)[0] if is_frequency else None
         )
     bands = table_spans(hdus, "CHANNELS", ("LOWEST", "HIGHEST"), 1.0)
-    if bands is None and kinds[axis] != "CHANNEL":
+    if bands is None and kind != "CHANNEL":
         frequency = _frequencies(path, header, hdus, axis)
         bands = Spans(frequency, frequency)
-    return Spectrum(bands, _frame(header, kinds[axis]))
+    return Spectrum(bands, _frame(header, kind))
 
 
 def table_spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: float) -> Spans | None:

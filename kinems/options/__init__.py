@@ -207,7 +207,11 @@ class ImageOptions(WritingOptions, PredictOptions):
         "A FITS model or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data.",
         group="Image",
     )
-    mask: Path | None = option(None, "A FITS image that is non-zero where emission may lie.", group="Image")
+    mask: Path | None = option(
+        None,
+        "Where emission may lie: non-zero pixels of a FITS or CASA image or cube, or CRTF or DS9 regions.",
+        group="Image",
+    )
     primary_beam: str = option(
         "auto",
         "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern.",

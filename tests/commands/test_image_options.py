@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy import units
@@ -166,9 +168,9 @@ def test_an_image_on_another_grid_lands_at_its_place_in_the_sky(echo, option, sh
 def test_a_mask_keeps_every_pixel_at_microarcseconds():
     pattern = np.random.default_rng(0).random((1, 1, 64, 64)) < 0.5
     path = write_sky("mask.fits", pattern * 1.0, CDELT1=-2e-6 / 3600, CDELT2=2e-6 / 3600)
-    assert (read_mask(path)(ImageGrid(64, 2 * UAS, Direction(1.0, 0.5))) == pattern[0, 0]).all()
+    assert (read_mask(Path(path))(ImageGrid(64, 2 * UAS, Direction(1.0, 0.5))) == pattern[0, 0]).all()
     with pytest.raises(InputError, match="no emission inside"):
-        read_mask(path)(ImageGrid(64, 2 * UAS, Direction(1.0, 0.6)))
+        read_mask(Path(path))(ImageGrid(64, 2 * UAS, Direction(1.0, 0.6)))
 
 
 def test_a_run_resumes_from_its_own_prefix(echo):

@@ -58,7 +58,7 @@ def test_parameters_become_options(parsed):
         ({"selectdata": False, "spw": "1", "intent": "*TARGET*"}, {"spw": "1", "intent": "*TARGET*"}),
         ({"niter": 999}, {"method": None, "passes": None}),
         ({"niter": 1000}, {"method": None, "passes": None}),
-        ({"interactive": 0, "nchan": 5, "scales": [0, 5], "threshold": "1mJy"}, {"channels": None}),
+        ({"interactive": 0, "nchan": 5, "scales": [0, 5], "threshold": "1mJy"}, {"channels": 1}),
         ({"stokes": "Q"}, {"stokes": "IQU"}),
         ({"phasecenter": 0}, {"phase_center": "0"}),
         ({"imsize": [32, 64], "cell": ["60arcsec", "1arcmin"]}, {"size": 64, "cell": "60arcsec"}),

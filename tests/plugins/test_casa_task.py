@@ -7,7 +7,7 @@ import pytest
 
 from tests.commands.test_lines import execution
 from tests.peers import ROOT
-from tests.sets import cells, edit
+from tests.sets import add_feeds, cells, edit
 
 pytestmark = pytest.mark.peers
 
@@ -118,7 +118,8 @@ def test_dirty_images_are_tclean_s(peers, vla):
 
 
 def test_a_cube_has_tclean_s_planes_and_casa_reads_their_velocities(peers):
-    execution("up.ms", hours=0.2), execution("down.ms", day=90, step=0.25, hours=0.2)
+    for path in execution("up.ms", hours=0.2), execution("down.ms", day=90, step=0.25, hours=0.2):
+        add_feeds(path)
     cases = [
         {"vis": ["up.ms", "down.ms"], "start": "-1km/s", "width": "0.5km/s", "nchan": 5},
         {"start": "1km/s", "width": "-0.5km/s", "nchan": 4},
@@ -126,7 +127,7 @@ def test_a_cube_has_tclean_s_planes_and_casa_reads_their_velocities(peers):
         {"start": "-1km/s", "nchan": 4},
         {"start": 20, "width": 2, "nchan": 4, "outframe": "BARY"},
         {"vis": "down.ms", "start": 20, "width": 2, "nchan": 4},
-        {"vis": "down.ms", "spw": "0:22~30", "nchan": 4},
+        {"vis": "down.ms", "nchan": 4},
     ]
     script = """
         import casatools

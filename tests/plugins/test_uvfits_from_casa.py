@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 
-from tests.sets import dirty, edit, make_set
+from tests.sets import add_feeds, dirty, edit, make_set
 
 pytestmark = pytest.mark.peers
 
@@ -20,12 +20,7 @@ def test_channels_and_their_frame_survive(peers, step, multisource):
     with edit("obs.ms", "SPECTRAL_WINDOW") as table:
         table.putcol("CHAN_WIDTH", np.full((2, 3), step))
         table.putcol("MEAS_FREQ_REF", np.array([1, 1]))
-    with edit("obs.ms", "FEED") as table:
-        table.addrows(7)
-        table.putcol("ANTENNA_ID", np.arange(7))
-        table.putcol("RECEPTOR_ANGLE", np.zeros((7, 2)))
-        for row in range(7):
-            table.putcell("POLARIZATION_TYPE", row, ["R", "L"])
+    add_feeds("obs.ms")
     peers.python(EXPORT, multisource=multisource)
     expected, found = (dirty(name, channels=0).dirty for name in ("obs.ms", "obs.uvfits"))
     np.testing.assert_allclose(found, expected, atol=1e-4)
