@@ -44,7 +44,10 @@ class ImageMask:
         return replace(self, planes=self.planes[chosen], spectrum=Spectrum()) if chosen.any() else self
 
     def on_grid(self, grid: ImageGrid) -> np.ndarray:
-        source, allowed = self.coordinates.labelled(grid.centre.frame), self.planes.any(axis=0)
+        source, allowed = (
+            self.coordinates.labelled(grid.centre.frame),
+            np.count_nonzero(self.planes, axis=0) > 0,
+        )
         centre = grid.centre if source.placed else source.reference
         mask = np.zeros(grid.shape, bool)
         # Each way round, since either file's pixels may fall between the other's.
@@ -80,7 +83,7 @@ def _read_fits(path: Path) -> ImageMask:
         with suppress(InputError):  # planes without frequencies all hold for every plane
             spectrum = read_spectrum(path, header, hdus)
         by_plane = np.moveaxis(values, -spectral_axis(header), 0) if spectrum.bands else values[None]
-        planes = by_plane.reshape(len(by_plane), -1, *values.shape[-2:]).any(axis=1)
+        planes = np.count_nonzero(by_plane.reshape(len(by_plane), -1, *values.shape[-2:]), axis=1) > 0
     if spectrum.bands and len(spectrum.bands) != len(planes):  # a table from before the cube was cut
         spectrum = Spectrum()
     return ImageMask(path, coordinates, planes, spectrum)

@@ -135,7 +135,7 @@ cabs:
         info: "A FITS model or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data."
         dtype: "str"
       mask:
-        info: "A FITS image that is non-zero where emission may lie."
+        info: "Where emission may lie: non-zero pixels of a FITS or CASA image or cube, or CRTF or DS9 regions."
         dtype: "Union[File, Directory]"
       primary-beam:
         info: "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern. Default: auto."
