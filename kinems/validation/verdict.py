@@ -92,10 +92,13 @@ class Verdict:
                 f"χ² is {ratio:.3g} times as high on baselines that were held out of the fit", mend
             )
         left, signal = (one.image_rms**2 - self.thermal**2 for one in (held, empty.held_out))
-        if left > max(signal * (1 if partial else UNEXPLAINED), 3 * self.thermal**2):
+        typical_left, typical_signal = (max(one.typical_chi2 - variance, 0) for one in (held, empty.held_out))
+        share = 1 if partial else UNEXPLAINED
+        # A few baselines that are hard to predict can rule the image, so the typical one must agree.
+        if left > max(share * signal, 3 * self.thermal**2) and typical_left >= share * typical_signal:
             chi2, before = held.chi2 / variance, empty.held_out.chi2 / variance
             return Failure(
-                f"it leaves {left / signal:.0%} of the signal;"
+                f"it leaves {left / max(signal, left):.0%} of the signal;"
                 f" χ² is {chi2:.3g}, and was {before:.3g} with no model",
                 mend,
             )

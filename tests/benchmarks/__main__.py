@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import features, learned, observations, scale, strategies, validation
+from tests.benchmarks import features, learned, observations, scale, strategies, troubles, validation
 
 BENCHMARKS = {
     "features": features.features,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "scaling": scale.scaling,
     "stills": learned.known_skies,
     "connected": learned.connected,
+    "troubles": troubles.compare,
     "large": learned.large,
     "strategies": strategies.compare,
 }
