@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kinems.data.block import Block
+from kinems.data.census import VLBI_BASELINE
 from kinems.data.chunks import Stream
 from kinems.data.visibilities import Visibilities
 
@@ -111,6 +112,8 @@ def _differences(block: Block) -> _Differences:
     lag = min(SMOOTHED, max(1, vis.shape[1] - 1))
     length, usable = np.hypot(*block.uvw[:, :2].T), weight.any(axis=1)
     short = usable & (length <= np.quantile(length[usable] if usable.any() else length, SHORTEST))
+    # VLBI data are often self-calibrated sample by sample, which takes the noise out of short baselines.
+    smooth = short & (length.max() <= VLBI_BASELINE)
 
     def in_frequency(rows: np.ndarray | slice) -> np.ndarray:
         return _radial(vis[rows, :-lag], vis[rows, lag:], weight[rows, :-lag], weight[rows, lag:])
@@ -119,8 +122,8 @@ def _differences(block: Block) -> _Differences:
         _radial(*pairs(successive)),
         _radial(*pairs(close)),
         in_frequency(np.s_[::stride]),
-        _fourth_differences(block, order, np.where(successive & short[order[1:]], step, np.nan)),
-        in_frequency(short),
+        _fourth_differences(block, order, np.where(successive & smooth[order[1:]], step, np.nan)),
+        in_frequency(smooth),
         _lag_products(*pairs(close & short[order[1:]])),
     )
 

@@ -336,6 +336,16 @@ def test_the_noise_is_measured_whatever_the_weights_claim(scale):
     )
 
 
+def test_short_vlbi_baselines_that_calibration_has_smoothed_do_not_set_the_noise():
+    path = kinems.simulate(sky="point", scans=8, integrations=20, noise=0.1).path
+    with edit(path) as table:
+        data, length = table.getcol("DATA"), np.hypot(*table.getcol("UVW").T[:2])
+        short = length < np.quantile(length, 0.1)
+        data[short] = data[short].mean(axis=0) + 0.1 * (data[short] - data[short].mean(axis=0))
+        table.putcol("DATA", data)
+    assert measured_noise(read([open_recording(Path(path))], Choices())).scale == pytest.approx(1, rel=0.2)
+
+
 @pytest.mark.parametrize(("names", "pads"), [([""] * 7, [""] * 7), (list("0123456"), ["HERA"] * 7)])
 def test_stations_without_codes_or_positions_stay_apart(names, pads):
     with edit(make_set(), "ANTENNA") as table:
