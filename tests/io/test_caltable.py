@@ -21,7 +21,7 @@ def phase(interval, band, station):
 def solve(monkeypatch):
     """Images with an imager that gives known gains, and none for the last station."""
 
-    def run(paths, bands):
+    def run(paths, bands, **options):
         values = 1.5 * np.exp(1j * np.radians(phase(*np.indices((len(INTERVALS), len(bands), 7)))))
         values[..., 6] = np.nan
         times = Spans(*(START + np.array([end(one) for one in INTERVALS]) for end in (min, max)))
@@ -36,7 +36,7 @@ def solve(monkeypatch):
             with edit(make_set(path, windows=(FREQUENCIES,))) as table:
                 table.putcol("TIME", START + 10.0 * (table.getcol("SCAN_NUMBER") - 1))
                 table.putcol("SCAN_NUMBER", np.ones(table.nrows(), int))
-        kinems.image(paths, **GRID, method="dirty", output="out")
+        kinems.image(paths, **GRID, method="dirty", output="out", **options)
 
     return run
 
@@ -63,3 +63,16 @@ def test_several_sets_each_get_a_table(solve, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out-gains.cal").iterdir()) == ["0-a.cal", "1-b.cal"]
     with tables.table("out-gains.cal/1-b.cal::ANTENNA", ack=False) as antennas:
         assert antennas.nrows() == 7
+
+
+def test_a_rerun_may_change_between_one_set_and_several(solve, tmp_path):
+    table = tmp_path / "out-gains.cal"
+    solve(["a.ms"], [FREQUENCIES])
+    solve(["b.ms", "c.ms"], [FREQUENCIES], overwrite=True)
+    assert sorted(path.name for path in table.iterdir()) == ["0-b.cal", "1-c.cal"]
+    (table / "mine.txt").write_text("notes")
+    with pytest.raises(kinems.InputError, match="not as kinems wrote it"):
+        solve(["d.ms"], [FREQUENCIES], overwrite=True)
+    (table / "mine.txt").unlink()
+    solve(["e.ms"], [FREQUENCIES], overwrite=True)
+    assert (table / "table.dat").is_file() and not (table / "0-b.cal").exists()

@@ -77,6 +77,8 @@ class Output:
         for path in wanted:
             if path in removed or not (obstacle := self._obstacle(path)):
                 continue
+            if (items := items_of(obstacle)) and removed.issuperset(items):
+                continue  # a table gives way to a folder of tables, or the reverse
             if self._is_input(obstacle):
                 cause = f"{obstacle} is an input of this run, and would be replaced"
                 raise InputError(cause, f"Use a copy of it, or {ELSEWHERE}")
