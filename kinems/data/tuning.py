@@ -28,8 +28,8 @@ class Tuning:
 
 def channel_limits(window: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's lower and upper edge in Hz. None reaches into its neighbour, or is without width."""
-    frequency = window.frequency.to_numpy()
+    frequency, stated = (window.variables[name].data for name in ("frequency", "channel_width"))
     gaps = np.diff(frequency, prepend=-np.inf, append=np.inf)
-    width = np.minimum(abs(window.channel_width.to_numpy()), np.minimum(gaps[:-1], gaps[1:]))
+    width = np.minimum(abs(stated), np.minimum(gaps[:-1], gaps[1:]))
     half = np.maximum(width, 1e-12 * frequency) / 2
     return frequency - half, frequency + half

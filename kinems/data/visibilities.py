@@ -50,8 +50,8 @@ def mapped(
 
     `change` keeps the rows. It may alter their values, weights, status and uvw, and gives these channels.
     """
-    arrays = {name: window[name].data for name in DIMENSIONS}
-    if not window.chunks:
+    arrays = {name: window.variables[name].data for name in DIMENSIONS}
+    if isinstance(arrays["vis"], np.ndarray):
         return window_dataset(**vars(change(Block(**arrays)))).assign_attrs(window.attrs)
     by_row = [name for name, dims in DIMENSIONS.items() if "row" in dims]
     channels = {name: array for name, array in arrays.items() if name not in by_row}

@@ -59,9 +59,9 @@ class Continuum:
         return failure and failure._replace(cause=f"In the continuum: {failure.cause}")
 
     def line_solver(self, solver: Solver) -> Solver:
-        """Gains that the continuum gave are not solved again on each plane."""
-        calibrated = replace(solver.options, gains="none", solint=None)
-        return replace(solver, options=calibrated) if self.gains else solver
+        """The options on spectra were for the continuum, and its gains are not solved again on each plane."""
+        options = replace(solver.options, nterms="auto", reffreq=None)
+        return replace(solver, options=replace(options, gains="none", solint=None) if self.gains else options)
 
     def taken_from(self, observation: Observation) -> Observation:
         return observation.with_data(self.subtraction.of(observation.visibilities), observation.frames)

@@ -143,7 +143,12 @@ class Solver:
             mask = mask_of_plane(self.job.mask, part, borders)
             if isinstance(mask, ImageMask) and not mask.on_grid(grid).any():
                 return self._solve(Blank(self.options, self.job), part, grid, watch)
-            solver = replace(self, job=replace(self.job, choices=Choices(for_one_plane=True), mask=mask))
+            job, options = replace(self.job, choices=Choices(for_one_plane=True), mask=mask), self.options
+            if options.nterms != "auto":  # a plane has fewer frequencies than the band
+                options = replace(
+                    options, nterms=str(min(int(options.nterms), part.census.passband.most_terms))
+                )
+            solver = replace(self, job=job, options=options)
             solved = solver._solve(solver.imager(part), part, grid, watch)
             chosen.append(solver.job.choices)
             return solved

@@ -33,8 +33,10 @@ def reaching(window: xr.Dataset, low: float, high: float) -> xr.Dataset:
     (lower, upper), drifts = channel_limits(window), Tuning.of(window).drifts
     margin = SLIVER * np.minimum(upper - lower, high - low)
     inside = np.flatnonzero((upper * drifts.max() > low + margin) & (lower * drifts.min() < high - margin))
-    widths = window.assign(channel_width=("chan", upper - lower))
-    return widths.isel(chan=slice(inside[0], inside[-1] + 1) if inside.size else slice(0))
+    span = slice(inside[0], inside[-1] + 1) if inside.size else slice(0)
+    part = window.isel(chan=span)
+    part.variables["channel_width"].data = (upper - lower)[span]  # which the cut neighbours no longer limit
+    return part
 
 
 def band_of(visibilities: Visibilities, low: float, high: float) -> Visibilities:

@@ -15,8 +15,10 @@ from scipy.special import erf
 
 import kinems
 from kinems.analysis.line_search import line_planes
+from kinems.calibration.jones import Jones
 from kinems.errors import InputError
 from kinems.sky.model import SkyModel
+from kinems.sky.spans import Spans
 from kinems.solvers.interface import Reconstruction
 from tests.references import C
 from tests.sets import PIXEL, column, dirty, edit, make_set, point, put_noise
@@ -123,6 +125,18 @@ def test_the_stated_noise_is_that_of_channels_shared_between_planes():
     assert summary["rms"] == pytest.approx(1 / np.sqrt(4 * 126), rel=0.05)
 
 
+def test_a_plane_gets_no_more_spectral_terms_than_it_has_frequencies(monkeypatch):
+    asked = []
+
+    def reconstruct(self, observation, grid):
+        asked.append(self.options.nterms)
+        return Reconstruction(grid, observation)
+
+    monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
+    dirty(make_set(), channels=0, nterms=2, no_report=True)
+    assert asked == ["1"] * 3
+
+
 def test_a_flagged_channel_is_not_filled_from_its_neighbours():
     with edit(execution(hours=1)) as table:
         table.putcol("FLAG", np.broadcast_to(np.arange(48)[:, None] == 24, table.getcol("FLAG").shape))
@@ -186,21 +200,27 @@ def test_the_continuum_leaves_the_line_and_gets_its_own_image(ranges):
 
 
 def test_a_continuum_far_from_the_centre_of_a_wide_band_is_taken_out_by_its_model(monkeypatch):
-    """Its fringe turns by radians across the band, so no straight line fits it."""
-    frequency = np.linspace(1.3e9, 1.5e9, 21)
+    """Its fringe turns by radians across the band, so no straight line fits it. Its gains mend the line too."""
+    frequency, gains = np.linspace(1.3e9, 1.5e9, 21), np.exp(1j * np.arange(7))
     with edit(make_set(windows=[frequency], hands=("RR", "LL"))) as table:
         uvw = table.getcol("UVW")
         data = 5 * point(uvw, frequency, -25, 28) + (np.arange(21) == 10) * point(uvw, frequency)
+        data *= (gains[table.getcol("ANTENNA1")] * gains[table.getcol("ANTENNA2")].conj())[:, None]
         table.putcol("DATA", np.repeat(data[..., None], 2, axis=2))
 
     def reconstruct(self, observation, grid):
         images = np.zeros((1, 1, 1, 64, 64), np.float32)
-        images[..., 32 + 28, 32 + 25] = 5 * (self.options.channels == 1)
-        return Reconstruction(grid, observation, SkyModel(grid, images))
+        if self.options.is_cube:
+            return Reconstruction(grid, observation, SkyModel(grid, images))
+        images[..., 32 + 28, 32 + 25] = 5
+        band, stations = Spans(frequency[:1], frequency[-1:]), observation.visibilities.stations
+        jones = Jones(observation.frames, band, stations, gains.reshape(1, 1, 7, 1))
+        return Reconstruction(grid, observation, SkyModel(grid, images), gains=jones)
 
     monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
     cube = dirty(continuum="0~7,13~20", first_channel=9, channels=3, no_report=True).dirty.squeeze()
     assert cube[1, *PIXEL] == pytest.approx(1, abs=1e-3) and abs(cube[[0, 2]]).max() < 1e-3
+    assert np.unique(column("out-gains.cal", "CPARAM")) == pytest.approx(np.sort(gains), abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
