@@ -19,6 +19,7 @@ from kinems.calibration.jones import Jones
 from kinems.errors import InputError
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
+from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Reconstruction
 from tests.references import C
 from tests.sets import PIXEL, column, dirty, edit, make_set, point, put_noise
@@ -200,7 +201,7 @@ def test_the_continuum_leaves_the_line_and_gets_its_own_image(ranges):
 
 
 def test_a_continuum_far_from_the_centre_of_a_wide_band_is_taken_out_by_its_model(monkeypatch):
-    """Its fringe turns by radians across the band, so no straight line fits it. Its gains mend the line too."""
+    """Its fringe turns by radians across the band, so no straight line fits it. Its gains mend the line."""
     frequency, gains = np.linspace(1.3e9, 1.5e9, 21), np.exp(1j * np.arange(7))
     with edit(make_set(windows=[frequency], hands=("RR", "LL"))) as table:
         uvw = table.getcol("UVW")
@@ -218,6 +219,7 @@ def test_a_continuum_far_from_the_centre_of_a_wide_band_is_taken_out_by_its_mode
         return Reconstruction(grid, observation, SkyModel(grid, images), gains=jones)
 
     monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
+    monkeypatch.setattr("kinems.imaging.solving.choose_imager", lambda _, options, job: Dirty(options, job))
     cube = dirty(continuum="0~7,13~20", first_channel=9, channels=3, no_report=True).dirty.squeeze()
     assert cube[1, *PIXEL] == pytest.approx(1, abs=1e-3) and abs(cube[[0, 2]]).max() < 1e-3
     assert np.unique(column("out-gains.cal", "CPARAM")) == pytest.approx(np.sort(gains), abs=1e-6)
