@@ -1,5 +1,7 @@
 """Random fields with the troubles of real data, imaged with no options but the grid, beside WSClean."""
 
+import shutil
+
 import numpy as np
 
 import kinems
@@ -28,6 +30,7 @@ def observe(trouble, seed):
     points = np.column_stack([np.geomspace(1, 100 * NOISE, 5), places, rng.uniform(-1.2, 0.5, 5)])
     if trouble == "a source outside":
         points = np.vstack([points, [0.5, rng.uniform(0.7, 1.5) * SIZE, rng.uniform(-1, 1) * SIZE, -0.7]])
+    shutil.rmtree("obs.ms", ignore_errors=True)
     data = Observation(points, band=0.5 if "band" in trouble else 0.001, channels=8, seed=seed)
     if trouble.startswith("gains"):
         data.corrupt(*((0.05, 20) if "20°" in trouble else (0.005, 0.3)))
