@@ -139,7 +139,7 @@ class _Planes:
         blank = replace(model, skies=tuple(SkyFit.empty(grid, model.terms) for grid in model.grids))
 
         empty = cycles.judged(blank, held_out)
-        if _is_only_noise(cycles.joined(empty)):
+        if not insists and _is_only_noise(cycles.joined(empty)):
             empty = cycles.all_fitted(empty)  # there is nothing to predict
         elif empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
             empty = cycles.all_fitted(empty)  # so sparse a coverage cannot spare any baseline
@@ -167,7 +167,8 @@ class _Planes:
         remedies = Remedies(
             cycles,
             model,
-            self._terms_seen(ORDINARY_INDEX, signal_to_noise),
+            # The third term sets the flux at the band's middle, and spectra are steep at a beam's edge.
+            max(self._terms_seen(ORDINARY_INDEX, signal_to_noise), min(3, cycles.probed_terms)),
             most_terms=self._affordable_terms if options.nterms == "auto" else None,
             may_calibrate=options.gains != "none" and not options.is_cube,
             may_edit=may_edit,

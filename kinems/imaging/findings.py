@@ -83,7 +83,7 @@ class Findings:
     def _notes(self) -> Iterator[str]:
         first = self._first
         if first.model.terms > 1 and self.options.nterms == "auto":
-            yield f"The spectrum has {first.model.terms} terms, since fewer predict the data worse"
+            yield f"The spectrum has {first.model.terms} terms, since a flat one predicts the data worse"
         if gains := self._gains():
             sizes = {"phase": f"{gains['phase_rms_deg']:.2g}°", "amplitude": f"{gains['amplitude_rms']:.2%}"}
             solved = " and ".join(

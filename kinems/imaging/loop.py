@@ -60,12 +60,12 @@ class Loop:
 
     def run(self, first: Iterate, empty: Iterate) -> Solution:
         """From the `first` model, whose sky may be the `empty` one."""
-        now = self._resumed(first)
-        best = self._validated(now)
+        now, is_best = self._resumed(first)
+        best = now if is_best else self._validated(now)
         final = self._finished(best)
         polish = final.verdict.at_noise and self.cycles.passes and not self._is_stopped(final)
         model = self.cycles.polished(final) if polish else final.model
-        was_tested = best.held_out.any() and best is not now
+        was_tested = best.held_out.any() and best is not first
         return Solution(
             model=replace(model, skies=tuple(SkyFit(sky.images) for sky in model.skies)),
             tally=final.residuals.tally,
@@ -92,9 +92,12 @@ class Loop:
                     now = self.cycles.judged(remedy, now.held_out)
                 elif stalled or not np.isfinite(now.verdict.held_out.chi2):
                     break
-        finally:
+        except BaseException:
             self._save(now.model)
-        return self._fewest_terms(best) if self.remedies.most_terms else best
+            raise
+        best = self._fewest_terms(best) if self.remedies.most_terms else best
+        self._save(best.model, is_best=True)
+        return best
 
     def _has_stalled(self, before: Iterate, now: Iterate) -> bool:
         model = now.model
@@ -109,10 +112,10 @@ class Loop:
         return now.model.cycles >= FEWEST_CYCLES or change < self.cycles.thermal_rms(now)
 
     def _fewest_terms(self, best: Iterate) -> Iterate:
-        """Without the highest spectral terms, if prediction is as good."""
-        while best.model.terms > max(2, self.remedies.start.terms):
+        """Without the terms beyond a spectrum's curvature, if prediction is as good."""
+        while best.model.terms > max(3, self.remedies.start.terms):
             simpler = self.cycles.judged(best.model.with_terms(best.model.terms - 1), best.held_out)
-            if best.test.improves(simpler.chi2, best.chi2):
+            if best.test.gain(simpler.chi2, best.chi2) > 0:
                 break
             best = simpler
         return best
@@ -163,10 +166,11 @@ class Loop:
             abs(now.images[0][NATURAL] * self.cycles.mask).max() < self.nsigma * self.cycles.thermal_rms(now)
         )
 
-    def _save(self, model: Model) -> None:
+    def _save(self, model: Model, is_best: bool = False) -> None:
         if self.checkpoints:
             progress = {
                 "history": self.history,
+                "is_best": is_best,
                 "passes": self.cycles.passes,
                 "psf_holds": self.cycles.psf_holds,
             }
@@ -175,14 +179,16 @@ class Loop:
             )
         self._saved = time.monotonic()
 
-    def _resumed(self, first: Iterate) -> Iterate:
+    def _resumed(self, first: Iterate) -> tuple[Iterate, bool]:
+        """The checkpoint's iterate if there is one, and whether it was the best."""
         self.history = [first.verdict.fitted.chi2]
         if not (saved := self.checkpoints and self.checkpoints.load(self.name)):
-            return first
+            return first, False
         self.history, self.cycles.passes = saved["history"].tolist(), int(saved["passes"])
         self.cycles.psf_holds = bool(saved["psf_holds"])
         log.info(f"Resuming after {self.cycles.passes} passes")
-        return self.cycles.judged(Model.restored(saved, first.model, self.cycles.cells), first.held_out)
+        model = Model.restored(saved, first.model, self.cycles.cells)
+        return self.cycles.judged(model, first.held_out), bool(saved["is_best"])
 
 
 def _progresses(before: Iterate, after: Iterate) -> bool:

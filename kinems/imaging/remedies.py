@@ -72,7 +72,7 @@ class Remedies:
     def _spectrum(self, now: Iterate) -> Model | None:
         """The sign is that the next term's residual resembles the emission, and more than the mean's does."""
         model, images = now.model, now.images[0]
-        if len(images) == model.terms + 1 or (now.verdict.at_noise and model.terms > 1):
+        if len(images) == model.terms + 1:
             return None
         sky, noise = model.skies[0].images[0], robust_rms(images[-1][::2, ::2])
         size = np.sqrt(ndimage.uniform_filter(sky**2, 5).clip(min=0) * 25 + noise**2)

@@ -64,7 +64,7 @@ def test_a_stopped_fit_leaves_the_earlier_products_and_resumes(number, status, c
     assert stopped.returncode == status and visible() == before
     with caplog.at_level("INFO", "kinems"):
         resumed = dirty(method="gunet")
-    assert ("Resuming" in caplog.text) == (number != signal.SIGKILL)
+    assert "Resuming" in caplog.text
     assert (resumed.model == whole.model).all() and not Path("out-checkpoint").exists()
 
 
