@@ -36,6 +36,7 @@ class Observation:
             path = uvw @ [*cosines, np.sqrt(1 - cosines @ cosines) - 1]
             fringe = np.exp(2j * np.pi * np.outer(path, frequency / 299792458))
             self.vis += flux * (frequency / self.middle) ** index * fringe
+        self.difference = 0  # half of one hand less the other
         self.sigma = NOISE * np.sqrt(self.vis.size)
 
     def noise(self, shape):
@@ -54,6 +55,8 @@ class Observation:
         with edit("obs.ms") as main:
             data = np.zeros_like(main.getcol("DATA"))
             data[..., [0, -1]] = (self.vis + self.noise(self.vis.shape))[..., None]
+            data[..., 0] += self.difference
+            data[..., -1] -= self.difference
             main.putcol("DATA", data)
             for name in {"WEIGHT", "WEIGHT_SPECTRUM"} & set(main.colnames()):
                 main.putcol(name, np.full_like(main.getcol(name), 0.5 / self.sigma**2))

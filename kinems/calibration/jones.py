@@ -1,5 +1,6 @@
 """What each station does to the signal: the one gain type, for fitting, applying, simulating and writing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -83,6 +84,11 @@ class Jones:
         bands, column = np.unique(self.bands.index(block.frequency), return_inverse=True)
         factor = self.at(block.time[:, None], self.bands.middle[bands], block.stations[:, None])
         return factor.astype(np.complex64), column
+
+
+def by_hand(hands: Sequence[Jones]) -> Jones:
+    """From each hand's own terms, which have the same intervals and bands."""
+    return replace(hands[0], gains=np.concatenate([one.gains for one in hands], axis=-1))
 
 
 def _scaled(block: Block, on_vis: np.ndarray, on_weight: np.ndarray, band: np.ndarray) -> Block:

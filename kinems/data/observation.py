@@ -1,5 +1,6 @@
 """The visibilities of a job, with what is known of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,9 @@ class Observation:
         default_factory=dict
     )  # by size and cell
     primary_beam: PrimaryBeam | None = None
+    hands: Callable[[], list[Visibilities]] = (
+        list  # reads the two that make up Stokes I, if it alone is imaged
+    )
 
     def with_data(self, visibilities: Visibilities, frames: Spans) -> "Observation":
         return Observation(visibilities, self.census, frames, primary_beam=self.primary_beam)

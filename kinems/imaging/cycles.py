@@ -117,7 +117,8 @@ class Cycles:
         after = self.judged(
             replace(
                 model,
-                gains=self._gains(model, now, validating),
+                gains=model.gains if model.hands else self._gains(model, now, validating),
+                hands=self.hand_gains(model, now, validating) if model.hands else (),
                 reweighting=Reweighting.of(now.residuals.tally, model.weighs_baselines),
                 depth=depth,
                 cycles=model.cycles + 1,
@@ -197,6 +198,22 @@ class Cycles:
             return self.searched_gains(model, residuals, before) or model.gains
         solver = self_calibration(model, residuals, self.cells)
         return solver.repeat(model.gains.steps, ~before.held_out) if solver else model.gains
+
+    def hand_gains(self, model: Model, before: Iterate, validating: bool = True) -> tuple[GainFit, ...]:
+        """Each hand's own, against the Stokes I sky; none if the data have no hands to tell apart."""
+        found = []
+        for number, data in enumerate(self._hands):
+            own = replace(model, gains=model.hands[number] if model.hands else model.gains, hands=())
+            found.append(replace(self, data=data)._gains(own, before, validating))
+        return tuple(filter(None, found))
+
+    @cached_property
+    def _hands(self) -> list[PlaneData]:
+        observation = self.data.observation
+        resources = observation.visibilities.resources
+        third = replace(resources, memory=resources.memory / 3)
+        hands = (replace(one, resources=third).held() for one in observation.hands())
+        return [replace(self.data, observation=replace(observation, visibilities=one)) for one in hands]
 
     def _floor(self, now: Iterate) -> float:
         """The noise for the solver over what the weights state: the measured one, or else the residual's."""

@@ -167,6 +167,7 @@ class _Planes:
         remedies = Remedies(
             cycles,
             model,
+            empty.verdict.fitted.chi2,
             # The third term sets the flux at the band's middle, and spectra are steep at a beam's edge.
             max(self._terms_seen(ORDINARY_INDEX, signal_to_noise), min(3, cycles.probed_terms)),
             most_terms=self._affordable_terms if options.nterms == "auto" else None,
@@ -222,7 +223,7 @@ class _Planes:
             observation,
             SkyModel(grid, images[0][..., inside, inside], basis),
             fit=findings.figures(),
-            gains=gains.solved
+            gains=first.model.gain_table
             if gains and (not gains.is_unity or options.gains != "auto" or options.solint)
             else None,
             failure=findings.failure(),

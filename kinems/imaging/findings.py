@@ -91,7 +91,9 @@ class Findings:
                 for kind, size in sizes.items()
                 if (seconds := gains[f"{kind}_interval_s"]) is not None
             )
-            yield f"Self-calibration improves prediction, with {solved}"
+            yield f"Self-calibration improves prediction, with {solved}" + ", for each hand" * bool(
+                first.model.hands
+            )
         if words := _in_words(self._down_weighted()):
             yield f"Down-weighted for fitting far worse than the rest: {words}"
         for source in self._outside_sources():
@@ -134,7 +136,8 @@ class Findings:
         gains = self._first.model.gains
         if not (gains and gains.steps):
             return None
-        solved = gains.gains[gains.working]
+        fits = self._first.model.hands or (gains,)
+        gains, solved = fits[0], np.concatenate([one.gains[one.working] for one in fits])
         return {
             "phase_interval_s": gains.shortest("phase"),
             "amplitude_interval_s": gains.shortest("amplitude"),

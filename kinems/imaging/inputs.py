@@ -3,8 +3,10 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -66,14 +68,27 @@ def observe(
 ) -> Observation:
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
     wanted |= {"selection": Selection.of(options), "outframe": options.outframe if options.is_cube else None}
+
+    def opened(choices: Choices, **changes: Any) -> Visibilities:
+        visibilities = read(recordings, choices, **wanted | changes, resources=resources)
+        if options.phase_center is None:
+            return visibilities
+        return shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
+
+    def hands() -> list[Visibilities]:
+        """Neither, unless every window has the same two."""
+        for pair in ("RR", "LL"), ("XX", "YY"):
+            with suppress(InputError):
+                both = [opened(Choices(is_quiet=True), stokes=hand) for hand in pair]
+                if all(len(one.windows) == windows for one in both):
+                    return both
+        return []
+
     with damage_refused(*(recording.path for recording in recordings)):
-        visibilities = read(recordings, choices, **wanted, resources=resources)
+        visibilities = opened(choices)
+        windows = len(visibilities.windows)
         if rest := options.quantity("restfreq"):
             visibilities = replace(visibilities, source=replace(visibilities.source, rest_frequency=rest))
-        if options.phase_center is not None:
-            visibilities = shifted(
-                visibilities, parse_centre(options.phase_center, visibilities.source.centre)
-            )
         visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
         grid = _foreseen_grid(options) if visibilities.is_lazy else None
         census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
@@ -88,7 +103,14 @@ def observe(
     counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
     with damage_refused(*(recording.path for recording in recordings)):
         beam = choose_primary_beam(recordings, visibilities, census, options, choices)
-    return Observation(visibilities, census, frames, counted, beam)
+    return Observation(
+        visibilities,
+        census,
+        frames,
+        counted,
+        beam,
+        hands if visibilities.stokes == ("I",) and options.stokes != "pseudoI" else list,
+    )
 
 
 def _is_reversed(visibilities: Visibilities) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kinems.calibration.gain_sums import Cells
+from kinems.calibration.jones import Jones, by_hand
 from kinems.calibration.reweighting import Reweighting
 from kinems.calibration.self_calibration import GainFit, SelfCalibration, Step
 from kinems.imaging.residuals import Residuals
@@ -29,6 +30,7 @@ class Model:
     skies: tuple[SkyFit, ...]  # one on each grid
     gains: GainFit | None = None
     reweighting: Reweighting | None = None
+    hands: tuple[GainFit, ...] = ()  # each one's own gains, which then stand for the shared ones
     calibrates: bool = False  # the gains are solved in each cycle
     signed: bool = False  # emission may be negative
     cautious: bool = False  # the sky is fitted no deeper than it predicts
@@ -55,8 +57,16 @@ class Model:
 
     @property
     def measurement(self) -> Measurement:
+        if self.hands:
+            return Measurement(jones=by_hand([one.jones for one in self.hands]), reweighting=self.reweighting)
         jones = self.gains.jones if self.gains and not self.gains.is_unity else None
         return Measurement(jones=jones, reweighting=self.reweighting)
+
+    @property
+    def gain_table(self) -> Jones | None:
+        if self.hands:
+            return by_hand([one.solved for one in self.hands])
+        return self.gains.solved if self.gains else None
 
     def sky_models(self, passband: Passband, reference: float) -> list[SkyModel]:
         """One for each grid, with spectra about the `reference` frequency in Hz."""
@@ -73,7 +83,7 @@ class Model:
         return replace(self, skies=tuple(sky.with_terms(terms) for sky in self.skies))
 
     def stored(self) -> Arrays:
-        """For a checkpoint."""
+        """For a checkpoint. The hands' own gains are left out, and solved again."""
         arrays = {name: np.array(getattr(self, name)) for name in _NUMBERS}
         arrays["grids"] = np.array([(grid.size, *grid.offset) for grid in self.grids])
         for number, sky in enumerate(self.skies):

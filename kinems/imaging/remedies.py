@@ -20,6 +20,7 @@ from kinems.solvers.interface import SkyFit
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
 MARGIN = 1.3  # on the errors that a sky was seen to take up
+WORTHWHILE = 0.1  # the share of the excess χ² that must be at stake to solve for each hand
 HARMLESS_GAINS = 0.02  # rms; at the noise, smaller errors change no flux by more than calibration does
 
 
@@ -27,11 +28,13 @@ HARMLESS_GAINS = 0.02  # rms; at the noise, smaller errors change no flux by mor
 class Remedies:
     cycles: Cycles
     start: Model  # to begin again from
+    signal: float  # the reduced χ² of no model at all
     likely_terms: int  # that an ordinary spectrum would need at this signal-to-noise ratio
     most_terms: int | None  # that there is memory for; None if the user fixed their number
     may_calibrate: bool
     may_edit: bool  # by modelling sources outside the field, and by weighing baselines
     forbidden: dict[str, str] = field(default_factory=dict)  # what would have helped, and how to allow it
+    _tried_hands: bool = False
     _searched_at: float = 0.0  # the residual in which no source was found outside the field
 
     def next(self, now: Iterate, stalled: bool) -> Model | None:
@@ -42,7 +45,7 @@ class Remedies:
         elif stalled and not now.verdict.at_noise:
             # Gains could move a bright source from outside the field into it, so such sources come first.
             model = model or self._outside_sources(now) or self._gains(now, stalled)
-            model = model or self._caution(now) or self._baseline_weights(now)
+            model = model or self._hands(now) or self._caution(now) or self._baseline_weights(now)
         else:
             model = model or self._gains(now, stalled)
         return model and replace(model, cycles=0)
@@ -114,6 +117,21 @@ class Remedies:
         if verdict.at_noise:
             return replace(now.model, gains=found, calibrates=True)
         return self._afresh(now, replace(model, gains=found, calibrates=True, cautious=True))
+
+    def _hands(self, now: Iterate) -> Model | None:
+        """Hands with different gains leave errors in Stokes I that no shared gain can take out."""
+        if not now.model.calibrates or self._tried_hands:
+            return None
+        self._tried_hands = True
+        if not (hands := self.cycles.hand_gains(now.model, now)):
+            return None
+        # With gains g ± d, Stokes I holds the sky times d_p · conj(d_q) besides.
+        first, second = (one.gains[hands[0].working & hands[1].working] for one in hands)
+        error = np.mean(abs(first - second) ** 2 / 4) if first.size else 0.0
+        excess = now.verdict.fitted.chi2 - now.verdict.noise_scale**2
+        if not error**2 * self.signal > WORTHWHILE * abs(excess):
+            return None
+        return self._afresh(now, replace(now.model, hands=hands, errors=0.0))
 
     def _caution(self, now: Iterate) -> Model | None:
         """Begin again, with the errors that the sky took up counted as noise."""

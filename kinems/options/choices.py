@@ -18,6 +18,7 @@ class Choices:
     values: dict[str, Any] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     for_one_plane: bool = False  # of a cube, so that they are not options of the whole run
+    is_quiet: bool = False  # they repeat those that the log already has
 
     def record(self, option: str, value: T, why: str | None = None) -> T:
         """Keep and return `value`. With `why` it was kinems's choice, and goes to the log as an option.
@@ -25,7 +26,7 @@ class Choices:
         Given that option, a run must do just the same. A choice that no option can express is only logged.
         """
         self.values[option] = value
-        if why is not None:
+        if why is not None and not self.is_quiet:
             self.reasons[option] = why
             typed = f"{flag_name(option)} {shlex.quote(str(value))}"
             log.info(f"This plane's {option} is {value}: {why}" if self.for_one_plane else f"{typed}: {why}")

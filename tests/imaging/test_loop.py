@@ -73,6 +73,22 @@ def test_gain_errors_are_solved(amplitude, degrees):
     assert Path("obs-gains.cal").is_dir()
 
 
+def test_each_hand_gets_its_own_gains_if_they_differ():
+    data = Observation()
+    sky = data.vis.copy()
+    first, right = data.corrupt(0.05, 20), data.vis
+    data.vis = sky
+    second, left = data.corrupt(0.05, 20), data.vis
+    data.vis, data.difference = (right + left) / 2, (right - left) / 2
+    result = data.image()
+    data.assert_right(0.03)
+    assert result.summary["rms_over_thermal"] < 1.15
+    table = result.gains
+    dump = np.unique(table["mjd"], return_inverse=True)[1]
+    station = [result.summary["data"]["stations"].index(name) for name in table["station"]]
+    assert np.std(table["amplitude"] - abs(np.array([first, second])[table["hand"], dump, station])) < 0.003
+
+
 def test_gain_errors_that_may_not_be_solved_stay_in_the_residual(caplog):
     data = Observation()
     data.corrupt(0.02, 3)

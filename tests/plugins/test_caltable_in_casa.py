@@ -7,6 +7,7 @@ from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions
 from kinems.solvers.kine import Kine
+from tests.troubled import CELL, SIZE, Observation
 
 pytestmark = pytest.mark.peers
 
@@ -55,3 +56,21 @@ def test_on_a_real_set_of_eight_windows(peers, real, monkeypatch, capsys, tmp_pa
     with capsys.disabled():
         print(f"\napplycal against kine, MOJAVE: {error:.1e}")
     assert error < 1e-5
+
+
+@pytest.mark.parametrize("hands_differ", [False, True])
+def test_applycal_leaves_nothing_for_the_loop_to_solve(peers, hands_differ):
+    data = Observation()
+    sky = data.vis.copy()
+    data.corrupt(0.05, 20)
+    if hands_differ:
+        right, data.vis = data.vis, sky
+        data.corrupt(0.05, 20)
+        data.vis, data.difference = (right + data.vis) / 2, (right - data.vis) / 2
+    first = data.image().summary
+    peers.python("import casatasks; casatasks.applycal('obs.ms', gaintable='obs-gains.cal')")
+    again = kinems.image(
+        "obs.ms", size=SIZE, cell=f"{CELL}arcsec", weighting="natural", output="again"
+    ).summary
+    assert first["self_calibration"] and not again["self_calibration"]
+    assert again["peak"] == pytest.approx(first["peak"], rel=0.002) and again["rms_over_thermal"] < 1.15
