@@ -31,11 +31,11 @@ class Noise(NamedTuple):
         """The best figure for the scale, given the rms residual of data that a model was not fitted to.
 
         That residual holds all of the noise. If it is well under the differences, those held sky too
-        and measured nothing, so the weights must be taken at their word.
+        and measured nothing, so the weights must be taken at their word, up to that ceiling.
         """
         if self.scale and residual > 0.8 * self.scale:
             return self.scale
-        return min(1.0, self.ceiling or 1.0, residual if residual < 0.8 else 1.0) or 1.0
+        return min(1.0, self.ceiling or 1.0)
 
 
 class _Differences(NamedTuple):

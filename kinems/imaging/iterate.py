@@ -16,7 +16,7 @@ from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import SkyFit
-from kinems.validation.held_out import PredictionTest
+from kinems.validation.held_out import DECISIVE, PredictionTest
 from kinems.validation.verdict import OVERFITTED, Verdict
 
 _NUMBERS = ("calibrates", "signed", "cautious", "weighs_baselines", "depth", "errors", "cycles")
@@ -153,7 +153,9 @@ class Iterate:
             honest, overfitted = (other, self) if self.verdict.is_overfitted else (self, other)
             if honest.verdict.held_out.image_rms**2 < OVERFITTED * overfitted.verdict.held_out.image_rms**2:
                 return honest is self
-        return self.test.gain(other.chi2, self.chi2) > 0
+        if abs(gain := self.test.gain(other.chi2, self.chi2)) > DECISIVE:
+            return gain > 0
+        return self.verdict.held_out.image_rms < other.verdict.held_out.image_rms
 
 
 def self_calibration(model: Model, residuals: Residuals, cells: Cells) -> SelfCalibration | None:

@@ -121,21 +121,18 @@ class Loop:
         return best
 
     def _finished(self, best: Iterate) -> Iterate:
-        """With the held-out baselines fitted too, and as closely as the others were."""
+        """With the held-out baselines fitted too."""
         if not best.held_out.any() and not self.most_passes:
             return best
         self.cycles.probed_terms = 0
         now = joined = self.cycles.all_fitted(best)
-        goal = best.verdict.fitted.image_rms
         for _ in range(MOST_FINAL_CYCLES):
             if self._is_stopped(now):
                 break
             before, now = now, self._cycle(now, validating=False)
             if not self._has_settled(now, before):
                 continue
-            if now.verdict.at_noise or now.verdict.fitted.image_rms < PROGRESS * goal:
-                break
-            if before is not joined and not _progresses(before, now):
+            if now.verdict.at_noise or (before is not joined and not _progresses(before, now)):
                 break
         return now
 
@@ -160,7 +157,7 @@ class Loop:
         kept = reserve * self.cycles.solvers(now)[0].cycle_passes if self.most_passes else 0
         if self.most_passes and self.cycles.passes + kept >= self.most_passes:
             return True
-        if not self.nsigma:
+        if not self.nsigma or now.verdict.is_overfitted:
             return False
         return bool(
             abs(now.images[0][NATURAL] * self.cycles.mask).max() < self.nsigma * self.cycles.thermal_rms(now)

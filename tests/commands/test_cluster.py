@@ -12,6 +12,7 @@ from distributed import Client, WorkerPlugin
 import kinems
 from tests.clusters import cluster
 from tests.sets import column, dirty, make_set, put_noise
+from tests.troubled import Observation
 
 WINDOWS = (1.0e9 + 1e7 * np.arange(16), 1.4e9 + 1e7 * np.arange(16))
 
@@ -53,6 +54,14 @@ def test_a_model_is_fitted_and_saved_and_a_changed_set_is_read_anew(address):
     np.testing.assert_allclose(spread.image, dirty(method="gunet").image, atol=3e-4)
     put_noise(1.0)
     np.testing.assert_allclose(dirty(scheduler=address).dirty, dirty().dirty, atol=2e-5)
+
+
+def test_gains_are_solved_from_data_that_the_workers_read(address, monkeypatch):
+    monkeypatch.setattr("kinems.io.measurement_set.CHUNK_VALUES", 40_000)
+    data = Observation()
+    data.corrupt(0.05, 20)
+    assert data.image(scheduler=address).summary["self_calibration"]
+    data.assert_right(0.03)
 
 
 def test_ensemble_members_spread_over_workers(address):
