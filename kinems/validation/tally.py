@@ -42,8 +42,19 @@ class Tally:
             flat_weight,
             flat_weight * flat,
         )
-        baseline = block.stations[:, 0].astype(np.intp) * stations + block.stations[:, 1]
-        sums = [np.bincount(baseline, one.sum(axis=1), stations**2) for one in values]
+        return cls._summed(block.stations, stations, [one.sum(axis=1) for one in values])
+
+    @classmethod
+    def of_samples(cls, pairs: np.ndarray, stations: int, weight: np.ndarray, misfit: np.ndarray) -> "Tally":
+        """For calibrated samples between `pairs` (sample, 2) of stations, all used and naturally weighted."""
+        logs = np.log(misfit, out=np.zeros_like(misfit), where=misfit > 0)
+        ones = np.ones_like(weight)
+        return cls._summed(pairs, stations, [ones, misfit, logs, 0 * ones, weight, weight, weight])
+
+    @classmethod
+    def _summed(cls, pairs: np.ndarray, stations: int, values: list[np.ndarray]) -> "Tally":
+        baseline = pairs[:, 0].astype(np.intp) * stations + pairs[:, 1]
+        sums = [np.bincount(baseline, one, stations**2) for one in values]
         return cls(np.reshape(sums, (-1, stations, stations)))
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -43,11 +43,12 @@ class Verdict:
     fitted: Score
     held_out: Score  # the same as `fitted`, if no baseline is held out
     noise: Noise  # measured without the model
+    scaled: bool = False  # the scores are already against that noise, whatever the residual shows
 
     @property
     def noise_scale(self) -> float:
         """The true noise of a sample over what its weight states."""
-        return self.noise.thermal(np.sqrt(self.held_out.chi2))
+        return 1.0 if self.scaled else self.noise.thermal(np.sqrt(self.held_out.chi2))
 
     @property
     def thermal(self) -> float:
@@ -78,16 +79,17 @@ class Verdict:
         """Whether those errors outweigh the residual, so that false features would stand above it."""
         return self.fitted_errors > max(self.fitted.image_rms, self.thermal)
 
-    def failure(self, empty: "Verdict", partial: bool = False) -> Failure | None:
+    def failure(self, empty: "Verdict", partial: bool = False, limit: float = OVERFITTED) -> Failure | None:
         """Why the model cannot be trusted, if it cannot. `empty` is the verdict on no model at all.
 
-        A `partial` model was stopped by the user, and need not explain everything.
+        A `partial` model was stopped by the user, and need not explain everything. `limit` is the highest
+        ratio of held-out to fitted χ² that passes.
         """
         held, variance = self.held_out, self.noise_scale**2
         mend = "Calibrate it, or use a larger --size or --mask; --method dirty shows the data as they are"
         if not np.isfinite(held.chi2):
             return Failure("it is not finite", mend)
-        if (ratio := held.typical_chi2 / max(self.fitted.typical_chi2, variance)) > OVERFITTED:
+        if (ratio := held.typical_chi2 / max(self.fitted.typical_chi2, variance)) > limit:
             return Failure(
                 f"χ² is {ratio:.3g} times as high on baselines that were held out of the fit", mend
             )

@@ -17,6 +17,7 @@ from kinems.solvers.kine.data.data_products import parse_products
 from kinems.solvers.kine.data.shared_phases import brightest_plane
 from kinems.solvers.kine.plan.alignment import parse_feature
 from kinems.solvers.kine.plan.first_look import FirstLook
+from kinems.validation.held_out import FEWEST_STATIONS
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,8 @@ class Kine:
         if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
             cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
             raise InputError(cause, "Use a smaller --cell, or leave it out")
-        if options.gains in ("auto", "none"):
+        holds_out = options.recipe == "fast" and len(observation.census.stations) >= FEWEST_STATIONS
+        if options.gains in ("auto", "none") and not holds_out:
             require_source(observation, grid, "kine")
 
     def _first_look(self, observation: Observation) -> FirstLook:

@@ -1,4 +1,4 @@
-"""How well a fitted video explains the data."""
+"""Each data product's χ², and the two failures that held-out baselines cannot show."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.plan.planning import Plan
 from kinems.solvers.kine.plan.spectral_terms import passband_of, terms_that_matter
 
+# A model that lacks part of the sky is as bad on the fitted baselines as on the held-out ones.
 FAILED_CHI2 = 10.0  # in any one frame, noise budget included
 EDGE, AT_EDGE = 3, 0.25  # pixels, and the share of the flux that may lie in them
 FEWEST_TO_JUDGE = 200  # degrees of freedom; a snapshot's χ² is judged with this many of its neighbours'
@@ -66,15 +67,21 @@ def _failure(plan: Plan, sums: dict[str, np.ndarray]) -> Failure | None:
         if not judged.max() <= FAILED_CHI2:
             worst = int(judged.argmax())
             where = f" in the frame at {iso_date(plan.prepared.frames.middle[worst])}" * (len(judged) > 1)
-            advice = "--gains fit" if plan.gains == "none" else "more --steps"
-            samples, terms = plan.prepared.samples, plan.data_model.spectrum.terms
-            if terms_that_matter(passband_of(samples, samples.sigma[:, 0] ** -2.0)) > terms:
-                advice = f"--nterms {terms + 1} for the spectrum across this wide band, {advice}"
-            return Failure(
-                f"The fit does not explain the data: χ² of {name} is {judged[worst]:.3g}{where}",
-                f"Try a larger --size, {advice}, or check the data and any --flux given",
-            )
+            return unexplained(plan, f"χ² of {name} is {judged[worst]:.3g}{where}")
     return None
+
+
+def unexplained(plan: Plan, sign: str) -> Failure:
+    return Failure(f"The fit does not explain the data: {sign}", advice(plan))
+
+
+def advice(plan: Plan) -> str:
+    """What may help a fit that leaves too much."""
+    options = "--gains fit" if plan.gains == "none" else "more --steps"
+    samples, terms = plan.prepared.samples, plan.data_model.spectrum.terms
+    if terms_that_matter(passband_of(samples, samples.sigma[:, 0] ** -2.0)) > terms:
+        options = f"--nterms {terms + 1} for the spectrum across this wide band, {options}"
+    return f"Try a larger --size, {options}, or check the data and any --flux given"
 
 
 def cut_off(model: np.ndarray, samples: Samples) -> Failure | None:

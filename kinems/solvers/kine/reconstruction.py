@@ -16,6 +16,8 @@ from kinems.solvers.kine.calibration import predict, self_calibrate, spectrum_in
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
+from kinems.solvers.kine.findings import Findings, log_notes
+from kinems.solvers.kine.judging import held_out_samples
 from kinems.solvers.kine.model.field import FittedField
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
@@ -52,6 +54,7 @@ class Reconstructor:
         if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
             log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
             reconstruction = self._fit(replace(plan, window=Window(grid.size)))
+        log_notes(reconstruction, brief=self.look.options.is_cube)
         return reconstruction
 
     def station_phases(self, grid: ImageGrid) -> Jones | None:
@@ -102,8 +105,10 @@ class Reconstructor:
 
         polarised = len(stokes) > 1
         at_once = polarised and plan.gains == "none"
-        field, history = video.train(
-            "Fitting", video.untrained(), prepared.samples, replace(plan.data_model, polarised=at_once)
+        held_out = held_out_samples(observation, prepared, grid) & (recipe.trial_steps > 0)
+        data_model = replace(plan.data_model, polarised=at_once)
+        field, trial, history = video.train(
+            "Fitting", video.untrained(), prepared.samples, data_model, held_out
         )
         model, cubes = _rendered(field, plan)
         predicted = self._predict(plan, model)
@@ -119,15 +124,19 @@ class Reconstructor:
             complex_data = replace(
                 plan.data_model, products=("vis",), fit_gains=False, anchored=False, polarised=True
             )
-            field, more = video.train("Fitting polarisation", field, calibrated, complex_data)
+            nothing = np.zeros_like(held_out)
+            field, _, more = video.train("Fitting polarisation", field, calibrated, complex_data, nothing)
             (model, cubes), history = _rendered(field, plan), np.append(history, more)
             predicted = self._predict(plan, model)
 
+        tried = self._predict(plan, _rendered(trial, plan)[0]) if held_out.any() else predicted
+        findings = Findings(plan, self.look.noise, held_out, tried[:, 0], predicted[:, 0])
         figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solved, stokes)
-        failure = failure or cut_off(model.images[0, :, 0], calibrated)
-        figures |= {
+        failure = failure or findings.failure() or cut_off(model.images[0, :, 0], calibrated)
+        figures |= findings.figures() | {
             "samples": len(calibrated),
             "noise_scale": self.look.noise_scale,
+            "noise_measured": self.look.noise.scale is not None,
             "steps": len(history),
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
@@ -149,6 +158,7 @@ class Reconstructor:
             gains,
             field.stored(),
             failure,
+            noise_scale=self.look.noise.smoothing,  # the samples' weights already hold the measured scale
         )
 
     def _predict(self, plan: Plan, model: SkyModel) -> np.ndarray:

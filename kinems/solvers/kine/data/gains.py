@@ -47,7 +47,7 @@ def gain_problem(samples: Samples, amplitude_error: float, steady_share: float =
     amplitude = np.linalg.inv(degree + abs(weight) + prior * np.eye(count))
     phase = np.linalg.pinv(degree - abs(weight), rtol=1e-11, hermitian=True)
     matrices = (np.moveaxis(matrix, 0, -1) for matrix in (sample, weight, amplitude, phase))
-    freedom = np.array(2 * len(samples) - (phase * (degree - abs(weight))).sum())
+    freedom = np.array(2 * np.count_nonzero(samples.snr) - (phase * (degree - abs(weight))).sum())
     ends = np.array([first, second, slot])
     return GainProblem(
         np.log(samples.vis[:, 0] + FLOOR), samples.snr**2, ends, *matrices, prior, steady, freedom
@@ -63,6 +63,20 @@ def on_baselines(problem: GainProblem, log_gains: Array) -> Array:
     """ln(g₁ g₂*) for each sample."""
     first, second, slot = problem.ends
     return log_gains[first, slot] + log_gains[second, slot].conj()
+
+
+def solved_variance(problem: GainProblem) -> np.ndarray:
+    """The variance that noise gives each sample's solved ln(g₁ g₂*): the mean of its two parts'.
+
+    It is infinite where a station has no weight in the slot, and so no gain.
+    """
+    first, second, slot = problem.ends
+    amplitude, phase = (
+        inverse[first, first, slot] + inverse[second, second, slot] + 2 * sign * inverse[first, second, slot]
+        for inverse, sign in ((problem.amplitude_inverse, 1), (problem.phase_inverse, -1))
+    )
+    has_gain = problem.weight.any(axis=1)
+    return np.where(has_gain[first, slot] & has_gain[second, slot], (amplitude + phase) / 2, np.inf)
 
 
 def log_misfit(problem: GainProblem, model: Array) -> Array:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from kinems.calibration.jones import Jones
-from kinems.data.noise import measured_noise
+from kinems.data.noise import Noise, measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
 from kinems.errors import InputError
@@ -58,8 +58,12 @@ class Preparer:
     job: Job
 
     @cached_property
+    def noise(self) -> Noise:
+        return measured_noise(self.observation.visibilities)
+
+    @cached_property
     def noise_scale(self) -> float:
-        scale = measured_noise(self.observation.visibilities).scale
+        scale = self.noise.scale
         if scale is None:
             log.info("The noise cannot be measured from neighbouring samples, so the weights are trusted")
         else:

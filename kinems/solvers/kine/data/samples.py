@@ -58,6 +58,10 @@ class Samples:
         """With `fraction` of |I| added to sigma in quadrature; it may differ by Stokes parameter."""
         return replace(self, sigma=np.hypot(self.sigma, np.multiply(fraction, self.amplitude[:, None])))
 
+    def ignoring(self, chosen: np.ndarray) -> "Samples":
+        """With no weight on the samples that are true in `chosen`."""
+        return replace(self, sigma=np.where(chosen[:, None], np.inf, self.sigma))
+
     def divided(self, factor: np.ndarray) -> "Samples":
         """Divided by a number for each sample, the noise too."""
         return replace(self, vis=self.vis / factor[:, None], sigma=self.sigma / abs(factor[:, None]))

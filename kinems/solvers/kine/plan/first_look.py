@@ -16,7 +16,6 @@ COARSE_PIXELS_PER_FRINGE = 2.5
 WIDEST_SEARCH = 64  # fringes
 SMALLEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE = 48, 320
 SEARCHED_EPOCHS = 6
-UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude, as a first guess
 WEAKEST_FOR_GAINS = 3.0  # median SNR; below it, self-calibration makes a source out of noise
 
 
@@ -63,7 +62,7 @@ class FirstLook(Preparer):
         return np.mean([start.is_sparse_and_resolved(epoch) for epoch in epochs]).item() >= 0.5
 
     def source_width(self, epochs: list[Samples]) -> float:
-        return float(np.median([start.gaussian_width(in_units_of(epoch, UNSEEN_FLUX)) for epoch in epochs]))
+        return float(np.median([start.gaussian_width(epoch) for epoch in epochs]))
 
     def image_coarsely(
         self, epochs: list[Samples], width: float, trust: bool

@@ -14,7 +14,7 @@ from kinems.solvers.kine.model.window import Window, emission_bounds
 from kinems.solvers.kine.plan import start
 from kinems.solvers.kine.plan.alignment import parse_feature, recentred, track
 from kinems.solvers.kine.plan.data_choices import DataChooser
-from kinems.solvers.kine.plan.first_look import UNSEEN_FLUX, FirstLook
+from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.units import ANGLE
 
@@ -161,7 +161,7 @@ class Planner:
             log.info(f"The flux follows baselines within a site; its median is {np.median(flux):.3g} Jy")
             return flux, False
         flux = np.array([short_baseline_flux(epoch) for epoch in prepared.by_epoch()])[prepared.epoch]
-        flux = flux * (UNSEEN_FLUX if sparse else 1)
+        flux = flux * (start.UNSEEN_FLUX if sparse else 1)
         free = bool(WITH_FLUX & set(products)) and not self.look.options.static
         typical = float(f"{np.median(flux):.3g}")
         if not free and not np.ptp(flux):

@@ -10,21 +10,31 @@ from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.data.samples import Samples
 from kinems.units import FWHM_PER_SIGMA
 
+UNSEEN_FLUX = 1.4  # a resolved source's flux over its short-baseline amplitude, as a first guess
 BLUR = 0.22  # sigma, in fringes
 FAINT = 0.003  # of the peak; a sparse fit breaks such emission into dots
 HALO = 0.05  # of the faint emission
 FLOOR = 1e-6  # of the peak: a pixel that starts dark gets no gradient
 MOST_IN_FLOOR = 0.01  # of the flux
+COMPACT = 4.0  # fringes, as a FWHM
 
 
 def is_sparse_and_resolved(samples: Samples) -> bool:
-    """Six sites or fewer, and no dominant core: self-calibration would then invent a structure."""
+    """Whether six sites or fewer see no core to self-calibrate on, so that doing so would invent a structure.
+
+    In a source a few fringes wide, such as a ring, only a dominant peak is a core. The jet of a far wider
+    one is resolved out, so whatever keeps the amplitudes from falling to nothing is a core, however faint.
+    """
     distinct = np.unique(
         np.column_stack([samples.slot, np.round(100 * abs(samples.uvw[:, :2]) / samples.length.max())]),
         axis=0,
     )
-    has_nulls = bool(np.quantile(samples.amplitude, 0.1) < 0.25)  # a dominant core would fill them
-    return len(distinct) / len(np.unique(samples.slot)) <= 15 and (has_nulls or not has_core(samples, 0.45))
+    if len(distinct) / len(np.unique(samples.slot)) > 15:
+        return False
+    floor = np.quantile(samples.amplitude, 0.1)  # a core fills the nulls
+    if gaussian_width(samples) * samples.length.max() > COMPACT:
+        return bool(floor < 0.1)
+    return bool(floor < 0.25) or not has_core(samples, 0.45)
 
 
 def has_core(samples: Samples, share: float = 0.1) -> bool:
@@ -33,8 +43,11 @@ def has_core(samples: Samples, share: float = 0.1) -> bool:
 
 
 def gaussian_width(samples: Samples) -> float:
-    """The FWHM in radians of the Gaussian that, with a point, best fits amplitudes in units of the flux."""
-    length, amplitude = np.r_[0, samples.length], np.r_[1, samples.amplitude]
+    """The FWHM in radians of the Gaussian that, with a point, best fits the amplitudes.
+
+    They are in units of those on the shortest baselines.
+    """
+    length, amplitude = np.r_[0, samples.length], np.r_[1, samples.amplitude / UNSEEN_FLUX]
     weight = np.r_[np.sqrt(len(samples)), np.ones(len(samples))]
     widths = np.geomspace(1 / length.max(), 1 / max(samples.length.min(), length.max() / 30), 60)
 

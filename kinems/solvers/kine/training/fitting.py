@@ -26,6 +26,7 @@ BATCH_FRAMES = 12  # a longer segment trains on this many at a time, spread over
 
 class Trained(NamedTuple):
     segment: Segment
+    trial: Segment  # as it was before it saw the held-out baselines
     history: np.ndarray  # each step's χ²
     worst: float  # the highest final χ² of a frame
 
@@ -42,6 +43,7 @@ class SegmentFit:
     architecture: Architecture
     recipe: Recipe
     data: FitData
+    trial_data: FitData  # the same, with no weight on the held-out baselines
     prior: Prior
     checkpoints: Checkpoints | None
     report: Callable[[int, float, bool], None] = lambda steps, chi2, finished: None
@@ -50,8 +52,8 @@ class SegmentFit:
 
     def run(self, segment: Segment, seed: int) -> Trained:
         """Train `segment`, from the start image if it has no weights."""
-        data, prior = jax.device_put((self.data, self.prior))
-        return replace(self, data=data, prior=prior)._run(segment, seed)
+        data, trial_data, prior = jax.device_put((self.data, self.trial_data, self.prior))
+        return replace(self, data=data, trial_data=trial_data, prior=prior)._run(segment, seed)
 
     def _run(self, segment: Segment, seed: int) -> Trained:
         fresh = "params" not in segment.variables
@@ -67,9 +69,9 @@ class SegmentFit:
             log_gains,
             np.zeros(len(log_gains), np.float32),
         )
-        history = np.empty(0, np.float32)
+        history, trial = np.empty(0, np.float32), (variables, placement)
         if saved := self.checkpoints and self.checkpoints.load(self.name):
-            state, placement, history = restored_tree((state, placement, history), saved)
+            state, placement, history, trial = restored_tree((state, placement, history, trial), saved)
         elif fresh:
             state = self._learn_start(state, placement)
 
@@ -82,24 +84,32 @@ class SegmentFit:
                     placement = self._refined(state, placement)
                 state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
                 history = np.append(history, chi2)
+                if len(history) == self.recipe.trial_steps:
+                    trial = state.variables, placement
                 self.report(len(history), float(history[-1]), False)
                 if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
-                    self._save(state, placement, history)
+                    self._save(state, placement, history, trial)
                     last_saved = time.monotonic()
         finally:
-            self._save(state, placement, history)
+            self._save(state, placement, history, trial)
         self.report(len(history), float(history[-1]), True)
+        worst = float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf))
+        return Trained(
+            self._segment(segment, state.variables, placement), self._segment(segment, *trial), history, worst
+        )
+
+    def _segment(self, segment: Segment, variables: dict[str, Any], placement: Placement) -> Segment:
+        """With these weights, and with the flux and spectrum that they give."""
         flux = segment.flux
         if self.prior.free_flux.all():
-            flux = flux * np.asarray(shapes_and_flux(self.architecture, state.variables, placement)[1])
-        variables, spectrum = jax.device_get(state.variables), segment.spectrum
+            flux = flux * np.asarray(shapes_and_flux(self.architecture, variables, placement)[1])
+        variables, spectrum = jax.device_get(variables), segment.spectrum
         if "spectrum" in (params := variables["params"]):
             spectrum = spectrum + np.asarray(self.prior.free_spectrum) * params["spectrum"]
             params["spectrum"] = np.zeros_like(params["spectrum"])
-        segment = replace(
+        return replace(
             segment, variables=variables, sampling=placement.sampling, flux=flux, spectrum=spectrum
         )
-        return Trained(segment, history, float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf)))
 
     def _finished(self, state: State, history: np.ndarray) -> bool:
         excess = np.max(np.asarray(self.data.excess(state.chi2)))
@@ -120,7 +130,7 @@ class SegmentFit:
         protection = np.float32(self.recipe.protection(step))
         arguments = (
             placement,
-            self.data,
+            self.trial_data if step < self.recipe.trial_steps else self.data,
             self.prior,
             rates.astype(np.float32),
             batches,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -62,9 +63,17 @@ class DataModel:
     polarised: bool = False
     anchored: bool = False  # gains leave the position free, but the recorded phases give it
 
-    def fit_data(self, frames: list[Samples], grid: ImageGrid, threads: int | None) -> FitData:
+    def fit_data(self, versions: list[Samples], grid: ImageGrid, threads: int | None) -> list[FitData]:
+        """For versions of the samples that differ only in their weights. One compiled step fits them all."""
+        frames = versions[0].by_frame()
         operator = fastest_operator(grid, stacked([frame.uvw for frame in frames], single=False), threads)
-        return FitData(operator, *stacked([self._measurements(frame, grid.cell) for frame in frames]))
+        whole = stacked(
+            [self._measurements(frame, grid.cell) for one in versions for frame in one.by_frame()]
+        )
+        return [
+            FitData(operator, *jax.tree.map(itemgetter(slice(start, start + len(frames))), whole))
+            for start in range(0, len(versions) * len(frames), len(frames))
+        ]
 
     def _measurements(self, thermal: Samples, cell: float) -> tuple:
         samples = thermal.with_noise_budget(self.noise_budget)
@@ -72,6 +81,7 @@ class DataModel:
         interpolation = self.spectrum.interpolation(samples.frequency)
         # Each band has shortest baselines of its own, and can hide flux from them.
         length = samples.length / samples.frequency if self.spectrum.terms > 1 else samples.length
+        used = np.isfinite(samples.sigma[:, 0])
         return (
             np.array(self.spectrum.nodes),
             interpolation,
@@ -80,7 +90,7 @@ class DataModel:
             Anchor.of(samples, cell, self.spectrum.powers(samples.frequency)) if self.anchored else None,
             [measure("vis", samples, 0.0, stokes) for stokes in others],
             samples.snr**2 * (length <= np.quantile(length, SHORT_SHARE)),
-            np.mean((thermal.sigma[:, 0] / samples.sigma[:, 0]) ** 2),
+            np.mean((thermal.sigma[used, 0] / samples.sigma[used, 0]) ** 2),
         )
 
 

@@ -11,6 +11,7 @@ from kinems.solvers.kine.training.soap import scale_by_soap
 
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
+TRIAL_SHARE = 0.6  # of the first cycle
 PROTECTION = 3.0  # in units of ln χ²
 
 
@@ -37,6 +38,11 @@ class Recipe(ABC):
     @abstractmethod
     def finished(self, history: np.ndarray, excess: float) -> bool:
         """From each step's χ² so far, and the worst frame's χ² over what thermal noise would give."""
+
+    @property
+    def trial_steps(self) -> int:
+        """How many of the first steps leave out the baselines on which the fit is then tested."""
+        return 0
 
     def protection(self, step: int) -> float:
         """The cost, in the block that begins at `step`, of letting the start's emission go dark."""
@@ -75,6 +81,10 @@ class Fast(Recipe):
             return False
         ends = history[self.cycle - 1 :: self.cycle]
         return excess < AT_NOISE or (len(ends) > 1 and ends[-1] > (1 - self.tolerance) * ends[-2])
+
+    @property
+    def trial_steps(self) -> int:
+        return int(TRIAL_SHARE * min(self.cycle, self.steps)) // BLOCK * BLOCK
 
     def protection(self, step: int) -> float:
         """The first cycle may put a faint knot out, as the core rules its gradient. Later ones relight it."""

@@ -117,20 +117,26 @@ class VideoFit:
         return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
 
     def train(
-        self, stage: str, field: FittedField, samples: Samples, data_model: DataModel
-    ) -> tuple[FittedField, np.ndarray]:
-        """Fit every segment of `field` to `samples`, which are in Jy. Also gives the mean χ² at each step."""
+        self, stage: str, field: FittedField, samples: Samples, data_model: DataModel, held_out: np.ndarray
+    ) -> tuple[FittedField, FittedField, np.ndarray]:
+        """Fit every segment of `field` to `samples`, which are in Jy.
+
+        Gives the field, the same as it was before it saw the samples that are true in `held_out`, and the
+        mean χ² at each step.
+        """
         tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
         stop, prior = Event(), self._prior()
         grid, window = self.plan.grid, self.plan.window
         settings = self.architecture, self.recipe, data_model, grid, window, self.options.seed
-        stem = tree_fingerprint(settings, (vars(samples), prior, self.plan.flux))
+        stem = tree_fingerprint(settings, (vars(samples), prior, self.plan.flux, held_out))
         centred = recentred(
             in_units_of(samples, self.plan.flux), np.tile(window.centre(grid), (len(self.plan.flux), 1))
         )
         # Padding to the longest frame of the whole video lets every segment share one compiled loop.
-        data = data_model.fit_data(centred.by_frame(), replace(grid, size=window.size), self.options.threads)
+        versions = [centred, centred.ignoring(held_out)] if held_out.any() else [centred]
+        prepared = data_model.fit_data(versions, replace(grid, size=window.size), self.options.threads)
+        data, trial_data = prepared[0], prepared[-1]
         sharding = _frame_sharding(data.operator, len(self.plan.flux))
 
         def report(task: tuple[int, int], done: int, value: float, over: bool) -> None:
@@ -142,10 +148,10 @@ class VideoFit:
         def work(task: tuple[int, int], attempt: int) -> Callable[[], Trained]:
             member, index = task
             run = self.runs[index]
-            own_data, own_prior = jax.tree.map(lambda leaf: leaf[run], (data, prior))
+            own_data, own_trial, own_prior = jax.tree.map(lambda leaf: leaf[run], (data, trial_data, prior))
             name = f"{stem}-{member}-{index}-{attempt}"
             fitter = SegmentFit(
-                name, self.architecture, self.recipe, own_data, own_prior, self.job.checkpoints
+                name, self.architecture, self.recipe, own_data, own_trial, own_prior, self.job.checkpoints
             )
             if self.cluster is None:
                 fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
@@ -171,13 +177,17 @@ class VideoFit:
                     fits[task] = min(fits[task], again, key=lambda one: one.worst)
             finally:
                 stop.set()
-        segments, histories, worst = zip(*fits.values(), strict=True)
+        segments, trials, histories, worst = zip(*fits.values(), strict=True)
         if not np.isfinite(worst).all():
             raise FitError("The fit diverged. Try another --seed, or check the data for wild amplitudes.")
         count, longest = len(self.runs), max(map(len, histories))
-        members = [list(segments[start : start + count]) for start in range(0, len(tasks), count)]
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
-        return replace(field, members=members).spanning(self.plan.band), history
+
+        def joined(parts: tuple[Segment, ...]) -> FittedField:
+            members = [list(parts[start : start + count]) for start in range(0, len(tasks), count)]
+            return replace(field, members=members).spanning(self.plan.band)
+
+        return joined(segments), joined(trials if held_out.any() else segments), history
 
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch

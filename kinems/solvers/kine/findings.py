@@ -1,0 +1,96 @@
+"""The verdict on a fit, in words for the log and in figures for the summary."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinems.data.noise import Noise
+from kinems.errors import Failure
+from kinems.solvers.interface import Reconstruction
+from kinems.solvers.kine.assessment import advice, unexplained
+from kinems.solvers.kine.judging import Prediction
+from kinems.solvers.kine.plan.planning import Plan
+from kinems.validation.verdict import OVERFITTED, Verdict
+
+log = logging.getLogger(__name__)
+
+# Held-out over fitted χ². Each baseline of a small array sees what no other does, so right images reach 5.
+FEW_HELD_OUT, SPARSELY_OVERFITTED = 20, 10.0
+NOT_AT_NOISE = "The image does not reach the thermal noise"
+WITHIN_BUDGET = "errors remain that are within the noise budget"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Arrays are (sample,), and the models' Stokes I is in units of the flux."""
+
+    plan: Plan
+    noise: Noise
+    held_out: np.ndarray
+    trial: np.ndarray  # the model before it saw the held-out samples
+    final: np.ndarray
+
+    def failure(self) -> Failure | None:
+        """The noise budget counts as noise here."""
+        if not self._baselines:
+            return None
+        verdict, empty = self._trial_verdicts(self._budget)
+        limit = SPARSELY_OVERFITTED if self._baselines < FEW_HELD_OUT else OVERFITTED
+        failure = verdict.failure(empty, limit=limit)
+        return failure and unexplained(self.plan, failure.cause)
+
+    def figures(self) -> dict[str, Any]:
+        verdict, empty = self._trial_verdicts(0.0)
+        limit = self._limit()
+        return {
+            "validation": {"held_out_baselines": self._baselines} | verdict.describe(empty),
+            "limited_by": limit,
+            "notes": list(self._notes(verdict, limit)),
+        }
+
+    @property
+    def _budget(self) -> float:
+        return self.plan.data_model.noise_budget[0]
+
+    @cached_property
+    def _baselines(self) -> int:
+        return len(np.unique(self.plan.prepared.samples.stations[self.held_out], axis=0))
+
+    def _trial_verdicts(self, budget: float) -> tuple[Verdict, Verdict]:
+        """On the trial model, and on none."""
+        prediction = Prediction.of(self.plan, self.trial, self.held_out, budget)
+        return prediction.verdict(self.noise), prediction.without_model().verdict(self.noise)
+
+    def _is_at_noise(self, budget: float) -> bool:
+        prediction = Prediction.of(self.plan, self.final, np.zeros_like(self.held_out), budget)
+        return prediction.verdict(self.noise).at_noise
+
+    def _limit(self) -> str | None:
+        """Why the image is not at the thermal noise; None if it is."""
+        if self._is_at_noise(0.0):
+            return None
+        if self._is_at_noise(self._budget):
+            return WITHIN_BUDGET
+        return f"errors or emission remain beyond the noise budget. {advice(self.plan)}"
+
+    def _notes(self, trial: Verdict, limit: str | None) -> Iterator[str]:
+        if self._baselines:
+            held, fitted = trial.held_out.chi2, trial.fitted.chi2
+            yield f"χ² was {held:.3g} on {self._baselines} held-out baselines, {fitted:.3g} on the rest"
+        else:
+            yield "No baseline was held out, so nothing tests the image on data that it was not fitted to"
+        if limit:
+            yield f"{NOT_AT_NOISE}: {limit}"
+        else:
+            yield "The fit takes some noise out of the residual, so the image's error is at least thermal_rms"
+
+
+def log_notes(done: Reconstruction, brief: bool) -> None:
+    """A cube's planes are many, so they are `brief`, and speak only of trouble."""
+    for note in done.fit["notes"]:
+        is_trouble = note.startswith(NOT_AT_NOISE) and WITHIN_BUDGET not in note and not done.failure
+        log.log(logging.WARNING if is_trouble else logging.DEBUG if brief else logging.INFO, note)
