@@ -13,6 +13,7 @@ from kinems.solvers.kine.plan.spectral_terms import passband_of, terms_that_matt
 
 # A model that lacks part of the sky is as bad on the fitted baselines as on the held-out ones.
 FAILED_CHI2 = 10.0  # in any one frame, noise budget included
+UNEXPLAINED_CHI2 = 2.0  # with the noise budget; above it, a better model should exist
 EDGE, AT_EDGE = 3, 0.25  # pixels, and the share of the flux that may lie in them
 FEWEST_TO_JUDGE = 200  # degrees of freedom; a snapshot's χ² is judged with this many of its neighbours'
 

@@ -11,7 +11,8 @@ import numpy as np
 from kinems.data.noise import Noise
 from kinems.errors import Failure
 from kinems.solvers.interface import Reconstruction
-from kinems.solvers.kine.assessment import advice, unexplained
+from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, advice, unexplained
+from kinems.solvers.kine.data.samples import runs
 from kinems.solvers.kine.judging import Prediction
 from kinems.solvers.kine.plan.planning import Plan
 from kinems.validation.verdict import OVERFITTED, Verdict
@@ -20,8 +21,8 @@ log = logging.getLogger(__name__)
 
 # Held-out over fitted χ². Each baseline of a small array sees what no other does, so right images reach 5.
 FEW_HELD_OUT, SPARSELY_OVERFITTED = 20, 10.0
-NOT_AT_NOISE = "The image does not reach the thermal noise"
-WITHIN_BUDGET = "errors remain that are within the noise budget"
+BEYOND_BUDGET = "errors or emission remain beyond the noise budget"
+EXTRAPOLATED = "so the total flux rests on the start image"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Findings:
     held_out: np.ndarray
     trial: np.ndarray  # the model before it saw the held-out samples
     final: np.ndarray
+    flux: np.ndarray  # (frame,), the final model's total
 
     def failure(self) -> Failure | None:
         """The noise budget counts as noise here."""
@@ -65,17 +67,22 @@ class Findings:
         prediction = Prediction.of(self.plan, self.trial, self.held_out, budget)
         return prediction.verdict(self.noise), prediction.without_model().verdict(self.noise)
 
-    def _is_at_noise(self, budget: float) -> bool:
+    def _final_verdict(self, budget: float) -> Verdict:
         prediction = Prediction.of(self.plan, self.final, np.zeros_like(self.held_out), budget)
-        return prediction.verdict(self.noise).at_noise
+        return prediction.verdict(self.noise)
 
     def _limit(self) -> str | None:
         """Why the image is not at the thermal noise; None if it is."""
-        if self._is_at_noise(0.0):
+        if self._final_verdict(self._budget).fitted.chi2 > UNEXPLAINED_CHI2 * self.noise.smoothing**2:
+            return f"{BEYOND_BUDGET}. {advice(self.plan)}"
+        if self._final_verdict(0.0).at_noise:
             return None
-        if self._is_at_noise(self._budget):
-            return WITHIN_BUDGET
-        return f"errors or emission remain beyond the noise budget. {advice(self.plan)}"
+        return "small errors remain, in the calibration or in the model"
+
+    def _seen_share(self) -> float:
+        """Of the model's flux, on the baseline that sees most, in the median frame."""
+        seen = [abs(self.final[run]).max() for run in runs(self.plan.prepared.samples.frame)]
+        return float(np.median(seen / self.flux))
 
     def _notes(self, trial: Verdict, limit: str | None) -> Iterator[str]:
         if self._baselines:
@@ -83,8 +90,10 @@ class Findings:
             yield f"χ² was {held:.3g} on {self._baselines} held-out baselines, {fitted:.3g} on the rest"
         else:
             yield "No baseline was held out, so nothing tests the image on data that it was not fitted to"
+        if self.plan.free_flux and self.plan.gains != "none" and (seen := self._seen_share()) < 0.5:
+            yield f"No baseline sees over {seen:.0%} of the model, {EXTRAPOLATED}. Give --flux if it is known"
         if limit:
-            yield f"{NOT_AT_NOISE}: {limit}"
+            yield f"The image does not reach the thermal noise: {limit}"
         else:
             yield "The fit takes some noise out of the residual, so the image's error is at least thermal_rms"
 
@@ -92,5 +101,5 @@ class Findings:
 def log_notes(done: Reconstruction, brief: bool) -> None:
     """A cube's planes are many, so they are `brief`, and speak only of trouble."""
     for note in done.fit["notes"]:
-        is_trouble = note.startswith(NOT_AT_NOISE) and WITHIN_BUDGET not in note and not done.failure
+        is_trouble = (BEYOND_BUDGET in note or EXTRAPOLATED in note) and not done.failure
         log.log(logging.WARNING if is_trouble else logging.DEBUG if brief else logging.INFO, note)

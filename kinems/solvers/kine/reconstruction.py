@@ -11,7 +11,7 @@ from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
-from kinems.solvers.kine.assessment import assess, cut_off
+from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
 from kinems.solvers.kine.calibration import predict, self_calibrate, spectrum_in_gains
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
@@ -31,7 +31,6 @@ from kinems.units import MAS
 
 log = logging.getLogger(__name__)
 
-UNEXPLAINED_CHI2 = 2.0
 IN_PLACE = 0.1  # pixels
 
 
@@ -130,7 +129,8 @@ class Reconstructor:
             predicted = self._predict(plan, model)
 
         tried = self._predict(plan, _rendered(trial, plan)[0]) if held_out.any() else predicted
-        findings = Findings(plan, self.look.noise, held_out, tried[:, 0], predicted[:, 0])
+        total = model.images[0, :, 0].sum(axis=(1, 2)) / plan.flux
+        findings = Findings(plan, self.look.noise, held_out, tried[:, 0], predicted[:, 0], total)
         figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solved, stokes)
         failure = failure or findings.failure() or cut_off(model.images[0, :, 0], calibrated)
         figures |= findings.figures() | {

@@ -53,3 +53,9 @@ def test_six_stations_give_a_long_jet_its_flux():
     summary = kinems.image(path, size=96, cell="50uas", no_report=True).summary
     assert summary["flux"] == pytest.approx(1, rel=0.05)
     assert summary["validation"]["held_out_baselines"] == 0
+
+
+def test_an_empty_field_gains_no_flux():
+    path = observe("empty.ms", lambda *_: [(0, 0, 0, 60)], frequency="15GHz")
+    summary = kinems.image(path, **GRID, weighting="natural", no_report=True).summary
+    assert summary["flux"] < 3 * summary["thermal_rms"]

@@ -84,15 +84,15 @@ class FirstLook(Preparer):
             return "as asked" if self.options.gains == "none" else None
         if not self.observation.census.is_vlbi:
             return "a connected array is taken as calibrated"
-        return None if _is_bright(epochs) else "the source is too faint to solve for gains"
+        return None if is_bright(epochs) else "the source is too faint to solve for gains"
 
     def could_calibrate(self, epochs: list[Samples]) -> bool:
         """Whether gains may be tried if a fit without them fails."""
         census = self.observation.census
         return (
-            self.options.gains == "auto" and _is_bright(epochs) and (census.is_vlbi or not census.is_snapshot)
+            self.options.gains == "auto" and is_bright(epochs) and (census.is_vlbi or not census.is_snapshot)
         )
 
 
-def _is_bright(epochs: list[Samples]) -> bool:
+def is_bright(epochs: list[Samples]) -> bool:
     return bool(np.median(np.concatenate([epoch.snr for epoch in epochs])) >= WEAKEST_FOR_GAINS)

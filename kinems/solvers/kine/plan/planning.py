@@ -7,6 +7,7 @@ import numpy as np
 from scipy.ndimage import shift
 
 from kinems.measurement.differentiable import LARGEST_W_PHASE
+from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.data.preparation import Prepared, in_units_of, short_baseline_flux
 from kinems.solvers.kine.data.samples import Samples
@@ -14,7 +15,7 @@ from kinems.solvers.kine.model.window import Window, emission_bounds
 from kinems.solvers.kine.plan import start
 from kinems.solvers.kine.plan.alignment import parse_feature, recentred, track
 from kinems.solvers.kine.plan.data_choices import DataChooser
-from kinems.solvers.kine.plan.first_look import FirstLook
+from kinems.solvers.kine.plan.first_look import FirstLook, is_bright
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.units import ANGLE
 
@@ -25,6 +26,8 @@ COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide pr
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
 HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors in a pedestal
+THRESHOLD = 2.0  # sigmas; in faint data, a positive model would otherwise gather every peak of the noise
+DETECTED = 5.0  # sigmas, in a dirty image
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 
 
@@ -42,6 +45,7 @@ class Plan:
     entropy: float
     smoothness: float
     haze: float  # the cost of flux that no baseline sees
+    threshold: float  # the sigmas of an image's noise that a peak must pass to gain flux
     steadiness: float  # the pull of each frame towards their mean
     core: bool  # one peak dominates
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
@@ -101,6 +105,10 @@ class Planner:
         spectrum = chooser.spectrum(prepared, coarse)
         data_model, gains = chooser.choose(prepared, [] if unsure else coarse, sparse, doubt, spectrum)
         flux, free_flux = self._flux(prepared.without(spectrum.power_law), data_model.products, sparse)
+        fast = self.look.options.recipe == "fast"
+        faint = fast and free_flux and gains == "none" and not prepared.rapid and not is_bright(epochs)
+        if faint:
+            flux = np.minimum(flux, [_most_flux(epoch, grid) for epoch in prepared.by_epoch()])
         fringe = 1 / prepared.samples.length.max()
         video = np.array([start.softened(one.image, coarse_grid, grid, fringe) for one in coarse])
         core = not sparse and all(map(start.has_core, epochs))
@@ -122,7 +130,7 @@ class Planner:
             window = Window.around(emission_bounds(images, coarse_grid), grid, fringe)
         if from_coarse and core and gains != "none" and not anchored and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
-        offsets, fast = offsets[prepared.epoch], self.look.options.recipe == "fast"
+        offsets = offsets[prepared.epoch]
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
@@ -136,6 +144,7 @@ class Planner:
             entropy=self._given("entropy", entropy),
             smoothness=self._given("smoothness", float(fast)),
             haze=HAZE * (fast and free_flux),
+            threshold=THRESHOLD * faint,
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
@@ -213,6 +222,13 @@ class Planner:
             log.info("The fit starts from a quick sparse image, blurred")
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
+
+
+def _most_flux(samples: Samples, grid: ImageGrid) -> float:
+    """The Jy to start from at most. If the dirty image shows nothing, the amplitudes are only noise."""
+    noise, weighted = samples.image_noise, samples.vis[:, 0] / samples.sigma[:, 0] ** 2
+    peak = WGridder.of_wavelengths(grid, samples.uvw, 1).adjoint(weighted).max() * noise**2
+    return np.inf if peak > DETECTED * noise else noise
 
 
 def _centred(video: np.ndarray, offsets: np.ndarray, grid: ImageGrid, order: int) -> np.ndarray:

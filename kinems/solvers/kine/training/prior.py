@@ -27,6 +27,7 @@ class Prior(NamedTuple):
     steadiness: Any  # χ² a nat of divergence from the frames' mean, or None
     smoothness: Any  # a factor on the cost of roughness, or None
     haze: Any  # the sigmas at which flux beyond what the shortest baselines show must be detected
+    flux_cost: Any  # χ² for each unit of flux
     pixel_area: Any  # in square fringes
     free_flux: Any  # 1 if the flux is fitted and 0 if it is held
     free_spectrum: Any  # (frame, term − 1), the same for each coefficient of the whole source's spectrum
@@ -43,6 +44,7 @@ class Prior(NamedTuple):
         log_shape = frames.log_shape_at(band[:, 0])
         shape = jnp.exp(log_shape)
         chi2 = self.entropy @ _divergence(log_shape, self.log_start) + self.haze @ unseen
+        chi2 += self.flux_cost @ frames.flux
         if self.smoothness is not None:
             chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
         if self.steadiness is not None and len(shape) > 1:
