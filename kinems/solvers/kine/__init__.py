@@ -85,7 +85,8 @@ class Kine:
         if (fringes := grid.cell * observation.census.uv_max) > 0.5 + 1e-6:
             cause = f"--cell is {2 * fringes:.2g} times too coarse for the longest baseline"
             raise InputError(cause, "Use a smaller --cell, or leave it out")
-        holds_out = options.recipe == "fast" and len(observation.census.stations) >= FEWEST_STATIONS
+        stations = len(observation.census.stations)
+        holds_out = options.recipe == "fast" and frames == 1 and stations >= FEWEST_STATIONS
         if options.gains in ("auto", "none") and not holds_out:
             require_source(observation, grid, "kine")
 

@@ -12,7 +12,6 @@ from kinems.data.noise import Noise
 from kinems.errors import Failure
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, advice, unexplained
-from kinems.solvers.kine.data.samples import runs
 from kinems.solvers.kine.judging import Prediction
 from kinems.solvers.kine.plan.planning import Plan
 from kinems.validation.verdict import OVERFITTED, Verdict
@@ -80,8 +79,8 @@ class Findings:
         return "small errors remain, in the calibration or in the model"
 
     def _seen_share(self) -> float:
-        """Of the model's flux, on the baseline that sees most, in the median frame."""
-        seen = [abs(self.final[run]).max() for run in runs(self.plan.prepared.samples.frame)]
+        """The highest recorded amplitude over the model's flux, in the median frame."""
+        seen = [frame.amplitude.max() for frame in self.plan.unit_samples().by_frame()]
         return float(np.median(seen / self.flux))
 
     def _notes(self, trial: Verdict, limit: str | None) -> Iterator[str]:

@@ -13,6 +13,7 @@ from kinems.solvers.kine.data.gains import gain_problem, solved_variance
 from kinems.solvers.kine.data.preparation import Prepared
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.plan.planning import Plan
+from kinems.solvers.kine.training.objective import SHORT_SHARE
 from kinems.units import SPEED_OF_LIGHT
 from kinems.validation.held_out import FEWEST_STATIONS, held_out_baselines
 from kinems.validation.tally import Tally
@@ -24,8 +25,12 @@ LEAST_LEFT = 0.1  # of a sample's variance, once gains have been fitted to it
 def held_out_samples(observation: Observation, prepared: Prepared, grid: ImageGrid) -> np.ndarray:
     """True for the samples on held-out baselines, in the frames that have sites enough to spare them."""
     samples, twins = prepared.samples, prepared.within_sites.stations[:, 1]
+    if prepared.rapid:  # a frame has so few samples that its flux would suffer
+        return np.zeros(len(samples), bool)
     uv_cell = SPEED_OF_LIGHT / observation.census.passband.middle / grid.width
     baselines = held_out_baselines(observation.visibilities.positions, np.unique(samples.stations), uv_cell)
+    shortest = samples.length <= np.quantile(samples.length, SHORT_SHARE)
+    baselines[*samples.stations[shortest].T] = False  # nothing else gives the total flux
     held = baselines[*samples.stations.T]
     for run in runs(samples.frame):
         sites = np.setdiff1d(samples.stations[run], twins)

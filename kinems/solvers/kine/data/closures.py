@@ -33,7 +33,7 @@ def independent_closures(samples: Samples, kind: ClosureKind, usable: np.ndarray
     Pivoted QR picks them, most precise first, from those that the `usable` baselines allow.
     """
     chosen = [np.empty((0, len(kind.signs)), int)]
-    variance = samples.snr**-2.0
+    variance = np.where(usable, samples.snr, 1) ** -2.0
     for slot in runs(samples.slot):
         members = slot.start + np.flatnonzero(usable[slot])
         present, ends = np.unique(samples.stations[members], return_inverse=True)
