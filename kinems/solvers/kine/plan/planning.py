@@ -26,7 +26,7 @@ COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide pr
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
 HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors in a pedestal
-THRESHOLD = 2.0  # sigmas; in faint data, a positive model would otherwise gather every peak of the noise
+THRESHOLD = 0.8  # sigmas; in faint data, a positive model would otherwise gather every peak of the noise
 DETECTED = 5.0  # sigmas, in a dirty image
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 
