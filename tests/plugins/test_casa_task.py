@@ -237,7 +237,7 @@ def test_mtmfs_writes_the_taylor_terms_that_ft_takes(peers, vla):
         from casatasks import ft
         from kinems_casa import kinems
         target = dict(vis="vla.ms", imagename="a", field="1", deconvolver="mtmfs", nterms=2)
-        kinems(**target, imsize=128, cell=1.0, niter=600, reffreq="5GHz", method="kine")
+        kinems(**target, imsize=128, cell=1.0, niter=600, reffreq="5GHz")
         kinems(**target, savemodel="modelcolumn")
         ft("ft.ms", field="1", nterms=2, model=["a.model.tt0", "a.model.tt1"], usescratch=True)
         image = casatools.image()
