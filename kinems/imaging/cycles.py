@@ -102,7 +102,13 @@ class Cycles:
         solvers, depth, model = self.solvers(now), self._depth(now, validating), now.model
         noise, images, left = depth * self.hessian(now).noise, now.images, passes
         while True:
-            count = left if (self.psf_holds if self.passes else solvers[0].psf_is_exact) else 1
+            count = (
+                left
+                if (
+                    self.psf_holds if self.passes and model.skies[0].images.any() else solvers[0].psf_is_exact
+                )
+                else 1
+            )
             steps = [
                 solver.step(sky, own[: model.terms + 1], noise, count)
                 for solver, sky, own in zip(solvers, model.skies, images, strict=True)
@@ -111,7 +117,11 @@ class Cycles:
             left, self.passes = left - count, self.passes + count
             if not left:
                 break
-            images = self.residuals(model, now.held_out, model.terms, judging=False).in_janskys(now.held_out)
+            residuals = self.residuals(model, now.held_out, model.terms, judging=False)
+            images = residuals.in_janskys(now.held_out)
+            # The noise may be known only from the residual, and then falls with it.
+            depth = self._depth(now, validating, residuals.tally.reduced_chi2(~now.held_out))
+            noise = depth * self.hessian(now).noise
             self._check_psf(steps[0][1], images[0], passes / count)
 
         after = self.judged(
@@ -215,19 +225,21 @@ class Cycles:
         hands = (replace(one, resources=third).held() for one in observation.hands())
         return [replace(self.data, observation=replace(observation, visibilities=one)) for one in hands]
 
-    def _floor(self, now: Iterate) -> float:
+    def _floor(self, now: Iterate, chi2: float | None = None) -> float:
         """The noise for the solver over what the weights state: the measured one, or else the residual's."""
-        found = min(np.sqrt(now.verdict.fitted.chi2), self.noise.scale or np.inf)
+        found = min(np.sqrt(now.verdict.fitted.chi2 if chi2 is None else chi2), self.noise.scale or np.inf)
         scale = (1.0 if ABSORBED < found < 1 else found) * self.noise.smoothing
         return float(max(scale, self.peak / DEEPEST / self.hessian(now).noise[FLAT]))
 
-    def _depth(self, now: Iterate, validating: bool) -> float:
+    def _depth(self, now: Iterate, validating: bool, chi2: float | None = None) -> float:
         model = now.model
         if not model.cautious:
-            return self._floor(now)
+            return self._floor(now, chi2)
         lower = min(DESCENT * model.depth, CAUTION * now.verdict.held_out.image_rms)
         return max(
-            self._floor(now), model.errors, lower if validating or np.isinf(model.depth) else model.depth
+            self._floor(now, chi2),
+            model.errors,
+            lower if validating or np.isinf(model.depth) else model.depth,
         )
 
 

@@ -17,8 +17,9 @@ from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import SkyFit
 from kinems.validation.held_out import DECISIVE, PredictionTest
-from kinems.validation.verdict import OVERFITTED, Verdict
+from kinems.validation.verdict import Verdict
 
+ABOUT_AS_WELL = 1.2  # the ratio of two held-out images' rms
 _NUMBERS = ("calibrates", "signed", "cautious", "weighs_baselines", "depth", "errors", "cycles")
 
 
@@ -151,7 +152,7 @@ class Iterate:
         """Of two that predict about as well, one that has not fitted errors is the better."""
         if self.verdict.is_overfitted != other.verdict.is_overfitted:
             honest, overfitted = (other, self) if self.verdict.is_overfitted else (self, other)
-            if honest.verdict.held_out.image_rms**2 < OVERFITTED * overfitted.verdict.held_out.image_rms**2:
+            if honest.verdict.held_out.image_rms < ABOUT_AS_WELL * overfitted.verdict.held_out.image_rms:
                 return honest is self
         if abs(gain := self.test.gain(other.chi2, self.chi2)) > DECISIVE:
             return gain > 0

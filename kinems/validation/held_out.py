@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 EVERY = 5  # one baseline in this many is held out
+SHORTEST = 0.05  # the share of the lengths that alone measure extended flux, and so are always fitted
 FEWEST_STATIONS = 7  # with fewer, a fit cannot spare any baseline
 DECISIVE = 9.0  # a fall in χ² that chance gives about once in a thousand tries
 
@@ -16,7 +17,7 @@ def held_out_baselines(positions: np.ndarray, present: np.ndarray, alike: float)
     """True for the pairs to hold out, (station, station) and symmetric.
 
     `positions` are (station, 3) in metres, and `present` indexes those with data. Baselines that agree to
-    `alike` metres measure the same thing, so they go together. Every length gives its share.
+    `alike` metres measure the same thing, so they go together. All but the shortest give their share.
     """
     held = np.zeros((len(positions),) * 2, bool)
     if len(present) < FEWEST_STATIONS:
@@ -31,7 +32,9 @@ def held_out_baselines(positions: np.ndarray, present: np.ndarray, alike: float)
         group = np.unique(np.column_stack([lengths, vectors + 0.0]), axis=0, return_inverse=True)[1]
     else:  # the file records no positions
         group = np.random.default_rng(0).permutation(len(first))
-    held[first, second] = held[second, first] = group % EVERY == EVERY // 2
+    held[first, second] = held[second, first] = (group % EVERY == EVERY // 2) & (
+        group >= int(SHORTEST * group.max())
+    )
     return held
 
 

@@ -56,10 +56,17 @@ class Verdict:
         return self.noise_scale * self.noise.smoothing
 
     @property
+    def expected(self) -> float:
+        """The held-out `image_rms` of a right model, to which the noise that it has fitted adds."""
+        return self.thermal**2 / float(
+            np.clip(self.fitted.image_rms, self.thermal / OVERFITTED, self.thermal)
+        )
+
+    @property
     def at_noise(self) -> bool:
         return (
             self.fitted.image_rms < AT_NOISE * self.thermal
-            and self.held_out.image_rms < PREDICTED * self.thermal
+            and self.held_out.image_rms < PREDICTED * self.expected
         )
 
     @property
@@ -72,7 +79,7 @@ class Verdict:
         held = self.held_out
         excess = held.chi2 - min(self.noise_scale**2, self.fitted.typical_chi2)
         share = (held.typical_chi2 - self.fitted.typical_chi2) / excess if excess > 0 else 0
-        return float(np.sqrt(np.clip(share, 0, 1) * max(held.image_rms**2 - self.thermal**2, 0)))
+        return float(np.sqrt(np.clip(share, 0, 1) * max(held.image_rms**2 - self.expected**2, 0)))
 
     @property
     def is_overfitted(self) -> bool:

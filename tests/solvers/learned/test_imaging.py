@@ -190,9 +190,10 @@ def test_a_snapshot_is_imaged_only_if_calibrated():
     observe(sky(), scans=1, integrations=6, phase_error=180, overwrite=True)
     with pytest.raises(kinems.FitError, match="Calibrate it"):
         image()
-    for method in ("unet", "kine"):
-        with pytest.raises(kinems.InputError, match="Calibrate it"):
-            image(output="raw", method=method)
+    with pytest.raises(kinems.FitError, match="does not explain"):
+        image(method="kine")
+    with pytest.raises(kinems.InputError, match="Calibrate it"):
+        image(output="raw", method="unet")
     assert not list(Path().glob("raw*"))
 
 
