@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from kinems.sky.cube import Beam
-from kinems.sky.grid import ImageGrid
+from kinems.sky.grid import ImageGrid, middle_of
 from kinems.units import FWHM_PER_SIGMA
 
 LOBE_LEVEL = 0.35  # the main lobe is fitted down to here, as in CASA
@@ -15,9 +15,8 @@ LOBE_REACH = 128  # pixels
 
 def fit_beam(psf: np.ndarray, cell: float) -> Beam:
     """The Gaussian that best matches the main lobe of a (y, x) PSF that peaks at 1."""
-    middle = len(psf) // 2
-    reach = min(LOBE_REACH, (len(psf) - 1) // 2)
-    psf = psf[middle - reach : middle + reach + 1, middle - reach : middle + reach + 1].astype(float)
+    psf = middle_of(psf, LOBE_REACH).astype(float)
+    reach = len(psf) // 2
     east, north = np.broadcast_arrays(*ImageGrid(len(psf), 1.0).offsets())
     labels = ndimage.label((psf > LOBE_LEVEL) & _falling(psf, reach))[0]
     lobe = (labels == labels[reach, reach]) | ((abs(east) <= 1) & (abs(north) <= 1))
@@ -62,29 +61,30 @@ def _enclosing_ellipse(beams: list[Beam]) -> Beam:
 
 def smooth(images: np.ndarray, old: Beam, new: Beam, cell: float) -> np.ndarray:
     """Jy/beam (..., y, x) at one beam to Jy/beam at another that encloses it."""
-    size = _padded_size(images, new, cell)
-    u, v = -fft.rfftfreq(size, cell), fft.fftfreq(size, cell)[:, None]
+    rows, columns = _padded(images, new, cell).shape
+    u, v = -fft.rfftfreq(columns, cell), fft.fftfreq(rows, cell)[:, None]
     gain = new.major * new.minor / (old.major * old.minor)
-    return _filtered(images, gain * np.exp(np.minimum(new.exponent(u, v) - old.exponent(u, v), 0)))
+    response = gain * np.exp(np.minimum(new.exponent(u, v) - old.exponent(u, v), 0))
+    return _filtered(images, response, (rows, columns))
 
 
 def convolve(model: np.ndarray, beam: Beam, cell: float) -> np.ndarray:
     """Jy/pixel (..., y, x) to Jy/beam."""
-    padded = ImageGrid(_padded_size(model, beam, cell), cell)
-    return _filtered(model, fft.rfft2(fft.ifftshift(beam.at(*padded.offsets()))))
+    padded = _padded(model, beam, cell)
+    return _filtered(model, fft.rfft2(fft.ifftshift(beam.at(*padded.offsets()))), padded.shape)
 
 
-def _padded_size(images: np.ndarray, beam: Beam, cell: float) -> int:
-    size = images.shape[-1]
-    return fft.next_fast_len(size + min(size, int(4 * beam.major / cell) + 2))
+def _padded(images: np.ndarray, beam: Beam, cell: float) -> ImageGrid:
+    margin = min(max(images.shape[-2:]), int(4 * beam.major / cell) + 2)
+    return ImageGrid(1, cell).with_shape(*(fft.next_fast_len(side + margin) for side in images.shape[-2:]))
 
 
-def _filtered(images: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """`response` multiplies the real FFT of each padded image."""
-    size, shape = images.shape[-1], (len(response),) * 2
+def _filtered(images: np.ndarray, response: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """`response` multiplies the real FFT of each image, padded to `shape`."""
+    rows, columns = images.shape[-2:]
     planes = [
-        fft.irfft2(fft.rfft2(plane, shape) * response, shape)[:size, :size].astype(np.float32)
-        for plane in images.reshape(-1, size, size)
+        fft.irfft2(fft.rfft2(plane, shape) * response, shape)[:rows, :columns].astype(np.float32)
+        for plane in images.reshape(-1, rows, columns)
     ]
     return np.reshape(planes, images.shape)
 

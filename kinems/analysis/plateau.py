@@ -12,7 +12,7 @@ from scipy import fft, ndimage
 from kinems.analysis.beam import convolve
 from kinems.data.noise import robust_rms
 from kinems.sky.cube import Beam
-from kinems.sky.grid import ImageGrid
+from kinems.sky.grid import ImageGrid, middle_of
 
 REACH = 4  # beam widths, within which the PSF's volume is measured
 PLATEAU = 4.0  # volumes of the beam; a single configuration's naturally weighted PSF has 2 to 3
@@ -22,9 +22,7 @@ ITERATIONS = 6
 
 def has_plateau(psf: np.ndarray, beam: Beam, cell: float) -> bool:
     """For a (y, x) PSF that peaks at 1, and the beam that was fitted to it."""
-    middle = len(psf) // 2
-    reach = min(int(REACH * beam.major / cell), (len(psf) - 1) // 2)
-    near = psf[middle - reach : middle + reach + 1, middle - reach : middle + reach + 1]
+    near = middle_of(psf, int(REACH * beam.major / cell))
     response = beam.at(*ImageGrid(len(near), cell).offsets())
     inside = response >= 0.5 ** ((2 * REACH) ** 2)
     return bool(near[inside].sum() > PLATEAU * response.sum())
@@ -43,11 +41,11 @@ def in_beam_units(
 
     smoothed = convolve(model, beam, cell)
     labels, count = ndimage.label(abs(smoothed) > ISLAND_LEVEL * robust_rms(residual))
-    size, shape = len(psf), (fft.next_fast_len(3 * len(psf) // 2 + 1, real=True),) * 2
-    transfer, centred = fft.rfft2(psf, shape), slice(size // 2, size // 2 + size)
+    shape = [fft.next_fast_len(3 * side // 2 + 1, real=True) for side in psf.shape]
+    transfer, centred = fft.rfft2(psf, shape), tuple(slice(side // 2, side // 2 + side) for side in psf.shape)
 
     def through_psf(image: np.ndarray) -> np.ndarray:
-        return fft.irfft2(fft.rfft2(image.astype(np.float32), shape) * transfer, shape)[centred, centred]
+        return fft.irfft2(fft.rfft2(image.astype(np.float32), shape) * transfer, shape)[centred]
 
     def left_out(fractions: np.ndarray) -> np.ndarray:
         return np.r_[0, fractions][labels] * model

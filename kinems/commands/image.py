@@ -125,7 +125,7 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
     if options.save_model:
         targets(recordings, options)
     if options.size:
-        image_memory(options, options.size, max(1, options.channels))
+        image_memory(options, (options.height or options.size, options.size), max(1, options.channels))
 
 
 def _solve(
@@ -148,7 +148,7 @@ def _solve(
         observation, solver = continuum.taken_from(observation), continuum.line_solver(solver)
     planes = solver.solve_all(imager, observation, division, grid, watch)
     while planes[0] and (wider := planes[0].reconstruction.wider):
-        log.info(f"The residual shows sources outside the field, so {wider.size}² pixels are tried")
+        log.info(f"The residual shows sources outside the field, so {wider} pixels are tried")
         try:
             planes = solver.solve_all(imager, observation, division, wider, watch)
         except InputError as error:

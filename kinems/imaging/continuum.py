@@ -33,7 +33,9 @@ class Continuum:
             part = _line_free_part(observation, line_free)
         log.info(f"The continuum, from {part.census.samples[0]:,} line-free samples")
         still = {"channels": 1, "first_channel": None, "width": None, "continuum": "none", "start": None}
-        options = replace(solver.options, **still, method=solver.method, size=grid.size)  # type: ignore[arg-type]
+        options = replace(
+            solver.options, **still, method=solver.method, size=grid.shape[1], height=grid.shape[0]
+        )  # type: ignore[arg-type]
         job = replace(solver.job, choices=Choices(for_one_plane=True), mask=None)
         own = replace(solver, options=options, start=None, job=job)
         (solved,) = own.solve_all(own.imager(part), part, None, grid, watch)

@@ -184,7 +184,7 @@ class Cycles:
                 *(uncovered(grid, model.grids[:n]) for n, grid in enumerate(model.grids) if n),
             ]
             self._solvers = key, [
-                self.make_solver(hessian.cropped(grid.size), grid, mask, self.peak, model.signed)
+                self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed)
                 for grid, mask in zip(model.grids, masks, strict=True)
             ]  # fmt: skip
         return self._solvers[1]

@@ -53,7 +53,7 @@ class Deconvolution:
         """Spectral terms that were not asked for take theirs later, from what is left for the data."""
         nterms = self.method.options.nterms
         more_terms = 0 if nterms == "auto" else int(nterms) - 1
-        return self.method.working_memory(observation, grid) + TERM_BYTES * more_terms * grid.size**2
+        return self.method.working_memory(observation, grid) + TERM_BYTES * more_terms * grid.area
 
     def check(self, observation: Observation, grid: ImageGrid) -> None:
         options, most = self.method.options, observation.census.passband.most_terms
@@ -88,12 +88,12 @@ class _Planes:
 
     @property
     def padded(self) -> ImageGrid:
-        return replace(self.grid, size=self.grid.size + -self.grid.size % SIZE_STEP)
+        return self.grid.with_shape(*(side + -side % SIZE_STEP for side in self.grid.shape))
 
     def run(self) -> Reconstruction:
         observation, grid, job = self.observation, self.grid, self.job
-        margin, frames = grid.margin_in(self.padded), observation.frames
-        mask = np.pad(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), margin)
+        frames = observation.frames
+        mask = grid.padded(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), self.padded)
         start = None if job.start is None else job.start(grid, frames.middle)
         places = list(product(range(len(frames)), range(len(observation.visibilities.stokes))))
         solutions: dict[tuple[int, int], Solution] = {}
@@ -124,8 +124,7 @@ class _Planes:
             return Model(known.grids, skies, known.gains, known.reweighting, signed=True)
         if start is None:
             return Model((self.padded,), (SkyFit.empty(self.padded, terms),))
-        margins = [(0, 0), *[self.grid.margin_in(self.padded)] * 2]
-        images = np.pad(start.over(self.passband, terms)[:, frame, 0], margins) * mask
+        images = self.grid.padded(start.over(self.passband, terms)[:, frame, 0], self.padded) * mask
         return Model((self.padded,), (SkyFit(images.astype(np.float32)),))
 
     def _solved(self, data: PlaneData, mask: np.ndarray, model: Model, report: Report) -> Solution:
@@ -184,7 +183,7 @@ class _Planes:
     @property
     def _affordable_terms(self) -> int:
         spare = self.observation.visibilities.resources.memory / 2
-        return 1 + int(spare / (TERM_BYTES * self.padded.size**2))
+        return 1 + int(spare / (TERM_BYTES * self.padded.area))
 
     def _terms_seen(self, index: float, signal_to_noise: float) -> int:
         """How many terms of a power law would stand above the noise."""
@@ -203,7 +202,6 @@ class _Planes:
             )
             for whole, part in zip(images, found, strict=False):
                 whole[: part.terms, frame, stokes] = part.images[:, 0, 0]
-        inside = slice(grid.margin_in(self.padded)[0], grid.margin_in(self.padded)[0] + grid.size)
         outside = tuple(map(partial(SkyModel, basis=basis), first.model.grids[1:], images[1:]))
 
         measurement = first.model.measurement
@@ -211,7 +209,9 @@ class _Planes:
             limits = [one.model.reweighting for one in solutions.values()]
             measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
         may_widen = (
-            outside and not (options.size or options.mask or options.fine_tune) and not options.is_cube
+            outside
+            and not (options.size or options.height or options.mask or options.fine_tune)
+            and not options.is_cube
         )
         wider = holding(grid, first.model.grids[1:]) if may_widen else None
         findings = Findings(observation, options, solutions, outside)
@@ -221,7 +221,7 @@ class _Planes:
         return Reconstruction(
             grid,
             observation,
-            SkyModel(grid, images[0][..., inside, inside], basis),
+            SkyModel(grid, images[0][..., *grid.place_in(self.padded)], basis),
             fit=findings.figures(),
             gains=first.model.gain_table
             if gains and (not gains.is_unity or options.gains != "auto" or options.solint)

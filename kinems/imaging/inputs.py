@@ -125,7 +125,11 @@ def _foreseen_grid(options: ImageOptions) -> ImageGrid | None:
     """A still image's grid, if the options fix it, so that the first reading can count its weights."""
     cell, still = options.quantity("cell"), options.frames in ("auto", "all") and not options.is_cube
     needless = options.method == "kine" or (options.method, options.weighting) == ("dirty", "natural")
-    return ImageGrid(options.size, cell) if options.size and cell and still and not needless else None
+    return (
+        ImageGrid(max(options.size, options.height or 0), cell)
+        if options.size and cell and still and not needless
+        else None
+    )
 
 
 def _frames(census: Census, options: ImageOptions, choices: Choices) -> Spans:

@@ -86,7 +86,7 @@ class Model:
     def stored(self) -> Arrays:
         """For a checkpoint. The hands' own gains are left out, and solved again."""
         arrays = {name: np.array(getattr(self, name)) for name in _NUMBERS}
-        arrays["grids"] = np.array([(grid.size, *grid.offset) for grid in self.grids])
+        arrays["grids"] = np.array([(*grid.shape, *grid.offset) for grid in self.grids])
         for number, sky in enumerate(self.skies):
             arrays |= {f"{number} {name}": array for name, array in vars(sky).items() if array is not None}
         if self.reweighting:
@@ -101,8 +101,8 @@ class Model:
     def restored(cls, arrays: Arrays, first: "Model", cells: Cells | None) -> "Model":
         """Without `cells` no gains were solved, and those of the `first` model stand."""
         grids = tuple(
-            replace(first.grids[0], size=int(size), offset=(east, north))
-            for size, east, north in arrays["grids"].tolist()
+            replace(first.grids[0].with_shape(int(rows), int(columns)), offset=(east, north))
+            for rows, columns, east, north in arrays["grids"].tolist()
         )
         skies = tuple(
             SkyFit(arrays[f"{number} images"], arrays.get(f"{number} memory"), arrays.get(f"{number} ratios"))

@@ -29,8 +29,7 @@ def sources_outside(data: PlaneData, measurement: Measurement, models: Sequence[
     wide = replace(field, size=size_to_cover(2.0, field.cell, 0, most // 16 * 16))
     if wide.size <= field.size:
         return []
-    margins = [(0, 0)] * 3 + [field.margin_in(wide)] * 2
-    widened = [replace(models[0], grid=wide, images=np.pad(models[0].images, margins)), *models[1:]]
+    widened = [replace(models[0], grid=wide, images=field.padded(models[0].images, wide)), *models[1:]]
     nothing = np.zeros((len(visibilities.stations),) * 2, bool)
     residual = data.residuals(measurement, [one.grid for one in widened], widened, nothing, 1).fitted[0][FLAT]
     floor = max(SIGNIFICANT * robust_rms(residual[::3, ::3]), SIDELOBES * residual.max())
@@ -38,13 +37,15 @@ def sources_outside(data: PlaneData, measurement: Measurement, models: Sequence[
     while len(models) + len(found) <= MOST_GRIDS and residual.max() > floor:
         y, x = np.unravel_index(residual.argmax(), residual.shape)
         place = float(wide.east[x]), float(wide.north[y])
-        if any(
-            abs(np.subtract(place, one.grid.offset)).max() < one.grid.width / 2 - field.cell for one in models
-        ):
+        if any(_is_on(one.grid, *place) for one in models):
             break
-        found.append(replace(field, size=SMALL_SIZE, offset=place))
+        found.append(replace(field.with_shape(SMALL_SIZE, SMALL_SIZE), offset=place))
         residual[max(y - SMALL_SIZE, 0) : y + SMALL_SIZE, max(x - SMALL_SIZE, 0) : x + SMALL_SIZE] = 0
     return found
+
+
+def _is_on(grid: ImageGrid, east: float, north: float) -> bool:
+    return bool(grid.east[-1] < east < grid.east[0] and grid.north[0] < north < grid.north[-1])
 
 
 def uncovered(grid: ImageGrid, others: Sequence[ImageGrid]) -> np.ndarray:

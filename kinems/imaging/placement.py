@@ -97,7 +97,7 @@ class Placement:
         up, across = (np.indices((parts, parts)).reshape(2, -1) + 0.5) / parts - 0.5
         y, x = y[near, None], x[near, None]
         flux = np.repeat(images[..., y[:, 0], x[:, 0]], parts**2, axis=-1) / parts**2
-        return deposit(flux, *pixels((x + across).ravel(), (y + up).ravel()), grid.size)
+        return deposit(flux, *pixels((x + across).ravel(), (y + up).ravel()), grid.shape)
 
     def basis(self, frame: str) -> Basis:
         """The model's, for data whose frequencies are in `frame`. A cube that names none is in that one."""

@@ -71,7 +71,7 @@ class PlaneData:
 
         if measurement.reweighting:  # outliers are few, and only a model can tell them
             measurement = replace(measurement, reweighting=measurement.reweighting.without_limits())
-        doubled = replace(self.grid, size=2 * self.grid.size)
+        doubled = self.grid.with_shape(*(2 * side for side in self.grid.shape))
         sums, totals, w_squared = self._pass(measurement, [doubled], (), len(orders), weigh, coplanar=True)
         return Hessian(passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared)
 

@@ -85,7 +85,7 @@ class Solver:
     ) -> list[Solved | None]:
         """Within the memory that there is. None stands for a plane without data."""
         count = len(planes.edges if planes else observation.frames) * len(observation.visibilities.stokes)
-        needed = image_memory(self.options, grid.size, count, imager.working_memory(observation, grid))
+        needed = image_memory(self.options, grid.shape, count, imager.working_memory(observation, grid))
         visibilities = observation.visibilities.without(needed)
         with keeping_freed_memory(visibilities.resources.memory, needed):
             if planes:

@@ -175,8 +175,8 @@ def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[st
 def sky_cards(grid: ImageGrid, *later: WorldAxis) -> dict[str, Any]:
     """The grid's two axes, and any that follow them."""
     world = (
-        ("RA---SIN", grid.size // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
-        ("DEC--SIN", grid.size // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
+        ("RA---SIN", grid.shape[1] // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
+        ("DEC--SIN", grid.shape[0] // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
         *later,
     )
     cards: dict[str, Any] = {}

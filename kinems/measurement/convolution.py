@@ -13,11 +13,11 @@ FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
 class PsfConvolution(NamedTuple):
     """Re Φ* W Φ, at a cost that does not depend on the number of samples. A pytree."""
 
-    spectrum: Array  # (..., 2 size, size + 1), the real transform of the PSF
+    spectrum: Array  # (..., 2 rows, columns + 1), the real transform of the PSF
 
     @classmethod
     def of(cls, psf: Array) -> "PsfConvolution":
-        """`psf` is (..., 2 size, 2 size), with its peak on pixel `size`."""
+        """`psf` is (..., 2 rows, 2 columns), with its peak on pixel (rows, columns)."""
         fft = _fft(psf)
         return cls(fft.rfft2(fft.ifftshift(psf, axes=(-2, -1))).real)
 
@@ -32,19 +32,19 @@ class PsfConvolution(NamedTuple):
 
 def padded_spectrum(image: Array) -> Array:
     """The real transform of (..., y, x) images padded to twice their size."""
-    return _fft(image).rfft2(image, (2 * image.shape[-1],) * 2)
+    return _fft(image).rfft2(image, (2 * image.shape[-2], 2 * image.shape[-1]))
 
 
 def cropped_image(spectrum: Array) -> Array:
     """The inverse of `padded_spectrum`."""
-    size = spectrum.shape[-2] // 2
-    return _fft(spectrum).irfft2(spectrum, (2 * size,) * 2)[..., :size, :size]
+    rows, columns = spectrum.shape[-2] // 2, spectrum.shape[-1] - 1
+    return _fft(spectrum).irfft2(spectrum, (2 * rows, 2 * columns))[..., :rows, :columns]
 
 
 def low_frequencies(spectrum: Array, factor: int) -> Array:
     """The part of a padded spectrum where |u| and |v| are under 1/`factor` of their limit."""
-    half = spectrum.shape[-2] // (2 * factor)
-    parts = [spectrum[..., :half, : half + 1], spectrum[..., -half:, : half + 1]]
+    rows, columns = spectrum.shape[-2] // (2 * factor), (spectrum.shape[-1] - 1) // factor
+    parts = [spectrum[..., :rows, : columns + 1], spectrum[..., -rows:, : columns + 1]]
     return spectrum.__array_namespace__().concatenate(parts, axis=-2)
 
 

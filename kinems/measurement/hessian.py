@@ -40,12 +40,16 @@ class Hessian:
         added = ("sums", "weights", "variances", "w_squared")
         return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in added})
 
-    def cropped(self, size: int) -> "Hessian":
-        """For an image of `size` pixels."""
-        margin = self.sums.shape[-1] // 2 - size
-        if margin < 0:
-            return replace(self, sums=np.pad(self.sums, [(0, 0), (-margin, -margin), (-margin, -margin)]))
-        return replace(self, sums=self.sums[:, margin : margin + 2 * size, margin : margin + 2 * size])
+    def cropped(self, shape: tuple[int, int]) -> "Hessian":
+        """For an image of so many rows and columns."""
+        sums = self.sums
+        lacking = [max(side - own // 2, 0) for side, own in zip(shape, sums.shape[1:], strict=True)]
+        if any(lacking):
+            sums = np.pad(sums, [(0, 0), *zip(lacking, lacking, strict=True)])
+        kept = (
+            slice(own // 2 - side, own // 2 + side) for side, own in zip(shape, sums.shape[1:], strict=True)
+        )
+        return replace(self, sums=sums[:, *kept])
 
     def truncated(self, terms: int) -> "Hessian":
         """For fewer spectral terms."""
@@ -56,7 +60,7 @@ class Hessian:
 
     @property
     def psfs(self) -> np.ndarray:
-        """PSF_00 under both weightings, (2, 2 size, 2 size), each with a peak of 1."""
+        """PSF_00 under both weightings, (2, 2 rows, 2 columns), each with a peak of 1."""
         return np.divide(self.sums[:2], self.weights.astype(np.float32)[:, None, None], order="C")
 
     @property

@@ -20,13 +20,16 @@ def rebin(
     The target's centre lies `offset` radians east and north of the source's.
     """
 
-    def overlap(shift: float) -> np.ndarray:
-        middle = target.north[:, None] + shift
-        top = np.minimum(middle + target.cell / 2, source.north + source.cell / 2)
-        bottom = np.maximum(middle - target.cell / 2, source.north - source.cell / 2)
+    def overlap(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        top = np.minimum(new[:, None] + target.cell / 2, old + source.cell / 2)
+        bottom = np.maximum(new[:, None] - target.cell / 2, old - source.cell / 2)
         return (top - bottom).clip(0) / source.cell
 
-    return overlap(offset[1]) @ images @ overlap(-offset[0]).T
+    up, across = (
+        overlap(source.north, target.north + offset[1]),
+        overlap(source.east, target.east + offset[0]),
+    )
+    return up @ images @ across.T
 
 
 def reproject(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:
@@ -41,14 +44,15 @@ def reproject(images: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.nd
     return np.array([map_coordinates(one, pixels, order=1) for one in rebin(images, source, around, offset)])
 
 
-def deposit(flux: np.ndarray, x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+def deposit(flux: np.ndarray, x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Fluxes (..., point) at x and y as images (..., y, x). Each is shared among four pixels."""
-    gridded = np.zeros((size * size, *flux.shape[:-1]))
+    rows, columns = shape
+    gridded = np.zeros((rows * columns, *flux.shape[:-1]))
     for row, column in product((np.floor(y), np.floor(y) + 1), (np.floor(x), np.floor(x) + 1)):
-        inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
+        inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         shares = flux * (1 - abs(row - y)) * (1 - abs(column - x))
-        np.add.at(gridded, (row * size + column)[inside].astype(int), np.moveaxis(shares, -1, 0)[inside])
-    return np.moveaxis(gridded, 0, -1).reshape(*flux.shape[:-1], size, size)
+        np.add.at(gridded, (row * columns + column)[inside].astype(int), np.moveaxis(shares, -1, 0)[inside])
+    return np.moveaxis(gridded, 0, -1).reshape(*flux.shape[:-1], *shape)
 
 
 def resample(frame: np.ndarray, source: ImageGrid, target: ImageGrid) -> np.ndarray:

@@ -31,7 +31,9 @@ def widest_grid(observation: Observation, options: ImageOptions, choices: Choice
     census = observation.census
     cell = choose_cell(census, options, choices)
     size = options.size or choices.record("size", *_default_size(observation, cell, options.pblimit))
-    return ImageGrid(size, cell, observation.visibilities.source.centre)
+    return ImageGrid(size, cell, observation.visibilities.source.centre).with_shape(
+        options.height or size, size
+    )
 
 
 def _default_size(observation: Observation, cell: float, pblimit: float) -> tuple[int, str]:

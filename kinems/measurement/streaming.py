@@ -86,7 +86,8 @@ class GriddingPass:
             for frame, gridders in batch.gridders.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
                     images[frame] = [
-                        np.zeros((self.count, *one.shape), np.float32).swapaxes(1, 2) for one in self.grids
+                        np.zeros((self.count, *one.shape[::-1]), np.float32).swapaxes(1, 2)
+                        for one in self.grids
                     ]
                 for gridder, sums in zip(gridders, images[frame], strict=True):
                     for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
@@ -125,7 +126,7 @@ class GriddingPass:
         node_bytes = NODE_BYTES + 8 * (
             self.count + max((len(one[0]) for one in self.models.values() if one), default=0)
         )
-        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].size ** 2)
+        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].area)
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
         for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):

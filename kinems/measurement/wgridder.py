@@ -36,8 +36,8 @@ class WGridder:
 
     def forward(self, image: np.ndarray) -> np.ndarray:
         """Jy/pixel (y, x) to Jy (sample,)."""
-        odd = self.grid.size % 2  # ducc takes even sizes
-        dirty = np.ascontiguousarray((np.pad(image, (1, 0)) if odd else image).T)
+        margins = [(side % 2, 0) for side in self.grid.shape]  # ducc takes even sizes
+        dirty = np.ascontiguousarray((np.pad(image, margins) if np.any(margins) else image).T)
         return dirty2vis_bda(dirty=dirty, **self._settings(ACCURACY[image.dtype]))
 
     def adjoint(self, vis: np.ndarray, accuracy: float | None = None) -> np.ndarray:
@@ -45,10 +45,10 @@ class WGridder:
 
         Several threads add in a varying order, and so round differently from run to run.
         """
-        odd = self.grid.size % 2
-        size = self.grid.size + odd
+        rows, columns = self.grid.shape
         settings = self._settings(accuracy or ACCURACY[vis.real.dtype])
-        return vis2dirty_bda(vis=vis, npix_x=size, npix_y=size, **settings).T[odd:, odd:]
+        image = vis2dirty_bda(vis=vis, npix_x=columns + columns % 2, npix_y=rows + rows % 2, **settings)
+        return image.T[rows % 2 :, columns % 2 :]
 
     @cached_property
     def _coverage(self) -> dict[str, np.ndarray]:

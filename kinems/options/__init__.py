@@ -179,6 +179,12 @@ class ImageOptions(WritingOptions, PredictOptions):
     size: int | None = option(
         None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
     )
+    height: int | None = option(
+        None,
+        "Pixels from south to north, for a rectangular image; --size is then its width.",
+        group="Image",
+        within=(8, LARGEST_SIZE),
+    )
     cell: str | None = option(
         None, "Pixel size. Default: from the longest baseline.", group="Image", unit=ANGLE
     )

@@ -36,18 +36,19 @@ def memory_for_data(
     return limit - LIBRARY_BYTES - taken
 
 
-def image_memory(options: ImageOptions, size: int, planes: int, working: float = 0.0) -> float:
-    """The bytes that `planes` images of `size`² need, with the `working` bytes of their imager."""
-    values = planes * size**2
+def image_memory(options: ImageOptions, shape: tuple[int, int], planes: int, working: float = 0.0) -> float:
+    """The bytes that `planes` images of this `shape` need, with the `working` bytes of their imager."""
+    rows, columns = shape
+    values = planes * rows * columns
     if values > MOST_VALUES:
         cause = f"The cube would have {values:,} pixels, past the limit of {MOST_VALUES:,}"
         raise InputError(cause, "Use a smaller --size, longer --frames, or fewer --channels or --stokes")
     value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES
-    needed = GRIDDER_BYTES * size**2 + value_bytes * values + working
+    needed = GRIDDER_BYTES * rows * columns + value_bytes * values + working
     memory_for_data(
         options,
         needed,
-        f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{size}² pixels",
+        f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{columns} × {rows} pixels",
         "a smaller --size, longer --frames, or fewer --channels or --stokes",
     )
     return needed

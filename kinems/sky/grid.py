@@ -1,7 +1,7 @@
 """Pixel geometry. Images are indexed [y, x], with north up and east towards x = 0."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -44,33 +44,62 @@ class Direction:
         return (self.ra + np.arctan2(east, outward)) % math.tau, dec
 
 
+def middle_of(image: np.ndarray, reach: int) -> np.ndarray:
+    """The square of a (y, x) image within `reach` pixels of its centre, or the largest that it holds."""
+    reach = min(reach, (min(image.shape) - 1) // 2)
+    y, x = (length // 2 for length in image.shape)
+    return image[y - reach : y + reach + 1, x - reach : x + reach + 1]
+
+
 @dataclass(frozen=True)
 class ImageGrid:
-    """`size` × `size` pixels of `cell` radians; pixel `size // 2` is the phase centre."""
+    """Pixels of `cell` radians. Along each axis, pixel `length // 2` is the phase centre."""
 
-    size: int
+    size: int  # pixels along the longer side
     cell: float
     centre: Direction = field(default_factory=Direction)
-    offset: tuple[float, float] = (0.0, 0.0)  # l and m of that pixel instead, for a source outside the field
+    offset: tuple[float, float] = (0.0, 0.0)  # l and m of that pixel instead, for a part of the field
+    rectangle: tuple[int, int] | None = None  # rows and columns, if they differ; a new `size` makes a square
+
+    def __post_init__(self) -> None:
+        if self.rectangle and not min(self.rectangle) < max(self.rectangle) == self.size:
+            object.__setattr__(self, "rectangle", None)
+
+    def __str__(self) -> str:
+        return f"{self.shape[1]} × {self.shape[0]}" if self.rectangle else f"{self.size}²"
+
+    def with_shape(self, rows: int, columns: int) -> "ImageGrid":
+        return replace(self, size=max(rows, columns), rectangle=(rows, columns))
+
+    def part(self, rows: slice, columns: slice) -> "ImageGrid":
+        """The grid of `image[rows, columns]`."""
+        north, east = self.north[rows], self.east[columns]
+        offset = float(east[len(east) // 2]), float(north[len(north) // 2])
+        return replace(self.with_shape(len(north), len(east)), offset=offset)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.size, self.size
+        return self.rectangle or (self.size, self.size)
+
+    @property
+    def area(self) -> int:
+        """The number of pixels."""
+        return math.prod(self.shape)
 
     @property
     def width(self) -> float:
-        """The field of view in radians."""
+        """The field of view along the longer side, in radians."""
         return self.size * self.cell
 
     @property
     def north(self) -> np.ndarray:
         """The direction cosine m of each row."""
-        return self.offset[1] + (np.arange(self.size) - self.size // 2) * self.cell
+        return self.offset[1] + (np.arange(self.shape[0]) - self.shape[0] // 2) * self.cell
 
     @property
     def east(self) -> np.ndarray:
         """The direction cosine l of each column."""
-        return self.offset[0] - (np.arange(self.size) - self.size // 2) * self.cell
+        return self.offset[0] - (np.arange(self.shape[1]) - self.shape[1] // 2) * self.cell
 
     @property
     def reach(self) -> float:
@@ -85,10 +114,16 @@ class ImageGrid:
         """The x and y, with fractions, of these direction cosines."""
         return (self.east[0] - east) / self.cell, (north - self.north[0]) / self.cell
 
-    def margin_in(self, wider: "ImageGrid") -> tuple[int, int]:
-        """The pixels before and after this grid, along either axis of one with the same centre and cell."""
-        before = wider.size // 2 - self.size // 2
-        return before, wider.size - self.size - before
+    def place_in(self, wider: "ImageGrid") -> tuple[slice, slice]:
+        """The rows and columns that this grid takes up in one with the same centre and cell."""
+        top, left = (theirs // 2 - own // 2 for own, theirs in zip(self.shape, wider.shape, strict=True))
+        return slice(top, top + self.shape[0]), slice(left, left + self.shape[1])
+
+    def padded(self, images: np.ndarray, wider: "ImageGrid") -> np.ndarray:
+        """Images (..., y, x) on this grid, surrounded by zeros to fill the `wider` one."""
+        filled = np.zeros((*images.shape[:-2], *wider.shape), images.dtype)
+        filled[..., *self.place_in(wider)] = images
+        return filled
 
     def w_phase(self, w_max: float) -> float:
         """The largest phase in radians that a w of `w_max` wavelengths adds, at the field's corner."""

@@ -29,7 +29,7 @@ SIGNIFICANT = 5.0  # sigmas
 def repeats(psf: np.ndarray, mask: np.ndarray) -> bool:
     """Whether a PSF of twice the image's size has, within a mask, a second lobe nearly as high."""
     reaches = (np.ptp(np.flatnonzero(mask.any(axis))) for axis in (1, 0))
-    lags = (slice(len(mask) - reach, len(mask) + reach + 1) for reach in reaches)
+    lags = (slice(side - reach, side + reach + 1) for side, reach in zip(mask.shape, reaches, strict=True))
     return label(psf[*lags] > REPEAT * psf.max(), np.ones((3, 3)))[1] > 1
 
 
@@ -37,7 +37,7 @@ def repeats(psf: np.ndarray, mask: np.ndarray) -> bool:
 class Clean:
     """Spectra are taken as flat."""
 
-    psfs: np.ndarray  # (2, 2 size, 2 size), with natural and flat weights
+    psfs: np.ndarray  # (2, 2 rows, 2 columns), with natural and flat weights
     mask: np.ndarray  # (y, x)
     cycle_passes = 3
     psf_is_exact = reaches_noise = False
@@ -86,17 +86,18 @@ class Clean:
         return found, residual
 
     def _response(self, pixel: tuple[int, int]) -> np.ndarray:
-        (y, x), size = pixel, len(self.mask)
-        return self.psfs[:, size - y : 2 * size - y, size - x : 2 * size - x]
+        (y, x), (rows, columns) = pixel, self.mask.shape
+        return self.psfs[:, rows - y : 2 * rows - y, columns - x : 2 * columns - x]
 
     def _peak(self, residual: np.ndarray, noise: float) -> tuple[int, int]:
         """Of repeats that fit equally well, the one nearest the centre is the likeliest."""
         merit = np.where(self.mask, abs(residual) - SIGNIFICANT * noise * self._radius, -np.inf)
-        return divmod(int(merit.argmax()), len(residual))
+        return divmod(int(merit.argmax()), residual.shape[1])
 
     @cached_property
     def _radius(self) -> np.ndarray:
-        return np.hypot(*(np.indices(self.mask.shape, np.float32) / len(self.mask) - 0.5))
+        north, west = (np.arange(side, dtype=np.float32) - side / 2 for side in self.mask.shape)
+        return np.hypot(north[:, None], west) / max(self.mask.shape)
 
 
 def _rise(image: np.ndarray, peak: tuple[int, int]) -> float:

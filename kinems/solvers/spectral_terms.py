@@ -10,6 +10,7 @@ tighter for finer maps and for higher terms. Conjugate gradients find the most p
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -29,7 +30,7 @@ class SpectralTerms:
     """Residuals are (term + 1, y, x): term 0 under natural weights, then every term under flat ones."""
 
     hessian: Hessian
-    size: int
+    shape: tuple[int, int]  # rows and columns
 
     def unknown(self) -> np.ndarray:
         """The maps of flat spectra, (term − 1, knot), in units of their priors' widths."""
@@ -81,32 +82,27 @@ class SpectralTerms:
         return (abs(of_power_law) / STEEP).astype(np.float32)[:, None]
 
     @cached_property
-    def _interpolations(self) -> list[sparse.csr_array]:
-        """For each scale, the (pixel, knot) matrix that interpolates linearly along one axis."""
-        matrices = []
-        for spacing, _ in SCALES:
-            place = np.arange(self.size) / spacing
-            knots = np.arange(int(np.ceil(place[-1])) + 1)
-            matrices.append(sparse.csr_array(np.float32(1 - abs(place[:, None] - knots)).clip(min=0)))
-        return matrices
+    def _interpolations(self) -> list["_Interpolation"]:
+        """For each scale."""
+        return [_Interpolation.of(self.shape, spacing) for spacing, _ in SCALES]
 
     @cached_property
     def _ends(self) -> np.ndarray:
-        return np.cumsum([matrix.shape[1] ** 2 for matrix in self._interpolations])
+        return np.cumsum([np.prod(one.knots) for one in self._interpolations])
 
     def _ratios(self, maps: np.ndarray) -> np.ndarray:
-        ratios = np.zeros((len(maps), self.size, self.size), np.float32)
+        ratios = np.zeros((len(maps), *self.shape), np.float32)
         parts = np.split(maps * self._widths, self._ends[:-1], axis=1)
-        for (_, width), matrix, part in zip(SCALES, self._interpolations, parts, strict=True):
+        for (_, width), one, part in zip(SCALES, self._interpolations, parts, strict=True):
             for ratio, knots in zip(ratios, part, strict=True):
-                ratio += _on_both_axes(matrix, width * knots.reshape(matrix.shape[1], -1))
+                ratio += one.to_pixels(width * knots.reshape(one.knots))
         return ratios
 
     def _transposed(self, images: np.ndarray) -> np.ndarray:
         """The transpose of `_ratios`."""
         scales = list(zip(SCALES, self._interpolations, strict=True))
         return self._widths * np.array([
-            np.concatenate([width * _on_both_axes(matrix.T, image).ravel() for (_, width), matrix in scales])
+            np.concatenate([width * one.to_knots(image).ravel() for (_, width), one in scales])
             for image in images
         ])  # fmt: skip
 
@@ -114,14 +110,37 @@ class SpectralTerms:
         """About how much the data tell of each knot, from y_0 and its dirty image, both in sigmas."""
         power = np.maximum(mean * blurred, mean**2)
         parts = [
-            width**2 * (mean**2 if spacing == 1 else _on_both_axes(matrix.T, power)).ravel()
-            for (spacing, width), matrix in zip(SCALES, self._interpolations, strict=True)
+            width**2 * (mean**2 if spacing == 1 else one.to_knots(power)).ravel()
+            for (spacing, width), one in zip(SCALES, self._interpolations, strict=True)
         ]
         return self._widths**2 * np.concatenate(parts)
 
 
-def _on_both_axes(matrix: sparse.sparray, image: np.ndarray) -> np.ndarray:
-    return image if matrix.shape[0] == matrix.shape[1] else matrix @ (matrix @ image.T).T
+class _Interpolation(NamedTuple):
+    """Linear, by a (pixel, knot) matrix for each axis."""
+
+    up: sparse.csr_array
+    across: sparse.csr_array
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], spacing: int) -> "_Interpolation":
+        def matrix(side: int) -> sparse.csr_array:
+            place = np.arange(side) / spacing
+            knots = np.arange(int(np.ceil(place[-1])) + 1)
+            return sparse.csr_array(np.float32(1 - abs(place[:, None] - knots)).clip(min=0))
+
+        return cls(*map(matrix, shape))
+
+    @property
+    def knots(self) -> tuple[int, int]:
+        return self.up.shape[1], self.across.shape[1]
+
+    def to_pixels(self, knots: np.ndarray) -> np.ndarray:
+        return knots if len(knots) == self.up.shape[0] else self.up @ (self.across @ knots.T).T
+
+    def to_knots(self, image: np.ndarray) -> np.ndarray:
+        """The transpose of `to_pixels`."""
+        return image if image.shape == self.knots else self.up.T @ (self.across.T @ image.T).T
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> float:

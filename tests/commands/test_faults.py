@@ -127,7 +127,10 @@ def test_an_image_too_large_for_a_memory_cap_is_refused_and_a_small_one_is_made(
     ("options", "message"),
     [
         ({"memory": "100MB"}, "--memory allows 100MB"),
-        ({"memory": "2 GiB", "size": 4096, "cell": "20arcsec", "method": "gunet"}, "4096² pixels needs"),
+        (
+            {"memory": "2 GiB", "size": 4096, "cell": "20arcsec", "method": "gunet"},
+            "4096 × 4096 pixels needs",
+        ),
         ({"memory": "8"}, "not an amount of memory"),
         ({"size": 16384, "cell": "1arcsec", "channels": 10}, "past the limit"),
     ],

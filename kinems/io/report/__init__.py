@@ -84,7 +84,7 @@ def _figures(summary: dict[str, Any], axes: Axes) -> dict[str, str]:
     figures = {
         "Inputs": ", ".join(summary["inputs"]),
         "Data": f"{data['samples_used']:,} samples from {len(data['stations'])} stations{dropped}",
-        "Image": f"{summary['options']['method']}, {axes.grid.size}² pixels of {cell},"
+        "Image": f"{summary['options']['method']}, {axes.grid} pixels of {cell},"
         f" {''.join(axes.stokes)}, {FREQUENCY.format(axes.frequency)}",
         "Beam": f"{ANGLE.format(major * ARCSEC, 3)} × {ANGLE.format(minor * ARCSEC, 3)} at {angle:.0f}°",
         "Stokes I": ", ".join(

@@ -80,6 +80,7 @@ def velocity_panel(cube: SkyCube) -> str:
 def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
     """Stokes I with ticks along the electric vector, where the polarised intensity stands out."""
     cube, noise = (cubes.get(name, cubes["dirty"]) for name in ("image", "residual"))
+    cube = _squared(cube)
     size, step = cube.axes.grid.size, math.ceil(cube.axes.grid.size / TICKS_A_SIDE)
     linear = np.nan_to_num(cube.values[shown, 1] + 1j * cube.values[shown, 2])
     rms = robust_rms(noise.values[shown, 1:3])
@@ -113,6 +114,7 @@ def _panel(
     signed: bool,
     overlays: list[str] | None = None,
 ) -> str:
+    cube = _squared(cube)
     grid = cube.axes.grid
     factor = math.ceil(grid.size / min(MOST_SIDE, math.sqrt(MOST_PIXELS / len(shown))))
     frames = np.array([_shrunk(cube.values[frame, 0], factor) for frame in shown])
@@ -132,6 +134,15 @@ def _panel(
     south, north = (grid.north[[0, -1]] + np.array([-0.5, 0.5]) * grid.cell) / ANGLE.units[unit]
     scales = Scale(-south, -north, f"east ({unit})"), Scale(south, north, f"north ({unit})")
     return figure(title, *scales, "".join(content), stretch.key(cube.unit))
+
+
+def _squared(cube: SkyCube) -> SkyCube:
+    """With empty sky beside a rectangular image, since every panel is square."""
+    grid = cube.axes.grid
+    if not grid.rectangle:
+        return cube
+    square = grid.with_shape(grid.size, grid.size)
+    return replace(cube, values=grid.padded(cube.values, square), axes=replace(cube.axes, grid=square))
 
 
 def _shrunk(image: np.ndarray, factor: int) -> np.ndarray:

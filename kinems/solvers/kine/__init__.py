@@ -36,6 +36,10 @@ class Kine:
             parse_products(options.data_products)
         if options.flux and options.light_curve:
             raise InputError("--flux and --light-curve both set the flux", "Give one of them")
+        if options.height and options.height != options.size:
+            raise InputError(
+                "kine's field is square", "Leave out --height, and use --mask for a narrower one"
+            )
         if options.size and options.size > LARGEST_SIZE:
             cause = f"--size {options.size} is past kine's limit of {LARGEST_SIZE}"
             raise InputError(cause, "Use a smaller --size, or --method dirty")

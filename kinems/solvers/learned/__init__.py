@@ -39,7 +39,7 @@ class Learned:
             require_source(observation, grid, "unet")
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
-        return RUNTIME_BYTES + PIXEL_BYTES * grid.size**2
+        return RUNTIME_BYTES + PIXEL_BYTES * grid.area
 
     def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
         from kinems.solvers.learned.networks import Network  # JAX is slow to import

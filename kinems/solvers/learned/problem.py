@@ -28,8 +28,8 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array, w_phase: Array) -> "Problem":
-        """`psfs` are (2, 2 size, 2 size), with their peaks on pixel `size`."""
-        fill = 1 / (psfs**2 * _triangle(len(mask))).sum(axis=(1, 2))
+        """`psfs` are (2, 2 rows, 2 columns), with their peaks on pixel (rows, columns)."""
+        fill = 1 / (psfs**2 * _triangle(*mask.shape)).sum(axis=(1, 2))
         return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed, w_phase)
 
 
@@ -46,17 +46,16 @@ class Estimate(NamedTuple):
         return self._replace(model=self.model + step, residual=self.residual - problem.psf.normal(step))
 
 
-def _triangle(reach: int) -> Array:
-    """The share of an image's pixel pairs that lie at each lag, for images `reach` pixels wide."""
-    share = 1 - abs(jnp.arange(2 * reach) - reach) / reach
-    return jnp.outer(share, share)
+def _triangle(rows: int, columns: int) -> Array:
+    """The share of an image's pixel pairs that lie at each lag."""
+    return jnp.outer(*(1 - abs(jnp.arange(2 * side) - side) / side for side in (rows, columns)))
 
 
 def _profile(psfs: Array, fill: Array) -> Array:
     """Taken from the PSF's middle alone, so that it does not depend on the image's size."""
-    middle = psfs.shape[-1] // 2
-    reach = min(middle, PROFILE_SIZE)
-    near = psfs[:, middle - reach : middle + reach, middle - reach : middle + reach] * _triangle(reach)
+    y, x = (side // 2 for side in psfs.shape[1:])
+    reach = min(y, x, PROFILE_SIZE)
+    near = psfs[:, y - reach : y + reach, x - reach : x + reach] * _triangle(reach, reach)
     gain = abs(jnp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill[:, None, None]
     radius = jnp.hypot(jnp.fft.fftfreq(2 * PROFILE_SIZE)[:, None], jnp.fft.rfftfreq(2 * PROFILE_SIZE))
     octave = jnp.floor(-jnp.log2(2 * radius + 1e-6)).clip(0, OCTAVES - 1)

@@ -112,6 +112,9 @@ cabs:
       size:
         info: "Pixels a side. Default: from the data."
         dtype: "int"
+      height:
+        info: "Pixels from south to north, for a rectangular image; --size is then its width."
+        dtype: "int"
       cell:
         info: "Pixel size. Default: from the longest baseline."
         dtype: "str"
