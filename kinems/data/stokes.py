@@ -5,6 +5,8 @@ NAMES = ("I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "XY", "YX", "YY")
 MS_CODES = dict(zip(NAMES, range(1, 13), strict=True))
 FITS_CODES = dict(zip(NAMES, (1, 2, 3, 4, -1, -3, -4, -2, -5, -7, -8, -6), strict=True))
 PARALLEL_HANDS = ("RR", "LL", "XX", "YY")
+# Each correlation's place in the flattened 2 × 2 matrix of a baseline's hands.
+HAND_PAIRS = dict(zip(NAMES[4:], (0, 1, 2, 3) * 2, strict=True))
 
 CIRCULAR: dict[str, dict[str, complex]] = {
     "I": {"RR": 0.5, "LL": 0.5},
