@@ -34,6 +34,8 @@ from kinems.runtime.libraries import running
 from kinems.runtime.memory import image_memory
 from kinems.runtime.resources import Resources
 from kinems.sky.cube import Axes, SkyCube
+from kinems.sky.plane_store import PlaneStore
+from kinems.sky.primary_beam import PrimaryBeam
 from kinems.solvers.interface import Progress, no_progress
 from kinems.units import ANGLE, MAS
 
@@ -66,18 +68,20 @@ def _image(
     paths = [recording.path for recording in recordings]
     with running(options, options.scheduler, paths, one_heap=not likely_kine) as resources:
         try:
-            observation, division, planes, axes, continuum = _solve(recordings, solver, resources, watch)
+            found = _solve(recordings, solver, resources, watch, prefix.absolute().parent)
         except InputError:
             if not resuming:
                 checkpoints.clear()
             raise
+    observation, division, planes, axes, continuum, store = found
     with watch.stage("gridding"):
         cubes, figures = solver.restorer.restore(
-            [plane.gridded if plane else None for plane in planes], axes, observation.primary_beam
+            [plane.gridded if plane else None for plane in planes], axes, observation.primary_beam, store
         )
-        cubes |= moment_maps(cubes["image"], cubes["residual"]) if "image" in cubes else {}
+        if "image" in cubes:
+            cubes |= moment_maps(cubes["image"], cubes["residual"], cubes.get("image-pbcor"))
         if continuum:
-            cubes["continuum"] = _continuum_image(continuum, solver)
+            cubes |= _continuum_images(continuum, solver, observation.primary_beam)
     solved, choices = list(filter(None, planes)), solver.job.choices
     failure, gains = first_failure(planes, axes), gain_table(solved)
     solutions = gain_solutions(planes, division)
@@ -125,12 +129,13 @@ def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> No
     if options.save_model:
         targets(recordings, options)
     if options.size:
-        image_memory(options, (options.height or options.size, options.size), max(1, options.channels))
+        image_memory(options, (options.height or options.size, options.size), 1)
 
 
 def _solve(
-    recordings: Sequence[Recording], solver: Solver, resources: Resources, watch: Stopwatch
-) -> tuple[Observation, Planes | None, list[Solved | None], Axes, Continuum | None]:
+    recordings: Sequence[Recording], solver: Solver, resources: Resources, watch: Stopwatch, folder: Path
+) -> tuple[Observation, Planes | None, list[Solved | None], Axes, Continuum | None, PlaneStore | None]:
+    """A cube too large for memory is kept in the `folder`."""
     options = solver.options
     with watch.stage("reading"):
         observation = observe(recordings, options, solver.job.choices, resources)
@@ -146,24 +151,28 @@ def _solve(
     continuum = Continuum.of(observation, solver, grid, watch) if options.subtracts_continuum else None
     if continuum:
         observation, solver = continuum.taken_from(observation), continuum.line_solver(solver)
-    planes = solver.solve_all(imager, observation, division, grid, watch)
+    if division:
+        planes, store = solver.solve_cube(imager, observation, division, grid, watch, folder)
+    else:
+        planes, store = [solver.solve_image(imager, observation, grid, watch)], None
     while planes[0] and (wider := planes[0].reconstruction.wider):
         log.info(f"The residual shows sources outside the field, so {wider} pixels are tried")
         try:
-            planes = solver.solve_all(imager, observation, division, wider, watch)
+            planes = [solver.solve_image(imager, observation, wider, watch)]
         except InputError as error:
             log.warning(f"Sources outside the field are left out, and their sidelobes remain. {error}")
             break
         solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
     axes = _axes(observation, division, planes)
-    return observation, division, planes, axes, continuum
+    return observation, division, planes, axes, continuum, store
 
 
-def _continuum_image(continuum: Continuum, solver: Solver) -> SkyCube:
-    """Restored, or dirty if there is no model."""
+def _continuum_images(continuum: Continuum, solver: Solver, beam: PrimaryBeam | None) -> dict[str, SkyCube]:
+    """Restored, and corrected for any primary `beam`; or dirty, if there is no model."""
     axes = _axes(continuum.observation, None, [continuum.solved])
-    cubes = solver.restorer.restore([continuum.solved.gridded], axes)[0]
-    return cubes.get("image", cubes["dirty"])
+    cubes = solver.restorer.restore([continuum.solved.gridded], axes, beam)[0]
+    images = {"continuum": cubes.get("image", cubes["dirty"]), "continuum-pbcor": cubes.get("image-pbcor")}
+    return {name: image for name, image in images.items() if image}
 
 
 def _axes(observation: Observation, division: Planes | None, planes: list[Solved | None]) -> Axes:

@@ -38,8 +38,7 @@ class Continuum:
         )  # type: ignore[arg-type]
         job = replace(solver.job, choices=Choices(for_one_plane=True), mask=None)
         own = replace(solver, options=options, start=None, job=job)
-        (solved,) = own.solve_all(own.imager(part), part, None, grid, watch)
-        assert solved
+        solved = own.solve_image(own.imager(part), part, grid, watch)
 
         done, subtraction = solved.reconstruction, Subtraction(line_free, threads=options.threads)
         # kine's model need not lie where the data have the source, and its fields are too small to need one.

@@ -1,7 +1,7 @@
 """Dividing an observation into the frequency planes of a cube."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeVar
@@ -61,7 +61,7 @@ class Planes:
     def bandwidth(self) -> float:
         return float(np.ptp(self.borders))
 
-    def groups(self, whole: Visibilities) -> list[list[int]]:
+    def groups(self, whole: Visibilities, most_planes: float = np.inf) -> list[list[int]]:
         """Runs of planes to read at once: as many as fit in memory and leave work for every worker."""
         sizes = np.zeros(len(self.borders))
         for window in whole.windows:
@@ -71,33 +71,29 @@ class Planes:
         most, cluster = 0.9 * HELD_SHARE * whole.resources.memory, whole.resources.cluster
         if cluster:
             most = min(most, sizes.sum() / cluster.slots / TASKS_PER_SLOT)
-        return list(batched(range(len(sizes)), lambda plane: sizes[plane], most))
+        return list(batched(range(len(sizes)), lambda plane: max(sizes[plane], most / most_planes), most))
 
     def band(self, whole: Visibilities, group: list[int]) -> Visibilities:
         borders = [self.borders[number] for number in group]
         return band_of(whole, np.min(borders), np.max(borders))
 
     def solve_each(
-        self, band: Visibilities, group: list[int], solve: Callable[[Observation, Range], T]
-    ) -> list[T | InputError | None]:
-        """What `solve` makes of each plane in the group, or its refusal. None for a plane without data."""
+        self, band: Visibilities, group: list[int], solve: Callable[[Observation, int], T]
+    ) -> Iterator[T | InputError | None]:
+        """What `solve` makes of each plane's data and number, or its refusal. None if it has no data."""
         band = band.held()
-        outcomes: list[T | InputError | None] = []
         for number in group:
             visibilities = plane_of(band, *self.borders[number], self.widest_average).held()
             census = Census.of(visibilities) if visibilities.windows else None
             if not (census and census.stokes_samples.all()):
-                outcomes.append(None)
+                yield None
                 continue
             log.info(self._name(number))
             try:
                 part = Observation(visibilities, census, Timeline(census.stamps).whole())
-                outcomes.append(solve(part, self.borders[number]))
+                yield solve(part, number)
             except InputError as error:
-                outcomes.append(
-                    InputError(error.cause, error.mend)
-                )  # without the traceback's hold on the data
-        return outcomes
+                yield InputError(error.cause, error.mend)  # without the traceback's hold on the data
 
     def blank_refused(self, outcomes: list[T | InputError | None]) -> list[T | None]:
         """Data that cannot be used cost only their own plane, which becomes None, unless no plane is left."""

@@ -13,13 +13,14 @@ from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
-from kinems.imaging.corrected import corrected_cubes
-from kinems.measurement.imaging import DirtyImages, dirty_images
+from kinems.imaging.corrected import corrected_products
+from kinems.measurement.imaging import EXCERPT, DirtyImages, dirty_images, thinned
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
+from kinems.sky.plane_store import PlaneStore, plane_by_plane
 from kinems.sky.primary_beam import PrimaryBeam
 from kinems.sky.spectrum import Passband
 from kinems.solvers.interface import Reconstruction
@@ -37,6 +38,28 @@ class Gridded:
     passband: Passband
     images: DirtyImages
     beam: Beam  # fitted to the PSF
+
+    def kept(self, store: PlaneStore, number: int) -> "Gridded":
+        """With its images moved into the `store`, as that plane of the cube."""
+
+        def put(name: str, values: np.ndarray) -> np.ndarray:
+            return store.put(name, number, values)
+
+        model, images = self.model, self.images
+        if model and model.terms == 1:
+            model = replace(model, images=put("model", model.images[0])[None])
+        elif model:
+            model = replace(model, images=put(f"{model.terms} terms", model.images))
+        images = replace(
+            images,
+            dirty=put("dirty", images.dirty),
+            psf=put("psf", images.psf),
+            residual=None if images.residual is None else put("residual", images.residual),
+            excerpt=thinned(images.excerpt, -(-EXCERPT // store.count)),
+            residual_slope=None,
+        )
+        extras = {name: put(name, values) for name, values in self.extras.items()}
+        return replace(self, model=model, extras=extras, images=images)
 
 
 @dataclass(frozen=True)
@@ -74,31 +97,33 @@ class Restorer:
         return Gridded(done.model, done.extras, done.observation.census.passband, images, typical_beam(beams))
 
     def restore(
-        self, planes: Sequence[Gridded | None], axes: Axes, primary: PrimaryBeam | None = None
+        self,
+        planes: Sequence[Gridded | None],
+        axes: Axes,
+        primary: PrimaryBeam | None = None,
+        store: PlaneStore | None = None,
     ) -> tuple[dict[str, SkyCube], dict[str, Any]]:
-        """Every cube by its product's name, and figures about them. A plane that is None becomes NaN."""
-        present, cell = [plane for plane in planes if plane is not None], axes.grid.cell
+        """Every cube by its product's name, and figures about them. A plane that is None becomes NaN.
+
+        The cubes' values are put in the `store`, one plane at a time.
+        """
+        present = [plane for plane in planes if plane is not None]
         fitted = [plane.beam for plane in present]
         wanted = self.beam or (common_beam(fitted) if self.common else None)
-        stacks = [
-            _products(plane, frequency, wanted, cell) if plane else None
-            for plane, frequency in zip(planes, axes.frequencies, strict=True)
-        ]
-        first = next(filter(None, stacks))
-        beams = tuple(plane.beam if plane else typical_beam(fitted) for plane in planes) if planes[1:] else ()
-        cubes = {}
-        for name, example in first.items():
-            parts = [stack[name] if stack else np.full_like(example, np.nan) for stack in stacks]
-            values = np.concatenate(parts) if parts[1:] else parts[0]
-            if name in ("model", *present[0].extras):
-                cubes[name] = SkyCube.of(values, axes, PER_PIXEL)
-            else:
-                cubes[name] = SkyCube(values, axes, PER_BEAM, typical_beam(fitted), beams)
-        if wanted and "image" in cubes:
-            cubes["image"] = replace(cubes["image"], beam=wanted, beams=())
         correction = BeamCorrection(primary.on(axes.grid), self.pblimit) if primary else None
-        if correction:
-            cubes |= corrected_cubes(cubes, planes, correction)
+        stacks = _stacks(planes, axes, wanted, correction, store or PlaneStore(len(planes)))
+        typical = typical_beam(fitted)
+        beams = tuple(plane.beam if plane else typical for plane in planes) if planes[1:] else ()
+        cubes = {}
+        for name, values in stacks.items():
+            if name == "pb":
+                cubes[name] = SkyCube(np.broadcast_to(values, stacks["dirty"].shape), axes, "")
+            elif name in ("model", "model-pbcor", *present[0].extras):
+                cubes[name] = SkyCube.of(values, axes, PER_PIXEL)
+            elif wanted and name in ("image", "image-pbcor"):
+                cubes[name] = SkyCube(values, axes, PER_BEAM, wanted)
+            else:
+                cubes[name] = SkyCube(values, axes, PER_BEAM, typical, beams)
         if (model := present[0].model) and model.terms > 1 and not axes.planes:
             cubes["model"] = replace(cubes["model"], terms=model.images[1:])
             cubes |= _index_maps(present[0], wanted, axes, correction)
@@ -111,6 +136,34 @@ def _taper(text: str) -> Beam:
         fwhm = 2 * np.log(2) / np.pi / BASELINE.parse(text, "--uvtaper")
         return Beam(fwhm, fwhm, 0.0)
     return Beam.parse(text, "--uvtaper")
+
+
+def _stacks(
+    planes: Sequence[Gridded | None],
+    axes: Axes,
+    beam: Beam | None,
+    correction: BeamCorrection | None,
+    store: PlaneStore,
+) -> dict[str, np.ndarray]:
+    """Each product's values, (plane, stokes, y, x)."""
+    products: dict[str, np.ndarray] = {}
+    for number, (plane, frequency) in enumerate(zip(planes, axes.frequencies, strict=True)):
+        if plane:
+            products = _products(plane, frequency, beam, axes.grid.cell)
+            if correction:
+                response = correction.response(
+                    plane.passband, plane.model.terms if plane.model else 1, frequency
+                )
+                products |= corrected_products(products, response)
+            for name, values in products.items():
+                store.put(name, number, values)
+            store.release()
+    for number in (number for number, plane in enumerate(planes) if not plane):
+        for name, values in products.items():
+            store.put(name, number, np.full_like(values, np.nan))
+    if correction and all(np.isnan(response).all() for response in plane_by_plane(store["pb"])):
+        log.warning("The primary beam is below --pblimit in the whole image, so nothing is corrected for it")
+    return {name: store[name].reshape(-1, *values.shape[1:]) for name, values in products.items()}
 
 
 def _products(plane: Gridded, frequency: float, beam: Beam | None, cell: float) -> dict[str, np.ndarray]:
@@ -164,10 +217,11 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
     assert image.beam is not None
     figures = {"beam": image.beam.describe(), "mjd": (image.axes.times / DAY).tolist()}
     if "model" in cubes:
-        flux = cubes["model"].values[:, 0].sum(axis=(1, 2), dtype=float)
+        flux = np.array([plane.sum(dtype=float) for plane in plane_by_plane(cubes["model"].values[:, 0])])
         figures |= {"flux": float(np.nanmedian(flux))}
         figures |= {"flux_by_plane" if image.axes.planes else "flux_by_frame": flux.tolist()}
-    rms = float(np.sqrt(np.nanmean(residual.values[:, 0] ** 2, dtype=float)))
+    squares = [np.mean(plane**2, dtype=float) for plane in plane_by_plane(residual.values[:, 0])]
+    rms = float(np.sqrt(np.nanmean(squares)))
     thermal = float(np.sqrt(np.nanmean(noise**2)))
-    figures |= {"peak": float(np.nanmax(image.values[:, 0])), "rms": rms, "thermal_rms": thermal}
+    figures |= {"peak": float(np.nanmax(image.peaks())), "rms": rms, "thermal_rms": thermal}
     return figures | ({"rms_over_thermal": rms / thermal} if "model" in cubes else {})

@@ -1,13 +1,16 @@
 """Reconstructing and gridding an observation's planes, here or on a cluster."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
+from kinems.data.chunks import batched
 from kinems.data.observation import Observation
-from kinems.data.visibilities import Visibilities
+from kinems.data.visibilities import TASKS_PER_SLOT, Visibilities
 from kinems.errors import InputError
 from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
@@ -20,9 +23,11 @@ from kinems.io.light_curves import read_light_curve
 from kinems.options import ImageOptions
 from kinems.options.choices import Choices
 from kinems.runtime.libraries import configure_jax
-from kinems.runtime.memory import image_memory, keeping_freed_memory
+from kinems.runtime.memory import cube_disk, image_memory, keeping_freed_memory, memory_for_data
 from kinems.sky.grid import ImageGrid
+from kinems.sky.plane_store import PlaneStore
 from kinems.solvers.interface import Imager, Job, Progress, Reconstruction, SharesPhases, no_progress
+from kinems.units import MEMORY
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,16 @@ class Solved:
 
     reconstruction: Reconstruction  # without its visibilities
     gridded: Gridded
+
+    def kept(self, store: PlaneStore, number: int) -> "Solved":
+        """With its images moved into the `store`, as that plane of the cube."""
+        gridded = self.gridded.kept(store, number)
+        done = replace(self.reconstruction, model=gridded.model, extras=gridded.extras, fitted_field=None)
+        return Solved(done, gridded)
+
+
+Outcome = Solved | InputError | None  # None for a plane without data
+Group = tuple[Visibilities, list[int]]  # the numbers of some planes, and the band that holds them
 
 
 @dataclass
@@ -75,25 +90,46 @@ class Solver:
             job = replace(job, start=partial(self.start.sky, observation), start_has_flux=self.start.has_flux)
         return choose_imager(observation, self.options, job)
 
-    def solve_all(
-        self,
-        imager: Imager,
-        observation: Observation,
-        planes: Planes | None,
-        grid: ImageGrid,
-        watch: Stopwatch,
-    ) -> list[Solved | None]:
-        """Within the memory that there is. None stands for a plane without data."""
-        count = len(planes.edges if planes else observation.frames) * len(observation.visibilities.stokes)
+    def solve_image(
+        self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch
+    ) -> Solved:
+        """A still or a video, within the memory that there is."""
+        count = len(observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(self.options, grid.shape, count, imager.working_memory(observation, grid))
         visibilities = observation.visibilities.without(needed)
         with keeping_freed_memory(visibilities.resources.memory, needed):
-            if planes:
-                if self.job.mask:
-                    self.job.mask(grid)  # refuses one that is empty in every plane
-                solver = self._with_shared_phases(imager, observation, planes, grid, watch)
-                return solver._solve_planes(visibilities, planes, grid, watch)
-            return [self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)]
+            return self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)
+
+    def solve_cube(
+        self,
+        imager: Imager,
+        observation: Observation,
+        planes: Planes,
+        grid: ImageGrid,
+        watch: Stopwatch,
+        folder: Path,
+    ) -> tuple[list[Solved | None], PlaneStore]:
+        """The planes, and the store that holds their images. None stands for a plane without data.
+
+        The store is in the `folder` if it would take over half of the spare memory.
+        """
+        count, stokes = len(planes.edges), len(observation.visibilities.stokes)
+        plane_bytes = image_memory(self.options, grid.shape, stokes)
+        needed = image_memory(self.options, grid.shape, stokes, imager.working_memory(observation, grid))
+        spare = memory_for_data(self.options, needed)
+        if count * plane_bytes < spare / 2:
+            store, needed = PlaneStore(count), needed + count * plane_bytes
+        else:
+            _require_disk(folder, cube_disk(self.options, count * stokes * grid.area))
+            store = PlaneStore(count, folder)
+        whole = observation.visibilities.without(needed)
+        with keeping_freed_memory(whole.resources.memory, needed):
+            if self.job.mask:
+                self.job.mask(grid)  # refuses one that is empty in every plane
+            solver = self._with_shared_phases(imager, observation, planes, grid, watch)
+            outcomes = solver._outcomes(whole, planes, grid, watch, spare / 2 / plane_bytes)
+            kept = [one.kept(store, n) if isinstance(one, Solved) else one for n, one in enumerate(outcomes)]
+            return planes.blank_refused(kept), store
 
     def _with_shared_phases(
         self, imager: Imager, observation: Observation, planes: Planes, grid: ImageGrid, watch: Stopwatch
@@ -118,29 +154,45 @@ class Solver:
         emptied = fitted.with_data(replace(fitted.visibilities, windows=()), fitted.frames)
         return Solved(replace(done, observation=emptied), gridded)
 
-    def _solve_planes(
-        self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch
-    ) -> list[Solved | None]:
-        """A cluster's workers each take a group of planes."""
-        choices, cluster = self.job.choices, whole.resources.cluster
+    def _outcomes(
+        self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch, most_planes: float
+    ) -> Iterator[Outcome]:
+        """Of each plane in turn. A cluster's workers each take a group, and return `most_planes` at once."""
+        cluster, chosen = whole.resources.cluster, list[Choices]()
         solver = replace(self, options=replace(self.options, method=self.method))
-        groups = [(planes.band(whole, group), group) for group in planes.groups(whole)]
         if cluster is None:
-            results = [solver._solve_group(planes, grid, watch, group) for group in groups]
+            for group in planes.groups(whole):
+                yield from solver._solve_group(
+                    planes, grid, watch, (planes.band(whole, group), group), chosen
+                )
         else:
-            with watch.stage("reconstructing"):
-                work = partial(solver._solve_group, planes, grid, Stopwatch())
-                results = cluster.map(work, groups, lambda part: watch.progress("Planes", part, None))
-        choices.adopt([one for _, chosen in results for one in chosen])
-        return planes.blank_refused([plane for group, _ in results for plane in group])
+            groups = planes.groups(whole, most_planes / cluster.slots / TASKS_PER_SLOT)
+            for some in batched(groups, len, most_planes):
+                with watch.stage("reconstructing"):
+                    results = cluster.map(
+                        partial(solver._solve_on_worker, planes, grid),
+                        [(planes.band(whole, group), group) for group in some],
+                        lambda part: watch.progress("Planes", part, None),
+                    )
+                while results:
+                    outcomes, choices = results.pop(0)
+                    chosen += choices
+                    yield from outcomes
+        self.job.choices.adopt(chosen)
+
+    def _solve_on_worker(
+        self, planes: Planes, grid: ImageGrid, group: Group
+    ) -> tuple[list[Outcome], list[Choices]]:
+        chosen: list[Choices] = []
+        return list(self._solve_group(planes, grid, Stopwatch(), group, chosen)), chosen
 
     def _solve_group(
-        self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: tuple[Visibilities, list[int]]
-    ) -> tuple[list[Solved | InputError | None], list[Choices]]:
-        chosen = []
+        self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: Group, chosen: list[Choices]
+    ) -> Iterator[Outcome]:
+        """What is chosen for each plane is added to `chosen`."""
 
-        def solve(part: Observation, borders: tuple[float, float]) -> Solved:
-            mask = mask_of_plane(self.job.mask, part, borders)
+        def solve(part: Observation, number: int) -> Solved:
+            mask = mask_of_plane(self.job.mask, part, planes.borders[number])
             if isinstance(mask, ImageMask) and not mask.on_grid(grid).any():
                 return self._solve(Blank(self.options, self.job), part, grid, watch)
             job, options = replace(self.job, choices=Choices(for_one_plane=True), mask=mask), self.options
@@ -153,4 +205,13 @@ class Solver:
             chosen.append(solver.job.choices)
             return solved
 
-        return planes.solve_each(*group, solve), chosen
+        return planes.solve_each(*group, solve)
+
+
+def _require_disk(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        cause = (
+            f"The cube does not fit in memory, and needs about {MEMORY.format(needed, 2)} in {folder},"
+            f" where {MEMORY.format(free, 2)} are free"
+        )
+        raise InputError(cause, "Put --output on a larger disk, or use a smaller --size or fewer --channels")

@@ -12,11 +12,13 @@ from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
+from kinems.sky.plane_store import plane_by_plane
 from kinems.units import DAY, DEGREE, MAS
 
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
 TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
 RADIO_VELREF = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # as AIPS numbers them
+BLOCK = 2880  # bytes, of which every array takes a whole number
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 
@@ -25,11 +27,11 @@ def write_cube(path: Path, cube: SkyCube) -> None:
 
     In place of FREQ a video has TIME or FRAME, and a cube of unevenly spaced planes has CHANNEL.
     """
-    cube = _with_consecutive_stokes(cube)
-    axes = cube.axes
-    hdus = [fits.PrimaryHDU(cube.values.swapaxes(0, 1).astype(np.float32), _header(cube))]
+    axes, stokes = cube.axes, _consecutive_stokes(cube)
+    _write_primary(path, cube, stokes)
+    hdus: list[fits.BinTableHDU | fits.ImageHDU] = []
     if cube.beams:
-        hdus.append(_beams(cube))  # CASA looks for it in the first extension only
+        hdus.append(_beams(cube, len(stokes)))  # CASA looks for it in the first extension only
     if axes.planes:
         lowest, highest = np.transpose(axes.planes)
         hdus.append(_table("CHANNELS", "Hz", FREQ=axes.frequencies, LOWEST=lowest, HIGHEST=highest))
@@ -41,8 +43,32 @@ def write_cube(path: Path, cube: SkyCube) -> None:
     if axes.shifts:
         hdus.append(_table("SHIFTS", "mas", OFFSET=np.array(axes.shifts) / MAS))
     if cube.terms is not None:
-        hdus.append(_higher_terms(cube.terms, cube.unit))
-    fits.HDUList(hdus).writeto(path)
+        terms = cube.terms if stokes == axes.stokes else np.insert(cube.terms, [1, 1], 0, axis=2)
+        hdus.append(_higher_terms(terms, cube.unit))
+    if hdus:
+        with fits.open(path, "append") as file:
+            for hdu in hdus:
+                file.append(hdu)
+
+
+def _write_primary(path: Path, cube: SkyCube, stokes: tuple[str, ...]) -> None:
+    """One plane at a time, since a cube may be larger than memory.
+
+    Of `stokes` that the cube lacks, a model has none, so they are zero in it. In other images they are
+    unknown, and so blank.
+    """
+    own, (planes, _, *shape) = cube.axes.stokes, cube.values.shape
+    lacking = np.broadcast_to(
+        np.float32(0 if cube.unit == PER_PIXEL else np.nan), (len(stokes), planes, *shape)
+    )
+    header = fits.PrimaryHDU(lacking, _header(replace(cube, axes=replace(cube.axes, stokes=stokes)))).header
+    header.set("EXTEND", True, after="NAXIS4")
+    with path.open("xb") as file:
+        file.write(header.tostring().encode("ascii"))
+        for name in stokes:
+            for plane in plane_by_plane(cube.values[:, own.index(name)] if name in own else lacking[0]):
+                file.write(np.ascontiguousarray(plane, ">f4").data)
+        file.write(bytes(-file.tell() % BLOCK))
 
 
 def _higher_terms(terms: np.ndarray, unit: str) -> fits.ImageHDU:
@@ -55,16 +81,9 @@ def _higher_terms(terms: np.ndarray, unit: str) -> fits.ImageHDU:
     return fits.ImageHDU(terms.swapaxes(1, 2).astype(np.float32), header, name=TERMS)
 
 
-def _with_consecutive_stokes(cube: SkyCube) -> SkyCube:
-    """IV as IQUV, since eht-imaging takes the planes in that order whatever the header says.
-
-    A model has no Q or U, so they are zero in it. In other images they are unknown, and so blank.
-    """
-    if cube.axes.stokes != ("I", "V"):
-        return cube
-    values = np.insert(cube.values, [1, 1], 0 if cube.unit == PER_PIXEL else np.nan, axis=1)
-    terms = None if cube.terms is None else np.insert(cube.terms, [1, 1], 0, axis=2)
-    return replace(cube, values=values, terms=terms, axes=replace(cube.axes, stokes=tuple("IQUV")))
+def _consecutive_stokes(cube: SkyCube) -> tuple[str, ...]:
+    """IV as IQUV, since eht-imaging takes the planes in that order whatever the header says."""
+    return tuple("IQUV") if cube.axes.stokes == ("I", "V") else cube.axes.stokes
 
 
 def _frequency_lookup(frequencies: np.ndarray) -> fits.BinTableHDU:
@@ -81,9 +100,9 @@ def _table(name: str, unit: str, **columns: np.ndarray) -> fits.BinTableHDU:
     return fits.BinTableHDU.from_columns(described, name=name)
 
 
-def _beams(cube: SkyCube) -> fits.BinTableHDU:
+def _beams(cube: SkyCube, stokes: int) -> fits.BinTableHDU:
     """CASA's table of a beam for each plane, whose numbers must be 32 bits wide."""
-    planes, stokes = cube.values.shape[:2]
+    planes = len(cube.values)
     polarisation, plane = np.indices((stokes, planes)).reshape(2, -1)
     major, minor, angle = np.array([list(beam.describe().values()) for beam in cube.beams])[plane].T
     columns = [

@@ -15,7 +15,8 @@ LEAST_FOR_DATA = 2 * CHUNK_BYTES
 AMPLE_BYTES = 4e9
 GRIDDER_BYTES = 50  # for each pixel of a plane
 DIRTY_BYTES, RESTORED_BYTES = 32, 72  # for each value of a cube: its products, and copies while they are made
-MOST_VALUES = 2**30  # in a cube
+DIRTY_DISK, RESTORED_DISK = 24, 90  # for each value of a cube on disk: its working files, and its products
+MOST_VALUES = 2**30  # in a video
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
 _LIBC = ctypes.CDLL(None)
 _GLIBC = hasattr(_LIBC, "malloc_trim")
@@ -52,6 +53,11 @@ def image_memory(options: ImageOptions, shape: tuple[int, int], planes: int, wor
         "a smaller --size, longer --frames, or fewer --channels or --stokes",
     )
     return needed
+
+
+def cube_disk(options: ImageOptions, values: int) -> int:
+    """The bytes of disk that a cube of this many values needs if it is not kept in memory."""
+    return values * (DIRTY_DISK if options.method == "dirty" else RESTORED_DISK)
 
 
 def _may_tune() -> bool:

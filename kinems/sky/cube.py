@@ -7,6 +7,7 @@ import xarray as xr
 
 from kinems.errors import InputError
 from kinems.sky.grid import ImageGrid
+from kinems.sky.plane_store import plane_by_plane
 from kinems.sky.source import Source
 from kinems.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA, radio_velocity
 
@@ -128,6 +129,10 @@ class SkyCube:
     def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":
         """For `values` that may hold only the first of the axes' Stokes parameters."""
         return cls(values, replace(axes, stokes=axes.stokes[: values.shape[1]]), unit)
+
+    def peaks(self) -> np.ndarray:
+        """The highest value of the first Stokes parameter in each plane; NaN for a blank one."""
+        return np.array([np.fmax.reduce(plane, axis=None) for plane in plane_by_plane(self.values[:, 0])])
 
     def to_xarray(self) -> xr.DataArray:
         """With dimensions (time, frequency, stokes, north, east)."""

@@ -132,7 +132,7 @@ def test_an_image_too_large_for_a_memory_cap_is_refused_and_a_small_one_is_made(
             "4096 × 4096 pixels needs",
         ),
         ({"memory": "8"}, "not an amount of memory"),
-        ({"size": 16384, "cell": "1arcsec", "channels": 10}, "past the limit"),
+        ({"size": 16384, "cell": "1arcsec", "frames": "scan"}, "past the limit"),
     ],
 )
 def test_limits_are_refused(options, message):

@@ -15,8 +15,10 @@ from scipy.special import erf
 
 import kinems
 from kinems.analysis.line_search import line_planes
+from kinems.analysis.moments import moment_maps
 from kinems.calibration.jones import Jones
 from kinems.errors import InputError
+from kinems.sky.cube import SkyCube
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 from kinems.solvers.dirty import Dirty
@@ -259,3 +261,41 @@ def test_moment_maps_give_the_line_s_flux_and_velocity_and_the_report_its_spectr
     assert np.isnan(velocity).mean() > 0.9
     page = Path("out-report.html").read_text("utf-8")
     assert "3: -0.5 km/s" in page and "Spectrum of the whole model" in page and "Mean velocity" in page
+
+
+def test_a_cube_larger_than_memory_has_the_same_products(monkeypatch):
+    def reconstruct(self, observation, grid):
+        images = np.random.default_rng(0).normal(0, 1e-4, (1, 1, 1, *grid.shape)).astype(np.float32)
+        return Reconstruction(grid, observation, SkyModel(grid, images))
+
+    monkeypatch.setattr("kinems.solvers.dirty.Dirty.reconstruct", reconstruct)
+    put_noise(0.01, execution())
+    cube = {"restfreq": "1.42GHz", "first_channel": "-7km/s", "width": "1km/s", "channels": 10, "height": 48}
+    held = dirty(**cube)
+    monkeypatch.setattr("kinems.imaging.solving.memory_for_data", lambda *_: 1e5)
+    stored = dirty(**cube, output="stored")
+    assert held.cubes["image"].values.flags.writeable and not stored.cubes["image"].values.flags.writeable
+    assert np.isnan(stored.image[0, 0]).all() and "moment0-pbcor" in stored.cubes
+    for name in held.cubes:
+        assert Path(f"stored-{name}.fits").read_bytes() == Path(f"out-{name}.fits").read_bytes()
+    assert all(stored.summary[name] == held.summary[name] for name in ("flux", "peak", "rms"))
+    np.testing.assert_allclose(
+        stored.moment0_pbcor[0, 0], (stored.moment0[0, 0] / stored.pb[0, 5]), atol=1e-3
+    )
+
+
+def test_a_cube_larger_than_the_disk_is_refused():
+    with pytest.raises(InputError, match="does not fit in memory, and needs about 16TB"):
+        dirty(execution(), **LINE, size=8192, cell="1arcsec", width="1m/s", channels=10_000)
+
+
+def test_the_mean_velocity_follows_faint_emission_from_plane_to_plane():
+    image = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(12, 1, 40, 40)), (1, 0, 1, 1))
+    image *= 2 / image.std()
+    axes = dirty(execution(), **LINE, size=40, channels=12).cubes["dirty"].axes
+    noise = SkyCube(np.full_like(image, 0.67449), axes, "Jy/beam")
+    found = moment_maps(SkyCube(image, axes, "Jy/beam"), noise)["moment1"].values[0, 0]
+    emission = (image * ndimage.binary_propagation(image > 5, mask=image > 3))[:, 0]
+    with np.errstate(invalid="ignore"):
+        expected = np.tensordot(axes.velocities / 1e3, emission, 1) / emission.sum(axis=0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

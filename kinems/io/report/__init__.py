@@ -15,6 +15,7 @@ from kinems.io.report.skies import polarisation_panel, sky_panel, still_panel, v
 from kinems.options.fields import flag_name
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import Axes, SkyCube
+from kinems.sky.plane_store import plane_by_plane
 from kinems.units import ANGLE, ARCSEC, BASELINE, FREQUENCY
 
 MOST_FRAMES = 200
@@ -140,11 +141,13 @@ def _spectrum(cubes: dict[str, SkyCube]) -> list[str]:
     x, label = offsets / FREQUENCY.units[unit], f"{unit} from {FREQUENCY.format(axes.frequencies[0], 9)}"
     if axes.velocities is not None:
         x, label = axes.velocities / 1e3, f"radio velocity, {axes.source.spectral_frame} (km/s)"
-    _, row, column = np.unravel_index(np.nanargmax(values), values.shape)
-    spectra = {"Spectrum of the brightest pixel": (image.unit, values[:, row, column])}
+    brightest = np.nanargmax(values[np.nanargmax(image.peaks())])
+    own = np.array([plane.flat[brightest] for plane in plane_by_plane(values)])
+    spectra = {"Spectrum of the brightest pixel": (image.unit, own)}
     if "model" in cubes:
-        spectra["Spectrum of the whole model"] = "Jy", cubes["model"].values[:, 0].sum(axis=(1, 2))
-    known = np.isfinite(values[:, row, column])
+        flux = [plane.sum() for plane in plane_by_plane(cubes["model"].values[:, 0])]
+        spectra["Spectrum of the whole model"] = "Jy", np.array(flux)
+    known = np.isfinite(own)
     return [
         plot(title, label, name, [Series(x[known], y[known], joined=True)])
         for title, (name, y) in spectra.items()

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -12,6 +13,7 @@ from PIL import Image
 from kinems.data.noise import robust_rms
 from kinems.io.report.plots import SIDE, Scale, figure
 from kinems.sky.cube import PER_PIXEL, SkyCube
+from kinems.sky.plane_store import plane_by_plane
 from kinems.units import ANGLE, DEGREE
 
 MOST_SIDE = 512  # pixels of a still picture
@@ -80,18 +82,26 @@ def velocity_panel(cube: SkyCube) -> str:
 def polarisation_panel(cubes: dict[str, SkyCube], shown: np.ndarray) -> str:
     """Stokes I with ticks along the electric vector, where the polarised intensity stands out."""
     cube, noise = (cubes.get(name, cubes["dirty"]) for name in ("image", "residual"))
-    cube = _squared(cube)
-    size, step = cube.axes.grid.size, math.ceil(cube.axes.grid.size / TICKS_A_SIDE)
-    linear = np.nan_to_num(cube.values[shown, 1] + 1j * cube.values[shown, 2])
-    rms = robust_rms(noise.values[shown, 1:3])
-    floor = max(SIGNIFICANT * rms, 0.03 * abs(linear).max())
-    step = max(1, min(step, round(math.sqrt((abs(linear) > floor).any(axis=0).sum() / 80))))
-    peak = np.unravel_index(abs(linear).argmax(), linear.shape)[1:]
+    grid = cube.axes.grid
+    square = grid.with_shape(grid.size, grid.size)
+    size, step = grid.size, math.ceil(grid.size / TICKS_A_SIDE)
+
+    def linear_frames() -> Iterator[np.ndarray]:
+        """Q + iU, one frame at a time."""
+        for q, u in plane_by_plane(cube.values[:, 1:3], shown):
+            yield grid.padded(np.nan_to_num(q + 1j * u), square)
+
+    brightest = reduce(np.maximum, map(abs, linear_frames()))
+    residuals = plane_by_plane(noise.values[:, 1:3], shown)
+    rms = float(np.median([robust_rms(frame) for frame in residuals if np.isfinite(frame).any()]))
+    floor = max(SIGNIFICANT * rms, 0.03 * brightest.max())
+    step = max(1, min(step, round(math.sqrt((brightest > floor).sum() / 80))))
+    peak = np.unravel_index(brightest.argmax(), brightest.shape)
     y, x = np.mgrid[peak[0] % step : size : step, peak[1] % step : size : step]
     overlays, length = [], max(step * SIDE / size, 6)
-    for frame in linear[:, y, x]:
+    for frame in (whole[y, x] for whole in linear_frames()):
         seen = abs(frame) > floor
-        half = length * (0.2 + 0.5 * abs(frame[seen]) / abs(linear).max())
+        half = length * (0.2 + 0.5 * abs(frame[seen]) / brightest.max())
         # The angle runs from north, which is up, through east, which is left.
         across, down = -half * np.sin(np.angle(frame[seen]) / 2), -half * np.cos(np.angle(frame[seen]) / 2)
         left, top = (x[seen] + 0.5) * SIDE / size - across, SIDE - (y[seen] + 0.5) * SIDE / size - down
@@ -114,10 +124,14 @@ def _panel(
     signed: bool,
     overlays: list[str] | None = None,
 ) -> str:
-    cube = _squared(cube)
-    grid = cube.axes.grid
+    grid = cube.axes.grid.with_shape(cube.axes.grid.size, cube.axes.grid.size)  # every panel is square
     factor = math.ceil(grid.size / min(MOST_SIDE, math.sqrt(MOST_PIXELS / len(shown))))
-    frames = np.array([_shrunk(cube.values[frame, 0], factor) for frame in shown])
+    frames = np.array(
+        [
+            _shrunk(cube.axes.grid.padded(frame, grid), factor)
+            for frame in plane_by_plane(cube.values[:, 0], shown)
+        ]
+    )
     low, high = min(float(frames.min()), 0.0), float(frames.max())
     reach = max(high, -low) or 1.0
     knee = 1e-4 * reach if cube.unit == PER_PIXEL else min(max(rms, 1e-5 * reach), 0.05 * reach)
@@ -134,15 +148,6 @@ def _panel(
     south, north = (grid.north[[0, -1]] + np.array([-0.5, 0.5]) * grid.cell) / ANGLE.units[unit]
     scales = Scale(-south, -north, f"east ({unit})"), Scale(south, north, f"north ({unit})")
     return figure(title, *scales, "".join(content), stretch.key(cube.unit))
-
-
-def _squared(cube: SkyCube) -> SkyCube:
-    """With empty sky beside a rectangular image, since every panel is square."""
-    grid = cube.axes.grid
-    if not grid.rectangle:
-        return cube
-    square = grid.with_shape(grid.size, grid.size)
-    return replace(cube, values=grid.padded(cube.values, square), axes=replace(cube.axes, grid=square))
 
 
 def _shrunk(image: np.ndarray, factor: int) -> np.ndarray:
