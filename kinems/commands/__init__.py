@@ -15,6 +15,7 @@ from kinems import options
 from kinems.errors import exhaustion_named
 from kinems.io.paths import require_reachable
 from kinems.options.fields import Options
+from kinems.options.invocation import Invocation, invoked
 from kinems.runtime.process import PROCESS
 
 
@@ -40,7 +41,13 @@ class Command:
             chosen = self.options.from_keywords(keywords)
             for path in (*_paths_among(arguments), *chosen.input_paths()):
                 require_reachable(path)
-            with PROCESS.borrowed(), exhaustion_named(), _in_single_precision():
+            typed = {
+                spec.name: getattr(chosen, spec.name)
+                for spec in fields(chosen)
+                if keywords.get(spec.name) is not None and getattr(chosen, spec.name) != spec.default
+            }
+            invocation = Invocation(self.name, arguments, typed)
+            with PROCESS.borrowed(), exhaustion_named(), _in_single_precision(), invoked(invocation):
                 PROCESS.change(_collecting_seldom)
                 job = getattr(import_module(f"kinems.commands.{self.name}"), self.name)
                 return job(*arguments, chosen, *[progress] * (progress is not None))
@@ -85,7 +92,12 @@ COMMANDS = {
         Command(
             "image", "Image one or more Measurement Sets or UVFITS files.", options.ImageOptions, ("vis",)
         ),
-        Command("predict", "Fill MODEL_DATA from a FITS model.", options.PredictOptions, ("model", "vis")),
+        Command(
+            "predict",
+            "Fill MODEL_DATA, or a copy of a UVFITS file, from a FITS model.",
+            options.PredictOptions,
+            ("model", "vis"),
+        ),
         Command(
             "info",
             "Describe the data, and the grid and method that image would choose.",

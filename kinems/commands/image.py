@@ -12,6 +12,7 @@ from kinems.commands.predict import fill_sets, targets
 from kinems.data.observation import Observation
 from kinems.errors import FitError, InputError
 from kinems.imaging import products
+from kinems.imaging.calibrated import copy_paths, solved_bands, write_calibrated
 from kinems.imaging.continuum import Continuum
 from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.line_free import parse_ranges
@@ -30,6 +31,7 @@ from kinems.io.tables import write_summary
 from kinems.measurement.imaging import thinned
 from kinems.options import ImageOptions
 from kinems.options.fields import flag_name
+from kinems.options.invocation import current_invocation
 from kinems.runtime.libraries import running
 from kinems.runtime.memory import image_memory
 from kinems.runtime.resources import Resources
@@ -53,6 +55,8 @@ def image(vis: Inputs, options: ImageOptions, progress: Progress = no_progress) 
     inputs = [start, *options.input_paths(), *(recording.path for recording in recordings)]
     certain = products.foreseen(options)
     with products.claimed_prefix(prefix, options.overwrite, inputs, products.SUFFIXES, certain) as output:
+        if options.save_calibrated:
+            output.replaceable(copy_paths(prefix, recordings))
         return _image(recordings, options, output, watch)
 
 
@@ -93,6 +97,7 @@ def _image(
         solutions = [replace(continuum.gains, bands=continuum.gains.bands.filling(0, np.inf))]
     summary = {
         "status": str(failure or "done"),
+        "command": current_invocation().line,
         "inputs": [str(recording.path) for recording in recordings],
         "options": asdict(options) | choices.values | {"output": str(prefix)},
         "reasons": choices.reasons,
@@ -103,6 +108,9 @@ def _image(
         with watch.stage("writing"):
             write_results(staging, cubes, solved, gains)
             write_caltables(staging, solutions, recordings, options, axes.source.spectral_frame)
+            if options.save_calibrated:
+                bands = solved_bands(planes, division, continuum.gains if continuum else None)
+                write_calibrated(staging, bands, recordings, options, axes.source.spectral_frame)
         if not options.no_report:
             with watch.stage("reporting"):
                 excerpt = thinned(np.concatenate([plane.gridded.images.excerpt for plane in solved]))

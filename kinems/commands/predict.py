@@ -1,8 +1,12 @@
-"""`kinems predict`: fill MODEL_DATA from a FITS model. `--save-model` is this, on the model just written."""
+"""`kinems predict`: a FITS model's visibilities, in MODEL_DATA or in a copy of a UVFITS file.
+
+`--save-model` is this, on the model just written.
+"""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,18 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from kinems.data.stokes import PARALLEL_HANDS
+from kinems.data.stokes import PARALLEL_HANDS, stokes_factors
 from kinems.errors import InputError
 from kinems.imaging.inputs import Inputs, open_inputs
 from kinems.imaging.placement import Observer, Placement
+from kinems.io.copies import Rows, write_copy
 from kinems.io.fits_models import FitsModel, read_model
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.model_column import COLUMN, Predictor, writable_set, write_model
+from kinems.io.output import Output, claimed, output_path
 from kinems.io.recording import Field, Recording, Window
 from kinems.io.selection import Selection, choose_fields
 from kinems.io.sky_frames import phase_centre, rotate_uvw
 from kinems.measurement.equation import Measurement
-from kinems.options import PredictOptions, SelectionOptions
+from kinems.options import PredictOptions, SelectionOptions, StreamingOptions
 from kinems.runtime.libraries import running
 from kinems.runtime.memory import GRIDDER_BYTES, keeping_freed_memory, memory_for_data
 from kinems.sky.model import SkyModel
@@ -43,36 +49,85 @@ def predict(
     """Fill MODEL_DATA of the selected rows and channels from a FITS image, cube or video in Jy/pixel."""
     progress("Predicting", 0, None)
     recordings = open_inputs(vis)
-    rows = fill_sets(Path(model).expanduser(), recordings, options)
-    return Prediction([recording.path for recording in recordings], {"rows": rows})
+    path, copies = Path(model).expanduser(), _copy_paths(recordings, options)
+    inputs = [path, *(recording.path for recording in recordings)]
+    with ExitStack() as claims:
+        outputs = {
+            original: claims.enter_context(claimed(copy, options.overwrite, inputs))
+            for original, copy in copies.items()
+        }
+        rows = fill_sets(path, recordings, options, outputs)
+    return Prediction([copies.get(one.path, one.path) for one in recordings], {"rows": rows})
+
+
+def _copy_paths(recordings: Sequence[Recording], options: PredictOptions) -> dict[Path, Path]:
+    """For each UVFITS file, which has no column for a model."""
+    copies = {
+        one.path: output_path(options.output, Path(f"{one.path.resolve().stem}-predicted.uvfits"))
+        for one in recordings
+        if not isinstance(one, MeasurementSet)
+    }
+    if options.output and not copies:
+        raise InputError(
+            f"A Measurement Set takes the model in its own {COLUMN}, and needs no -o", "Leave it out"
+        )
+    if len(set(copies.values())) < len(copies):
+        cause = "Several UVFITS files would be predicted into one copy"
+        raise InputError(cause, "Give -o a folder, as in out/, and predict files of one name separately")
+    return copies
 
 
 def targets(
-    recordings: Sequence[Recording], options: SelectionOptions
-) -> list[tuple[MeasurementSet, list[Field]]]:
-    """Each set with its chosen fields, if all can be written to."""
+    recordings: Sequence[Recording], options: SelectionOptions, copied: Container[Path] = ()
+) -> list[tuple[Recording, list[Field]]]:
+    """Each input with its chosen fields, if all but those to be `copied` can be written to."""
     fields = [choose_fields(recording, options.field, options.intent) for recording in recordings]
-    return [(writable_set(one, chosen), chosen) for one, chosen in zip(recordings, fields, strict=True)]
+    return [
+        (one if one.path in copied else writable_set(one, chosen), chosen)
+        for one, chosen in zip(recordings, fields, strict=True)
+    ]
 
 
-def fill_sets(path: Path, recordings: Sequence[Recording], options: PredictOptions) -> dict[str, int]:
-    """Every refusal comes before the first write. Gives the number of rows filled in each set."""
+def fill_sets(
+    path: Path, recordings: Sequence[Recording], options: StreamingOptions, copies: Mapping[Path, Output] = {}
+) -> dict[str, int]:
+    """Every refusal comes before the first write. Gives the number of rows filled for each input.
+
+    `copies` has the output of each UVFITS file, by the file's path.
+    """
     model, rows = _read(path), {}
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
     taken = 3 * model.images.nbytes + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
     memory = memory_for_data(options, taken, f"Predicting from {path}")
     with running(options), keeping_freed_memory(memory, taken):
         work = []
-        for ms, fields in targets(recordings, options):
+        for ms, fields in targets(recordings, options, copies):
             windows = Selection.of(options).windows(ms, fields, ms.any_data())
             if hand and not any(hand in window.correlations for window in windows):
                 cause = f"{path} is a model of {hand}, which {ms.path} lacks"
                 raise InputError(cause, "Give a Stokes I model")
             work.append((ms, _with_predictors(model, ms, windows, options.threads)))
         for ms, predicted in work:
-            rows[str(ms.path)] = count = write_model(ms, predicted, hand, memory)
-            log.info(f"Filled {COLUMN} in {count:,} rows of {ms.path}")
+            if isinstance(ms, MeasurementSet):
+                rows[str(ms.path)] = count = write_model(ms, predicted, hand, memory)
+                log.info(f"Filled {COLUMN} in {count:,} rows of {ms.path}")
+                continue
+            changes = [
+                (window, partial(_modelled, window, predictor, hand)) for window, predictor in predicted
+            ]
+            with copies[ms.path].staged() as staging:
+                rows[str(ms.path)] = write_copy(staging, ms, changes)
     return rows
+
+
+def _modelled(window: Window, predictor: Predictor, hand: str | None, rows: Rows) -> Rows:
+    """With the model in place of the data. If it is one of a single `hand`, the others are flagged."""
+    order = window.frequency.argsort()
+    stokes = predictor(np.nan_to_num(rows.uvw, posinf=0, neginf=0), window.frequency[order], rows.time)
+    factors = np.array(list(map(stokes_factors, window.correlations)), np.complex64)[:, : len(stokes)]
+    others = np.array([hand not in (None, name) for name in window.correlations])
+    values = np.einsum("ps,src->rcp", factors, stokes[..., order.argsort()])
+    return replace(rows, data=values, flag=rows.flag | others)
 
 
 def _read(path: Path) -> FitsModel:
@@ -85,7 +140,7 @@ def _read(path: Path) -> FitsModel:
 
 
 def _with_predictors(
-    model: FitsModel, ms: MeasurementSet, windows: Sequence[Window], threads: int | None
+    model: FitsModel, ms: Recording, windows: Sequence[Window], threads: int | None
 ) -> list[tuple[Window, Predictor]]:
     """Each field has its own phase centre, and each window its own spectral frame."""
     predicted: list[tuple[Window, Predictor]] = []

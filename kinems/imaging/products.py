@@ -38,9 +38,11 @@ CUBES = (
 )
 FIELD, REPORT = "field.safetensors", "report.html"
 GAINS, CALTABLE = "gains.csv", "gains.cal"
+CALIBRATED = "calibrated"  # a folder for several inputs; for one, a name that takes the input's suffix
+COPIES = (CALIBRATED, f"{CALIBRATED}.ms", f"{CALIBRATED}.uvfits")
 ANIMATION, FRAMES = "video.gif", "frames"
 SKY = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)  # all that `write_sky` can write
-SUFFIXES = (*SKY, FIELD, GAINS, CALTABLE, SUMMARY, REPORT)
+SUFFIXES = (*SKY, FIELD, GAINS, CALTABLE, *COPIES, SUMMARY, REPORT)
 
 
 def foreseen(options: ImageOptions) -> list[str]:

@@ -10,6 +10,7 @@ from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
+from kinems.options.invocation import current_invocation
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
 from kinems.sky.plane_store import plane_by_plane
@@ -149,6 +150,8 @@ def _header(cube: SkyCube) -> fits.Header:
     header.update(OBJECT=_card_text(source.name), TELESCOP=_card_text(source.telescope))
     header.update(OBSRA=source.observed_centre.ra / DEGREE, OBSDEC=source.observed_centre.dec / DEGREE)
     header["ORIGIN"] = f"kinems {version('kinems')}"
+    for text in current_invocation().history():
+        header.add_history(text)
     return header
 
 

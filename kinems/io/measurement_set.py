@@ -89,7 +89,6 @@ class MeasurementSet(Recording):
         )
 
     def any_data(self) -> str:
-        """A filled column of visibilities, for when only the rows and their shapes matter."""
         return next(
             (name for name in ("DATA", "MODEL_DATA") if name in self._filled), None
         ) or self.data_column(None)

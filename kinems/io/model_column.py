@@ -36,7 +36,9 @@ def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSe
     """The recording, if a model of these fields can be stored in it now."""
     path = recording.path
     if not isinstance(recording, MeasurementSet):
-        raise InputError(f"{path} is UVFITS, which has no {COLUMN}", "Convert it with CASA's importuvfits")
+        raise InputError(
+            f"{path} is UVFITS, which has no {COLUMN}", "Run kinems predict afterwards, which writes a copy"
+        )
     if recording.datasets:
         cause = f"{COLUMN} is not written for datasets that a script holds"
         raise InputError(cause, "Give the set's path, or use kinems.predict afterwards")

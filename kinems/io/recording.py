@@ -172,6 +172,10 @@ class Recording(ABC):
     def is_vlbi(self) -> bool:
         return self.extent >= VLBI_BASELINE
 
+    def any_data(self) -> str:
+        """A filled column of visibilities, for when only the rows and their shapes matter."""
+        return self.data_column(None)
+
     @abstractmethod
     def data_column(self, wanted: str | None) -> str:
         """The column that `--data-column` resolves to."""

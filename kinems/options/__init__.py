@@ -86,8 +86,8 @@ class InfoOptions(SelectionOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(ResourceOptions, SelectionOptions):
-    pass
+class StreamingOptions(ResourceOptions, SelectionOptions):
+    """Of the commands that pass over the visibilities."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +96,14 @@ class WritingOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(WritingOptions, PredictOptions):
+class PredictOptions(WritingOptions, StreamingOptions):
+    output: Path | None = option(
+        None, "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits.", short="-o"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(WritingOptions, StreamingOptions):
     scheduler: str | None = option(
         None, "Address of a dask.distributed cluster to run on.", group="Resources"
     )
@@ -238,6 +245,9 @@ class ImageOptions(WritingOptions, PredictOptions):
         "Solve gains at this interval. Default: those that improve prediction.",
         group="Calibration",
         unit=DURATION,
+    )
+    save_calibrated: bool = option(
+        False, "Also write a self-calibrated copy of the data, in the input's format.", group="Calibration"
     )
 
     weights: Path | None = option(

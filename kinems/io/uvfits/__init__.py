@@ -13,7 +13,7 @@ from kinems.errors import InputError
 from kinems.io.read_errors import refuse_system_error
 from kinems.io.recording import CHUNK_VALUES, Feed, Field, Recording, Window
 from kinems.io.uvfits.flags import FlagTable, reference_day
-from kinems.io.uvfits.groups import Groups, read_band, text
+from kinems.io.uvfits.groups import Groups, band_view, read_band, text
 from kinems.io.uvfits.sources import read_sources
 from kinems.io.uvfits.spectra import observed_spectrum, read_setups
 from kinems.units import DAY, SPEED_OF_LIGHT
@@ -52,6 +52,10 @@ class Uvfits(Recording):
     def windows(self, field: Field, column: str) -> list[Window]:
         setups = np.unique(self._groups.setup[self._groups.source == field.id + 1])
         return [window for setup in setups.tolist() for window in self._windows(field, setup)]
+
+    def band_of(self, stored: np.ndarray, window: int) -> np.ndarray:
+        """A view of one window's IF in groups that have this file's axes: (row, chan, corr, complex)."""
+        return band_view(stored, self._groups.axes, window % int(self._groups.card("NAXIS", "IF", 1)))
 
     def _windows(self, field: Field, setup: int) -> list[Window]:
         """One window for each IF of a frequency setup."""

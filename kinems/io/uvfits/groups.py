@@ -59,21 +59,25 @@ def text(value: object) -> str:
     return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).split("\0")[0].strip()
 
 
+def band_view(stored: np.ndarray, axes: tuple[str, ...], band: int) -> np.ndarray:
+    """One IF of the `stored` groups, without a copy: (row, chan, corr, complex)."""
+    kept = ("FREQ", "STOKES", "COMPLEX")
+    picks = tuple(slice(None) if axis in kept else band * (axis == "IF") for axis in axes)
+    order = [axis for axis in axes if axis in kept]
+    values = stored[stored.dtype.names[-1]][(slice(None), *picks)]  # type: ignore[index]
+    return values.transpose(0, *(1 + order.index(axis) for axis in kept))
+
+
 def read_band(path: Path, axes: tuple[str, ...], rows: np.ndarray, band: int) -> np.ndarray:
     """Real part, imaginary part and weight of one IF: (row, chan, corr, 3)."""
-    kept = ("FREQ", "STOKES", "COMPLEX")
     with fits.open(path, ignore_missing_end=True) as hdus:
-        header, stored = hdus[0].header, np.asarray(hdus[0].data)
-        picks = tuple(slice(None) if axis in kept else band * (axis == "IF") for axis in axes)
-        raw = stored[stored.dtype.names[-1]][(slice(None), *picks)][rows]  # type: ignore[index]
+        header, raw = hdus[0].header, band_view(np.asarray(hdus[0].data), axes, band)[rows]
     values = raw.astype(np.float32)
     # Scaled here, since astropy would scale the whole file for each chunk, and ignores BZERO in groups.
     if (scaling := (header.get("BSCALE", 1), header.get("BZERO", 0))) != (1, 0):
         values = (raw.astype(float) * scaling[0] + scaling[1]).astype(np.float32)
     if raw.dtype.kind != "f" and "BLANK" in header:
         values[raw == header["BLANK"]] = np.nan
-    order = [axis for axis in axes if axis in kept]
-    values = values.transpose(0, *(1 + order.index(axis) for axis in kept))
     return np.pad(values, [(0, 0)] * 3 + [(0, 3 - values.shape[-1])], constant_values=1)
 
 

@@ -153,6 +153,9 @@ cabs:
       solint:
         info: "Solve gains at this interval. Default: those that improve prediction."
         dtype: "str"
+      save-calibrated:
+        info: "Also write a self-calibrated copy of the data, in the input's format."
+        dtype: "bool"
       weights:
         info: "Weights from kinems train. Default: those shipped."
         dtype: "str"
@@ -257,7 +260,7 @@ cabs:
         info: "Of Stokes I, in Jy or Jy/beam."
         dtype: "float"
   kinems-predict:
-    info: "Fill MODEL_DATA from a FITS model."
+    info: "Fill MODEL_DATA, or a copy of a UVFITS file, from a FITS model."
     command: "kinems predict"
     policies:
       prefix: "--"
@@ -302,6 +305,12 @@ cabs:
         dtype: "int"
       memory:
         info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits."
         dtype: "str"
     outputs: {}
   kinems-simulate:

@@ -65,7 +65,7 @@ def cab(command: Command) -> dict[str, Any]:
         inputs["vis"]["writable"] = True
     if command.name in WRITTEN:
         outputs["output"] = inputs.pop("output") | {"dtype": WRITTEN[command.name], "required": True}
-    elif "output" in inputs:
+    elif "output" in inputs and command.name != "predict":  # which needs it only for UVFITS
         inputs["output"] |= {"info": "Prefix of the products.", "required": True}
     described = {"info": command.help, "command": f"kinems {command.name}", "policies": {"prefix": "--"}}
     if command.name == "image":
