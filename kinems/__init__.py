@@ -7,6 +7,7 @@ image = COMMANDS["image"].function()
 predict = COMMANDS["predict"].function()
 info = COMMANDS["info"].function()
 render = COMMANDS["render"].function()
+modelfit = COMMANDS["modelfit"].function()
 flow = COMMANDS["flow"].function()
 export = COMMANDS["export"].function()
 simulate = COMMANDS["simulate"].function()
@@ -21,6 +22,7 @@ __all__ = [
     "flow",
     "image",
     "info",
+    "modelfit",
     "predict",
     "render",
     "simulate",

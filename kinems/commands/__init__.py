@@ -110,9 +110,10 @@ COMMANDS = {
             options.RenderOptions,
             ("prefix",),
         ),
+        Command("modelfit", "Fit points and Gaussians to each epoch.", options.ModelfitOptions, ("vis",)),
         Command("flow", "Measure motion in a fitted video.", options.FlowOptions, ("prefix",)),
         Command(
-            "export", "Convert a FITS video to a movie for eht-imaging.", options.ExportOptions, ("model",)
+            "export", "Convert a model for Difmap, AIPS or eht-imaging.", options.ExportOptions, ("model",)
         ),
         Command("simulate", "Write a Measurement Set of a known sky.", options.SimulateOptions),
         Command("train", "Train or fine-tune a U-Net or GU-Net.", options.TrainOptions),

@@ -48,13 +48,13 @@ class Placement:
         models that kinems made do.
         """
         header, here = model.header, observer.centre
-        coordinates = _in_frame_of(observer, model.coordinates, _stated_centre(model))
+        coordinates = _in_frame_of(observer, model.coordinates, stated_centre(model))
         model = replace(model, coordinates=coordinates)
         if not coordinates.placed:
             return cls(model, observer, here, 0.0)
         centre, observed = coordinates.centre, coordinates.reference
         if coordinates.native is None:
-            observed = _stated_centre(model)
+            observed = stated_centre(model)
         if drifts is None:
             drifts = observer.is_vlbi and str(header.get("ORIGIN", "")).startswith("kinems")
         if drifts and (drift := observed.separation(here)) <= CATALOGUE_DRIFT:
@@ -112,7 +112,7 @@ class Placement:
         return replace(self.model.basis, doppler=doppler)
 
 
-def _stated_centre(model: FitsModel) -> Direction:
+def stated_centre(model: FitsModel) -> Direction:
     """The phase centre of the data from which the model was made."""
     header = model.header
     if all(isinstance(header.get(key), int | float) for key in ("OBSRA", "OBSDEC")):

@@ -4,19 +4,22 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from kinems.data.observation import Observation
 from kinems.errors import InputError
+from kinems.imaging.component_lists import on_pixels, read_sky
 from kinems.imaging.placement import ANOTHER_SOURCE, Observer, Placement
 from kinems.imaging.products import field_path
 from kinems.imaging.saved_fields import SavedField
 from kinems.io.centres import CATALOGUE_DRIFT
-from kinems.io.fits_models import FitsModel, read_model
+from kinems.io.fits_models import FitsModel
 from kinems.io.output import product_path
 from kinems.io.paths import require_reachable
 from kinems.measurement.resampling import reproject
+from kinems.sky.gaussians import Gaussians
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spans import Spans
@@ -24,11 +27,13 @@ from kinems.units import ANGLE
 
 log = logging.getLogger(__name__)
 
+SPECTRAL_TERMS = 3  # for components that have spectral indices
+
 
 @dataclass(frozen=True)
 class Start:
     path: Path
-    source: SavedField | FitsModel
+    source: SavedField | FitsModel | Gaussians
 
     @staticmethod
     def find(start: str) -> Path | None:
@@ -44,23 +49,44 @@ class Start:
         path = next(filter(Path.is_file, candidates), None)
         if path is None:
             cause = f"--start {start!r} is neither a file nor an angle"
-            raise InputError(cause, "Give a FITS image, an earlier run's prefix or a FWHM")
+            raise InputError(cause, "Give a FITS image, a Difmap model, an earlier run's prefix or a FWHM")
         return path
 
     @classmethod
     def read(cls, start: str) -> "Start | None":
         if (path := cls.find(start)) is None:
             return None
-        return cls(path, SavedField.read(path) if path.suffix == ".safetensors" else read_model(path))
+        if path.suffix == ".safetensors":
+            return cls(path, SavedField.read(path))
+        components, image = read_sky(path)
+        return cls(path, cast(FitsModel, image) if components is None else components)
 
     @property
     def has_flux(self) -> bool:
-        return isinstance(self.source, SavedField) or self.source.is_in_janskys
+        return not isinstance(self.source, FitsModel) or self.source.is_in_janskys
+
+    def components(self, observation: Observation) -> Gaussians | None:
+        """About the centre of the observation, if the start is a list of them."""
+        if not isinstance(sky := self.source, Gaussians):
+            return None
+        source = observation.visibilities.source
+        distance = sky.centre.separation(source.observed_centre) if sky.centre else 0.0
+        if distance > sky.reach + ANOTHER_SOURCE:
+            log.warning(f"{self.path} shows another part of the sky, and is put at the image's centre")
+            return replace(sky, centre=source.centre)
+        if sky.centre is None or (observation.census.is_vlbi and distance <= CATALOGUE_DRIFT):
+            sky = replace(sky, centre=source.observed_centre)
+        return sky.about(source.centre)
 
     def sky(self, observation: Observation, grid: ImageGrid, times: np.ndarray) -> SkyModel:
         """Stokes I with its spectral terms and a plane for each time, at its place in the observation."""
         if isinstance(self.source, SavedField):
             terms, reference = self._rendered(self.source, observation, grid, times)[None], None
+        elif isinstance(self.source, Gaussians):
+            reference = observation.census.passband.middle
+            sky = cast(Gaussians, self.components(observation)).about(grid.centre).at(reference)
+            images = on_pixels(sky, grid, SPECTRAL_TERMS if sky.index.any() else 1)
+            terms = np.repeat(images[:, None], len(times), axis=1)
         else:
             terms = self._resampled(self.source, observation, grid, times)
             reference = self.source.basis.reference_frequency

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from kinems.calibration.jones import Jones
 from kinems.imaging import products
 from kinems.imaging.planes import Planes
@@ -21,7 +19,7 @@ from kinems.io.recording import Recording
 from kinems.io.selection import choose_fields
 from kinems.io.spectral_frames import doppler_factors
 from kinems.io.stations import merge_stations
-from kinems.io.tables import write_table
+from kinems.io.tables import joined_tables, write_table
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
@@ -31,7 +29,7 @@ CALTABLE_BYTES, GAIN_BYTES = 1_000_000, 500  # ample for its subtables, and for 
 
 def gain_table(planes: list[Solved]) -> Arrays | None:
     tables = [plane.reconstruction.gains.table() for plane in planes if plane.reconstruction.gains]
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]} if tables else None
+    return joined_tables(tables) if tables else None
 
 
 def write_results(

@@ -5,9 +5,16 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kinems.runtime.checkpoints import Arrays
 
 FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def joined_tables(tables: list[Arrays]) -> Arrays:
+    """One under another."""
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def write_table(path: Path, columns: Arrays) -> None:

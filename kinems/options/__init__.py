@@ -11,6 +11,7 @@ from kinems.units import ANGLE, BASELINE, DURATION, FLUX, FREQUENCY, MEMORY
 LARGEST_SIZE = 16384
 MOST_PLANES = 10_000
 MOST_TERMS = 6
+MOST_COMPONENTS = 30
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
@@ -217,7 +218,8 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     start: str | None = option(
         None,
-        "A FITS model or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data.",
+        "A FITS or Difmap model, or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from"
+        " the data.",
         group="Image",
     )
     mask: Path | None = option(
@@ -377,12 +379,70 @@ class FlowOptions(WritingOptions):
     every: str | None = option(None, "Time between frames. Default: half the median gap.", unit=DURATION)
     redshift: float | None = option(None, "Also give speeds in units of c.", within=(1e-4, 20))
     threshold: float = option(1e-3, "Faintest emission measured, over the peak.", within=(1e-8, 1))
-    components: int = option(8, "Most Gaussian components in a frame.", within=(1, 30))
+    components: int = option(8, "Most Gaussian components in a frame.", within=(1, MOST_COMPONENTS))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(WritingOptions):
-    output: Path | None = option(None, "The file to write. Default: the video's name with .h5.", short="-o")
+    output: Path | None = option(
+        None, "The file to write. Default: the model's name with .h5, .mod or -cc.fits.", short="-o"
+    )
+    format: str = option(
+        "auto",
+        "auto: as -o ends; else ehtim for a video, difmap for an image, and aips for a Difmap model.",
+        choices=("auto", "ehtim", "difmap", "aips"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelfitOptions(WritingOptions, PredictOptions):
+    output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
+    redshift: float | None = option(
+        None, "Give brightness temperatures in the source's frame.", within=(1e-4, 20)
+    )
+
+    data_column: str | None = _data_column()
+    frames: str = option(
+        "epoch",
+        "One model for each epoch, all data, each scan, or each duration.",
+        group="Data",
+        choices=("epoch", "all", "scan"),
+        unit=DURATION,
+    )
+    phase_center: str | None = option(None, "Where to look, written as for image.", group="Data")
+
+    start: str | None = option(
+        None,
+        "A Difmap model, a FITS image or CC table, or the prefix of a run. Default: none.",
+        group="Model",
+    )
+    components: int | None = option(
+        None, "Most components. Default: 10, or those that --start lists.", group="Model",
+        within=(1, MOST_COMPONENTS),
+    )  # fmt: skip
+    shape: str = option(
+        "auto",
+        "auto: round Gaussians, or as --start lists them.",
+        group="Model",
+        choices=("auto", "point", "round", "elliptical"),
+    )
+    radius: str | None = option(
+        None, "How far from the centre to look. Default: 32 of the finest fringes.", group="Model", unit=ANGLE
+    )
+
+    gains: str = option(
+        "auto",
+        "Station gains: none, fit, or closures, which also leaves every amplitude free. auto: fit if needed.",
+        group="Calibration",
+        choices=("auto", "none", "fit", "closures"),
+    )
+    gain_error: float | None = option(
+        None, "Fractional error of a station's amplitude. Default: from the data.", group="Calibration",
+        within=(1e-4, 1),
+    )  # fmt: skip
+    solint: str | None = option(
+        None, "Solve gains at this interval. Default: for each average.", group="Calibration", unit=DURATION
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

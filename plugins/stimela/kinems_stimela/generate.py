@@ -29,6 +29,7 @@ PRODUCTS = {
     "simulate": {},
     "train": {},
     "render": {"model.fits": True},
+    "modelfit": {"components.csv": True},
     "flow": {"flow.fits": True, "tracks.csv": True},
     "export": {},
 }  # fmt: skip
