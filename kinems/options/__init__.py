@@ -395,7 +395,7 @@ class ExportOptions(WritingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelfitOptions(WritingOptions, PredictOptions):
+class ModelfitOptions(WritingOptions, StreamingOptions):
     output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
     redshift: float | None = option(
         None, "Give brightness temperatures in the source's frame.", within=(1e-4, 20)

@@ -1,0 +1,647 @@
+# Written by `python -m kinems_stimela.generate`.
+cabs:
+  kinems-image:
+    info: "Image one or more Measurement Sets or UVFITS files."
+    command: "kinems image"
+    policies:
+      prefix: "--"
+    management:
+      wranglers:
+        "^Flux (\\S+) Jy": ["PARSE_OUTPUT:model-flux:1:float"]
+        "[Pp]eak (\\S+) Jy/beam": ["PARSE_OUTPUT:peak:1:float"]
+        "rms (\\S+) Jy/beam": ["PARSE_OUTPUT:rms:1:float"]
+    inputs:
+      vis:
+        info: "Measurement Sets or UVFITS files."
+        dtype: "List[Union[MS, File]]"
+        required: true
+        policies:
+          positional: true
+          repeat: "list"
+        writable: true
+      field:
+        info: "Field number, name or pattern; needed if there are several."
+        dtype: "str"
+      spw:
+        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        dtype: "str"
+      scan:
+        info: "Scan numbers, as in 3,7~8."
+        dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
+        dtype: "str"
+      timerange:
+        info: "Times, as in 07:55:00~07:58:00."
+        dtype: "str"
+      uvrange:
+        info: "Projected baseline lengths, as in 2~8klambda or >1km."
+        dtype: "str"
+      antenna:
+        info: "Antennas or baselines, as in ea01&ea02 or !ea05."
+        dtype: "str"
+      threads:
+        info: "Cores to use. Default: all; on a cluster, one a task."
+        dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      scheduler:
+        info: "Address of a dask.distributed cluster to run on."
+        dtype: "str"
+      output:
+        info: "Prefix of the products."
+        dtype: "str"
+        required: true
+      method:
+        info: "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet. Default: auto."
+        dtype: "str"
+        choices: ["auto", "kine", "gunet", "unet", "dirty"]
+      seed:
+        info: "Seed of every random choice. Default: 0."
+        dtype: "int"
+      save-model:
+        info: "Also fill MODEL_DATA of the selected rows and channels."
+        dtype: "bool"
+      no-report:
+        info: "Do not write the HTML report."
+        dtype: "bool"
+      data-column:
+        info: "Default: CORRECTED_DATA if filled, else DATA."
+        dtype: "str"
+      stokes:
+        info: "Default: I, or the only hand present. pseudoI keeps samples that have one good hand."
+        dtype: "str"
+        choices: ["I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"]
+      hand-weights:
+        info: "How two hands' weights combine: the inverse variance of their mean, or the smaller, as in WSClean. Default: variance."
+        dtype: "str"
+        choices: ["variance", "smaller"]
+      frames:
+        info: "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all. Default: auto."
+        dtype: "str"
+      nterms:
+        info: "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction. Default: auto."
+        dtype: "str"
+        choices: ["auto", "1", "2", "3", "4", "5", "6"]
+      reffreq:
+        info: "Frequency of an image that has spectral terms. Default: the band's weighted middle."
+        dtype: "str"
+      channels:
+        info: "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width, --first-channel or --continuum."
+        dtype: "int"
+      first-channel:
+        info: "The first plane: a channel number, a frequency or a radio velocity. Default: the band's edge."
+        dtype: "str"
+      width:
+        info: "The step between planes, in channels, frequency or velocity; it may be negative."
+        dtype: "str"
+      continuum:
+        info: "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s. Default: none."
+        dtype: "str"
+      restfreq:
+        info: "The line's rest frequency. Default: the one that the data record."
+        dtype: "str"
+      outframe:
+        info: "A cube's spectral frame. auto: lsrk, if the data's own is known. data: the recorded one. Default: auto."
+        dtype: "str"
+        choices: ["auto", "lsrk", "lsrd", "bary", "geo", "topo", "galacto", "lgroup", "cmb", "data"]
+      size:
+        info: "Pixels a side. Default: from the data."
+        dtype: "int"
+      height:
+        info: "Pixels from south to north, for a rectangular image; --size is then its width."
+        dtype: "int"
+      cell:
+        info: "Pixel size. Default: from the longest baseline."
+        dtype: "str"
+      weighting:
+        info: "Weights of the dirty image, PSF and residual. Default: briggs."
+        dtype: "str"
+        choices: ["natural", "uniform", "briggs"]
+      robust:
+        info: "Briggs robustness. Default: 0.5."
+        dtype: "float"
+      uvtaper:
+        info: "Gaussian taper: FWHM or MAJOR,MINOR,ANGLE on the sky, or the baseline at which weights halve."
+        dtype: "str"
+      restoring-beam:
+        info: "FWHM, MAJOR,MINOR,ANGLE, or common for a cube. Default: fitted to the PSF."
+        dtype: "str"
+      phase-center:
+        info: "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or EAST,NORTH of the field's."
+        dtype: "str"
+      start:
+        info: "A FITS or Difmap model, or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data."
+        dtype: "str"
+      mask:
+        info: "Where emission may lie: non-zero pixels of a FITS or CASA image or cube, or CRTF or DS9 regions."
+        dtype: "Union[File, Directory]"
+      primary-beam:
+        info: "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern. Default: auto."
+        dtype: "str"
+      pblimit:
+        info: "Lowest primary beam for which the sky is corrected. Default: 0.2."
+        dtype: "float"
+      gains:
+        info: "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it). Default: auto."
+        dtype: "str"
+        choices: ["auto", "none", "fit", "selfcal"]
+      solint:
+        info: "Solve gains at this interval. Default: those that improve prediction."
+        dtype: "str"
+      save-calibrated:
+        info: "Also write a self-calibrated copy of the data, in the input's format."
+        dtype: "bool"
+      weights:
+        info: "Weights from kinems train. Default: those shipped."
+        dtype: "str"
+      fine-tune:
+        info: "Train on this observation's coverage for this long first."
+        dtype: "str"
+      passes:
+        info: "Most passes of the network. Default: until the noise is reached."
+        dtype: "int"
+      nsigma:
+        info: "Stop once the residual's peak is this many times the noise."
+        dtype: "float"
+      data-products:
+        info: "Any of vis,amp,logamp,cphase,camp,logcamp. Default: from the data."
+        dtype: "str"
+      gain-error:
+        info: "Fractional error of a station's amplitude. Default: from the data."
+        dtype: "float"
+      noise-budget:
+        info: "Fraction of each amplitude added to its noise. Default: 0.01."
+        dtype: "float"
+      average:
+        info: "Longest average in time. auto: within scans, as smearing and coherence allow. Default: auto."
+        dtype: "str"
+      smearing:
+        info: "Amplitude that averaging may cost at the field's edge. Default: 0.05."
+        dtype: "float"
+      min-baseline:
+        info: "Shortest baseline fitted. auto: leave out those within one site. Default: auto."
+        dtype: "str"
+      flux:
+        info: "Total flux inside the field, in Jy. Default: from the data."
+        dtype: "str"
+      light-curve:
+        info: "Table of MJD and total flux in Jy."
+        dtype: "Union[File, Directory]"
+      recipe:
+        info: "Network and optimiser. Default: fast."
+        dtype: "str"
+        choices: ["fast", "paper"]
+      entropy:
+        info: "Pull towards the start image, in χ² a nat. Default: the recipe's."
+        dtype: "float"
+      smoothness:
+        info: "Factor on the cost of rough emission. Default: 1, or 0 for the paper's recipe."
+        dtype: "float"
+      steps:
+        info: "Most steps of each fit. Default: the recipe's."
+        dtype: "int"
+      tolerance:
+        info: "Stop when χ² falls by less than this fraction. Default: the recipe's."
+        dtype: "float"
+      align:
+        info: "Hold a video still on: core, none, or the feature at EAST,NORTH in the first frame. Default: auto."
+        dtype: "str"
+      static:
+        info: "Fit a video as a static field plus a dynamic one."
+        dtype: "bool"
+      ensemble:
+        info: "Seeds to fit; gives their mean and spread. Default: 1."
+        dtype: "int"
+    outputs:
+      model:
+        dtype: "File"
+        implicit: "{current.output}-model.fits"
+        must_exist: false
+      image:
+        dtype: "File"
+        implicit: "{current.output}-image.fits"
+        must_exist: false
+      residual:
+        dtype: "File"
+        implicit: "{current.output}-residual.fits"
+        must_exist: false
+      dirty:
+        dtype: "File"
+        implicit: "{current.output}-dirty.fits"
+        must_exist: true
+      psf:
+        dtype: "File"
+        implicit: "{current.output}-psf.fits"
+        must_exist: true
+      caltable:
+        dtype: "Directory"
+        implicit: "{current.output}-gains.cal"
+        must_exist: false
+      report:
+        dtype: "File"
+        implicit: "{current.output}-report.html"
+        must_exist: false
+      summary:
+        dtype: "File"
+        implicit: "{current.output}-summary.json"
+        must_exist: true
+      model-flux:
+        info: "Of Stokes I, in Jy or Jy/beam."
+        dtype: "float"
+      peak:
+        info: "Of Stokes I, in Jy or Jy/beam."
+        dtype: "float"
+      rms:
+        info: "Of Stokes I, in Jy or Jy/beam."
+        dtype: "float"
+  kinems-predict:
+    info: "Fill MODEL_DATA, or a copy of a UVFITS file, from a FITS model."
+    command: "kinems predict"
+    policies:
+      prefix: "--"
+    inputs:
+      model:
+        info: "A FITS model in Jy/pixel."
+        dtype: "File"
+        required: true
+        policies:
+          positional: true
+      vis:
+        info: "Measurement Sets or UVFITS files."
+        dtype: "List[Union[MS, File]]"
+        required: true
+        policies:
+          positional: true
+          repeat: "list"
+        writable: true
+      field:
+        info: "Field number, name or pattern; needed if there are several."
+        dtype: "str"
+      spw:
+        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        dtype: "str"
+      scan:
+        info: "Scan numbers, as in 3,7~8."
+        dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
+        dtype: "str"
+      timerange:
+        info: "Times, as in 07:55:00~07:58:00."
+        dtype: "str"
+      uvrange:
+        info: "Projected baseline lengths, as in 2~8klambda or >1km."
+        dtype: "str"
+      antenna:
+        info: "Antennas or baselines, as in ea01&ea02 or !ea05."
+        dtype: "str"
+      threads:
+        info: "Cores to use. Default: all; on a cluster, one a task."
+        dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits."
+        dtype: "str"
+    outputs: {}
+  kinems-simulate:
+    info: "Write a Measurement Set of a known sky."
+    command: "kinems simulate"
+    policies:
+      prefix: "--"
+    inputs:
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      seed:
+        info: "Seed of every random choice. Default: 0."
+        dtype: "int"
+      sky:
+        info: "A FITS model in Jy/pixel, or one of core-jet, ring, point, winding-jet, knots, knots-on-jet, hotspot. Default: core-jet."
+        dtype: "str"
+      flux:
+        info: "Total flux in Jy. Default: 1, or the FITS model's."
+        dtype: "str"
+      fwhm:
+        info: "Size of the sky's knots. Default: 0.4 of the finest fringe."
+        dtype: "str"
+      length:
+        info: "Length of the jet. Default: 24 times --fwhm."
+        dtype: "str"
+      speed:
+        info: "Apparent speed of the knots, in units of c. Default: 11.4."
+        dtype: "float"
+      redshift:
+        info: "Turns that speed into an angle a year. Default: 0.593."
+        dtype: "float"
+      polarisation:
+        info: "Linearly polarised fraction. Default: 0.0."
+        dtype: "float"
+      spectral-index:
+        info: "Flux goes as frequency to this power; --flux is at mid-band. Default: 0.0."
+        dtype: "float"
+      array:
+        info: "Station layout. Default: vlba."
+        dtype: "str"
+        choices: ["vlba", "eht", "vla", "meerkat"]
+      frequency:
+        info: "Default: the array's usual one."
+        dtype: "str"
+      channels:
+        info: "Channels, each 0.1% wide. Default: 1."
+        dtype: "int"
+      declination:
+        info: "In degrees. Default: one that suits the array."
+        dtype: "float"
+      duration:
+        info: "Length of each epoch. Default: 8h."
+        dtype: "str"
+      scans:
+        info: "Scans in each epoch. Default: 12."
+        dtype: "int"
+      integrations:
+        info: "Ten-second integrations in each scan. Default: 4."
+        dtype: "int"
+      epochs:
+        info: "Number of epochs. Default: 1."
+        dtype: "int"
+      cadence:
+        info: "Time between epochs. Default: 80d."
+        dtype: "str"
+      like:
+        info: "Take coverage, flags and noise from this set or UVFITS file."
+        dtype: "Union[File, Directory]"
+      field:
+        info: "The field of that set."
+        dtype: "str"
+      noise:
+        info: "Stokes I noise of a sample, in Jy. Default: 0.2% of the flux."
+        dtype: "float"
+      gain-error:
+        info: "Fractional scatter of station amplitudes. Default: 0.0."
+        dtype: "float"
+      phase-error:
+        info: "Scatter of station phases, in degrees. Default: 0.0."
+        dtype: "float"
+    outputs:
+      output:
+        info: "The Measurement Set to write. Default: simulated.ms."
+        dtype: "MS"
+        required: true
+  kinems-train:
+    info: "Train or fine-tune a U-Net or GU-Net."
+    command: "kinems train"
+    policies:
+      prefix: "--"
+    inputs:
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      network:
+        info: "Default: gunet, or the network of --weights."
+        dtype: "str"
+        choices: ["gunet", "gunet-paper", "unet"]
+      weights:
+        info: "Start from this file, or from the word shipped."
+        dtype: "str"
+      seed:
+        info: "Seed of every random choice. Default: 0."
+        dtype: "int"
+      strategy:
+        info: "Train on ever new coverages, on one other, or on the true one. A transfer ends on the true one. Default: distribution."
+        dtype: "str"
+        choices: ["distribution", "single", "true", "distribution-transfer", "single-transfer"]
+      array:
+        info: "Default: any, which invents arrays. gauss is the paper's coverage."
+        dtype: "str"
+        choices: ["any", "gauss", "vlba", "eht", "vla", "meerkat"]
+      like:
+        info: "Take the coverage from this set or UVFITS file."
+        dtype: "Union[File, Directory]"
+      field:
+        info: "The field of that set."
+        dtype: "str"
+      cell:
+        info: "Pixel size for that set. Default: as image would choose."
+        dtype: "str"
+      skies:
+        info: "A folder of FITS images. Default: generated skies."
+        dtype: "Union[File, Directory]"
+      recipe:
+        info: "paper: one pass, Adam, squared error, and an input SNR of 30 dB. Default: fast."
+        dtype: "str"
+        choices: ["fast", "paper"]
+      size:
+        info: "Pixels a side; a multiple of 16. Default: 64."
+        dtype: "int"
+      batch:
+        info: "Images in a step; a multiple of 4. Default: 4."
+        dtype: "int"
+      steps:
+        info: "Steps to take. Default: 2,000, or as --time allows."
+        dtype: "int"
+      time:
+        info: "Train for this long."
+        dtype: "str"
+    outputs:
+      output:
+        info: "The weights file to write. Default: weights.safetensors."
+        dtype: "File"
+        required: true
+  kinems-render:
+    info: "Sample a fitted kine field at any times and pixel size."
+    command: "kinems render"
+    policies:
+      prefix: "--"
+    inputs:
+      prefix:
+        info: "The prefix of a kine run."
+        dtype: "str"
+        required: true
+        policies:
+          positional: true
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "Prefix of the products."
+        dtype: "str"
+        required: true
+      times:
+        info: "MJDs or ISO dates, separated by commas. Default: the fitted frames."
+        dtype: "str"
+      every:
+        info: "Evenly spaced frames, this far apart."
+        dtype: "str"
+      size:
+        info: "Pixels a side. Default: the fitted field of view."
+        dtype: "int"
+      cell:
+        info: "Pixel size. Default: as fitted."
+        dtype: "str"
+    outputs:
+      model:
+        dtype: "File"
+        implicit: "{current.output}-model.fits"
+        must_exist: true
+  kinems-modelfit:
+    info: "Fit points and Gaussians to each epoch."
+    command: "kinems modelfit"
+    policies:
+      prefix: "--"
+    inputs:
+      vis:
+        info: "Measurement Sets or UVFITS files."
+        dtype: "List[Union[MS, File]]"
+        required: true
+        policies:
+          positional: true
+          repeat: "list"
+        writable: true
+      field:
+        info: "Field number, name or pattern; needed if there are several."
+        dtype: "str"
+      spw:
+        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        dtype: "str"
+      scan:
+        info: "Scan numbers, as in 3,7~8."
+        dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
+        dtype: "str"
+      timerange:
+        info: "Times, as in 07:55:00~07:58:00."
+        dtype: "str"
+      uvrange:
+        info: "Projected baseline lengths, as in 2~8klambda or >1km."
+        dtype: "str"
+      antenna:
+        info: "Antennas or baselines, as in ea01&ea02 or !ea05."
+        dtype: "str"
+      threads:
+        info: "Cores to use. Default: all; on a cluster, one a task."
+        dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "Prefix of the products."
+        dtype: "str"
+        required: true
+      redshift:
+        info: "Give brightness temperatures in the source's frame."
+        dtype: "float"
+      data-column:
+        info: "Default: CORRECTED_DATA if filled, else DATA."
+        dtype: "str"
+      frames:
+        info: "One model for each epoch, all data, each scan, or each duration. Default: epoch."
+        dtype: "str"
+      phase-center:
+        info: "Where to look, written as for image."
+        dtype: "str"
+      start:
+        info: "A Difmap model, a FITS image or CC table, or the prefix of a run. Default: none."
+        dtype: "str"
+      components:
+        info: "Most components. Default: 10, or those that --start lists."
+        dtype: "int"
+      shape:
+        info: "auto: round Gaussians, or as --start lists them. Default: auto."
+        dtype: "str"
+        choices: ["auto", "point", "round", "elliptical"]
+      radius:
+        info: "How far from the centre to look. Default: 32 of the finest fringes."
+        dtype: "str"
+      gains:
+        info: "Station gains: none, fit, or closures, which also leaves every amplitude free. auto: fit if needed. Default: auto."
+        dtype: "str"
+        choices: ["auto", "none", "fit", "closures"]
+      gain-error:
+        info: "Fractional error of a station's amplitude. Default: from the data."
+        dtype: "float"
+      solint:
+        info: "Solve gains at this interval. Default: for each average."
+        dtype: "str"
+    outputs:
+      components:
+        dtype: "File"
+        implicit: "{current.output}-components.csv"
+        must_exist: true
+  kinems-flow:
+    info: "Measure motion in a fitted video."
+    command: "kinems flow"
+    policies:
+      prefix: "--"
+    inputs:
+      prefix:
+        info: "The prefix of a kine run."
+        dtype: "str"
+        required: true
+        policies:
+          positional: true
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "Prefix of the products."
+        dtype: "str"
+        required: true
+      every:
+        info: "Time between frames. Default: half the median gap."
+        dtype: "str"
+      redshift:
+        info: "Also give speeds in units of c."
+        dtype: "float"
+      threshold:
+        info: "Faintest emission measured, over the peak. Default: 0.001."
+        dtype: "float"
+      components:
+        info: "Most Gaussian components in a frame. Default: 8."
+        dtype: "int"
+    outputs:
+      flow:
+        dtype: "File"
+        implicit: "{current.output}-flow.fits"
+        must_exist: true
+      tracks:
+        dtype: "File"
+        implicit: "{current.output}-tracks.csv"
+        must_exist: true
+  kinems-export:
+    info: "Convert a model for Difmap, AIPS or eht-imaging."
+    command: "kinems export"
+    policies:
+      prefix: "--"
+    inputs:
+      model:
+        info: "A FITS model in Jy/pixel."
+        dtype: "File"
+        required: true
+        policies:
+          positional: true
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      format:
+        info: "auto: as -o ends; else ehtim for a video, difmap for an image, and aips for a Difmap model. Default: auto."
+        dtype: "str"
+        choices: ["auto", "ehtim", "difmap", "aips"]
+    outputs:
+      output:
+        info: "The file to write. Default: the model's name with .h5, .mod or -cc.fits."
+        dtype: "File"
+        required: true
