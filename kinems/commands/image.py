@@ -127,10 +127,12 @@ def _image(
 
 
 def _check_options(recordings: Sequence[Recording], options: ImageOptions) -> None:
-    needs_model = ("save_model", "restoring_beam", "mask", "start")
+    needs_model = ("save_model", "restoring_beam", "mask", "start", "draws")
     if options.method == "dirty" and (unused := [name for name in needs_model if getattr(options, name)]):
         cause = f"--method dirty makes no model, so it would ignore {', '.join(map(flag_name, unused))}"
         raise InputError(cause, "Leave that out")
+    if options.draws == 1:
+        raise InputError("--draws 1 would have no spread", "Ask for at least 2; 16 is usual")
     ChannelGrid.of(options)
     if options.subtracts_continuum and options.continuum.strip().casefold() != "auto":
         parse_ranges(options.continuum)

@@ -22,7 +22,8 @@ CUBES = (
     "residual",
     "dirty",
     "psf",
-    "spread",
+    "draws",
+    "error",
     "static",
     "dynamic",
     "alpha",
@@ -54,7 +55,7 @@ def foreseen(options: ImageOptions) -> list[str]:
         ("static.fits", "dynamic.fits"): options.static,
         ("continuum.fits",): options.subtracts_continuum,
         ("pb.fits",): options.primary_beam_file is not None,
-        ("spread.fits",): options.ensemble > 1,
+        ("draws.fits", "error.fits"): options.draws > 0,
         (FIELD,): options.method == "kine" and not options.is_cube,
         (GAINS,): options.gains in ("fit", "selfcal"),
     }

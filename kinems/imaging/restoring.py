@@ -120,7 +120,7 @@ class Restorer:
                 cubes[name] = SkyCube(np.broadcast_to(values, stacks["dirty"].shape), axes, "")
             elif name in ("model", "model-pbcor", *present[0].extras):
                 cubes[name] = SkyCube.of(values, axes, PER_PIXEL)
-            elif wanted and name in ("image", "image-pbcor"):
+            elif wanted and name in ("image", "image-pbcor", "error"):
                 cubes[name] = SkyCube(values, axes, PER_BEAM, wanted)
             else:
                 cubes[name] = SkyCube(values, axes, PER_BEAM, typical, beams)
@@ -182,6 +182,11 @@ def _products(plane: Gridded, frequency: float, beam: Beam | None, cell: float) 
         for one in plateaus:
             added[one] = in_beam_units(residual[one], model[one], plane.images.psf[one], plane.beam, cell)
     image = convolve(model, beam or plane.beam, cell) + _at_resolution(added, plane.beam, beam, cell)
+    if (draws := plane.extras.get("draws")) is not None:
+        spreads = [
+            convolve(one, beam or plane.beam, cell).std(axis=0, ddof=1) for one in np.concatenate(draws)
+        ]
+        products["error"] = np.reshape(spreads, model.shape)
     return {"model": model} | plane.extras | products | {"image": image, "residual": residual}
 
 
@@ -220,6 +225,11 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
         flux = np.array([plane.sum(dtype=float) for plane in plane_by_plane(cubes["model"].values[:, 0])])
         figures |= {"flux": float(np.nanmedian(flux))}
         figures |= {"flux_by_plane" if image.axes.planes else "flux_by_frame": flux.tolist()}
+    if "draws" in cubes:
+        totals = [one.sum(axis=(1, 2), dtype=float) for one in plane_by_plane(cubes["draws"].values[:, 0])]
+        errors = np.std(totals, axis=1, ddof=1)
+        figures |= {"flux_error": float(np.nanmedian(errors))}
+        figures |= {"flux_error_by_plane" if image.axes.planes else "flux_error_by_frame": errors.tolist()}
     squares = [np.mean(plane**2, dtype=float) for plane in plane_by_plane(residual.values[:, 0])]
     rms = float(np.sqrt(np.nanmean(squares)))
     thermal = float(np.sqrt(np.nanmean(noise**2)))

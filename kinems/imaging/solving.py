@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from kinems.data.chunks import batched
 from kinems.data.observation import Observation
 from kinems.data.visibilities import TASKS_PER_SLOT, Visibilities
 from kinems.errors import InputError
+from kinems.imaging.draws import Drawer
 from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
@@ -150,9 +153,21 @@ class Solver:
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)
+        if self.options.draws:
+            with watch.stage("drawing"):
+                gridded = replace(gridded, extras=gridded.extras | {"draws": self._draws(done, gridded)})
         fitted = done.observation
         emptied = fitted.with_data(replace(fitted.visibilities, windows=()), fitted.frames)
         return Solved(replace(done, observation=emptied), gridded)
+
+    def _draws(self, done: Reconstruction, gridded: Gridded) -> np.ndarray:
+        assert done.model is not None
+        options, middle = self.options, gridded.passband.middle
+        frequency = middle if options.is_cube else done.model.basis.reference_frequency or middle
+        rng = np.random.default_rng([options.seed, round(middle)])  # a cube's planes have independent errors
+        gain_error = options.gain_error or self.job.choices.values.get("gain_error")
+        drawer = Drawer(done, gridded.beam, frequency, options.draws, rng, self.method == "kine", gain_error)
+        return drawer.skies(self.job.progress)
 
     def _outcomes(
         self, whole: Visibilities, planes: Planes, grid: ImageGrid, watch: Stopwatch, most_planes: float

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from kinems.units import DAY, DEGREE, MAS
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
 TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
 RADIO_VELREF = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # as AIPS numbers them
+DRAW: WorldAxis = "DRAW", 1, 0, 1, ""
 BLOCK = 2880  # bytes, of which every array takes a whole number
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
@@ -27,6 +29,7 @@ def write_cube(path: Path, cube: SkyCube) -> None:
     """Axes are RA, DEC, FREQ, STOKES.
 
     In place of FREQ a video has TIME or FRAME, and a cube of unevenly spaced planes has CHANNEL.
+    Draws take the place of FREQ in a still image, and are otherwise a fifth axis.
     """
     axes, stokes = cube.axes, _consecutive_stokes(cube)
     _write_primary(path, cube, stokes)
@@ -58,18 +61,25 @@ def _write_primary(path: Path, cube: SkyCube, stokes: tuple[str, ...]) -> None:
     Of `stokes` that the cube lacks, a model has none, so they are zero in it. In other images they are
     unknown, and so blank.
     """
-    own, (planes, _, *shape) = cube.axes.stokes, cube.values.shape
-    lacking = np.broadcast_to(
-        np.float32(0 if cube.unit == PER_PIXEL else np.nan), (len(stokes), planes, *shape)
-    )
-    header = fits.PrimaryHDU(lacking, _header(replace(cube, axes=replace(cube.axes, stokes=stokes)))).header
-    header.set("EXTEND", True, after="NAXIS4")
+    own, values = cube.axes.stokes, cube.values
+    if _draw_axis(cube):
+        values = np.moveaxis(values, 2, 0) if _draw_axis(cube) == 5 else values[0].swapaxes(0, 1)
+    *draws, planes, _, rows, columns = values.shape
+    lacking = np.broadcast_to(np.float32(0 if cube.unit == PER_PIXEL else np.nan), (planes, rows, columns))
+    whole = np.broadcast_to(lacking, (*draws, len(stokes), *lacking.shape))
+    header = fits.PrimaryHDU(whole, _header(replace(cube, axes=replace(cube.axes, stokes=stokes)))).header
+    header.set("EXTEND", True, after=f"NAXIS{whole.ndim}")
     with path.open("xb") as file:
         file.write(header.tostring().encode("ascii"))
-        for name in stokes:
-            for plane in plane_by_plane(cube.values[:, own.index(name)] if name in own else lacking[0]):
+        for sky, name in product(values if draws else [values], stokes):
+            for plane in plane_by_plane(sky[:, own.index(name)] if name in own else lacking):
                 file.write(np.ascontiguousarray(plane, ">f4").data)
         file.write(bytes(-file.tell() % BLOCK))
+
+
+def _draw_axis(cube: SkyCube) -> int:
+    """The number of the FITS axis that counts draws, or 0."""
+    return cube.draws and (5 if cube.axes.is_video or cube.axes.planes else 3)
 
 
 def _higher_terms(terms: np.ndarray, unit: str) -> fits.ImageHDU:
@@ -133,7 +143,8 @@ def _header(cube: SkyCube) -> fits.Header:
     axes, source = cube.axes, cube.axes.source
     header = fits.Header({"BUNIT": cube.unit})
     header.update(_beam_cards(cube))
-    header.update(_coordinate_cards(axes, _third_axis(axes)))
+    third = DRAW if _draw_axis(cube) == 3 else _third_axis(axes)
+    header.update(_coordinate_cards(axes, third, *[DRAW] * (_draw_axis(cube) == 5)))
     if axes.frequency_axis is None:
         header.update(_coordinate_cards(axes, ("FREQ-TAB", 1, 1, 1, "Hz"), letter="F"))
         header.update(PS3_0F="WCS-TAB", PS3_1F="FREQ")
@@ -178,7 +189,7 @@ def _third_axis(axes: Axes) -> WorldAxis:
     return ("FREQ", 1, *even, "Hz") if even else ("CHANNEL", 1, 0, 1, "")
 
 
-def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[str, Any]:
+def _coordinate_cards(axes: Axes, third: WorldAxis, *fifth: WorldAxis, letter: str = "") -> dict[str, Any]:
     """One whole description of the coordinates. An alternative one has a `letter`."""
     # Planes that are not Stokes parameters, such as velocities, are simply numbered.
     fourth = (
@@ -186,7 +197,7 @@ def _coordinate_cards(axes: Axes, third: WorldAxis, letter: str = "") -> dict[st
         if axes.stokes[0] in FITS_CODES
         else ("PLANE", 1, 1, 1, "")
     )
-    cards = sky_cards(axes.grid, third, fourth)
+    cards = sky_cards(axes.grid, third, fourth, *fifth)
     if axes.source.spectral_frame:
         cards["SPECSYS"] = axes.source.spectral_frame
     if axes.source.rest_frequency:

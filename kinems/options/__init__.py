@@ -115,6 +115,9 @@ class ImageOptions(WritingOptions, StreamingOptions):
         choices=("auto", "kine", "gunet", "unet", "dirty"),
     )
     seed: int = _seed()
+    draws: int = option(
+        0, "Plausible skies to draw, whose spread gives error bars; 16 is usual.", within=(0, 1000)
+    )
     save_model: bool = option(False, "Also fill MODEL_DATA of the selected rows and channels.")
     no_report: bool = option(False, "Do not write the HTML report.")
 
@@ -332,9 +335,6 @@ class ImageOptions(WritingOptions, StreamingOptions):
         group="kine: fit",
     )
     static: bool = option(False, "Fit a video as a static field plus a dynamic one.", group="kine: fit")
-    ensemble: int = option(
-        1, "Seeds to fit; gives their mean and spread.", group="kine: fit", within=(1, 256)
-    )
 
     @property
     def primary_beam_file(self) -> Path | None:

@@ -16,6 +16,7 @@ AMPLE_BYTES = 4e9
 GRIDDER_BYTES = 50  # for each pixel of a plane
 DIRTY_BYTES, RESTORED_BYTES = 32, 72  # for each value of a cube: its products, and copies while they are made
 DIRTY_DISK, RESTORED_DISK = 24, 90  # for each value of a cube on disk: its working files, and its products
+DRAW_BYTES = 8  # for each value of each drawn sky, and one copy
 MOST_VALUES = 2**30  # in a video
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
 _LIBC = ctypes.CDLL(None)
@@ -44,20 +45,21 @@ def image_memory(options: ImageOptions, shape: tuple[int, int], planes: int, wor
     if values > MOST_VALUES:
         cause = f"The cube would have {values:,} pixels, past the limit of {MOST_VALUES:,}"
         raise InputError(cause, "Use a smaller --size, longer --frames, or fewer --channels or --stokes")
-    value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES
+    value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES + DRAW_BYTES * options.draws
     needed = GRIDDER_BYTES * rows * columns + value_bytes * values + working
     memory_for_data(
         options,
         needed,
         f"Imaging {f'{planes:,} planes of ' * (planes > 1)}{columns} × {rows} pixels",
-        "a smaller --size, longer --frames, or fewer --channels or --stokes",
+        "fewer --draws, " * bool(options.draws)
+        + "a smaller --size, longer --frames, or fewer --channels or --stokes",
     )
     return needed
 
 
 def cube_disk(options: ImageOptions, values: int) -> int:
     """The bytes of disk that a cube of this many values needs if it is not kept in memory."""
-    return values * (DIRTY_DISK if options.method == "dirty" else RESTORED_DISK)
+    return values * (DIRTY_DISK if options.method == "dirty" else RESTORED_DISK + DRAW_BYTES * options.draws)
 
 
 def _may_tune() -> bool:

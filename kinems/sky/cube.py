@@ -118,7 +118,7 @@ class Axes:
 
 @dataclass(frozen=True)
 class SkyCube:
-    values: np.ndarray  # (plane, stokes, y, x), where planes are frames or frequencies
+    values: np.ndarray  # (plane, stokes, y, x), of frames or frequencies; see also `draws`
     axes: Axes
     unit: str
     beam: Beam | None = None
@@ -130,12 +130,17 @@ class SkyCube:
         """For `values` that may hold only the first of the axes' Stokes parameters."""
         return cls(values, replace(axes, stokes=axes.stokes[: values.shape[1]]), unit)
 
+    @property
+    def draws(self) -> int:
+        """How many skies each image stands for, if the values are (plane, stokes, draw, y, x); else 0."""
+        return self.values.shape[2] if self.values.ndim == 5 else 0
+
     def peaks(self) -> np.ndarray:
         """The highest value of the first Stokes parameter in each plane; NaN for a blank one."""
         return np.array([np.fmax.reduce(plane, axis=None) for plane in plane_by_plane(self.values[:, 0])])
 
     def to_xarray(self) -> xr.DataArray:
-        """With dimensions (time, frequency, stokes, north, east)."""
+        """With dimensions (time, frequency, stokes, north, east), and draw before those if it has draws."""
         axes = self.axes
         coordinates = {
             "time": ("time", axes.times / DAY, {"units": "d", "long_name": "MJD (UTC)"}),
@@ -150,4 +155,8 @@ class SkyCube:
             f"beam_{key}": value for key, value in (self.beam.describe() if self.beam else {}).items()
         }
         values = self.values[None] if axes.planes else self.values[:, None]
+        if self.draws:
+            return xr.DataArray(
+                np.moveaxis(values, 3, 0), coordinates, ("draw", *coordinates), attrs=attributes
+            )
         return xr.DataArray(values, coordinates, tuple(coordinates), attrs=attributes)

@@ -52,7 +52,7 @@ class Kine:
         return self._first_look(observation).choose_grid()
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
-        fits = min(thread_count(self.options.threads), len(observation.frames) * self.options.ensemble)
+        fits = min(thread_count(self.options.threads), len(observation.frames))
         per_pixel = PAPER_PIXEL_BYTES if self.options.recipe == "paper" else PIXEL_BYTES
         return RUNTIME_BYTES + fits * per_pixel * grid.size**2
 

@@ -24,6 +24,7 @@ PRODUCTS = {
     "image": {
         "model.fits": False, "image.fits": False, "residual.fits": False, "dirty.fits": True,
         "psf.fits": True, "gains.cal": False, "report.html": False, "summary.json": True,
+        "draws.fits": False, "error.fits": False,
     },
     "predict": {},
     "simulate": {},

@@ -114,7 +114,7 @@ class VideoFit:
                     spectrum[run],
                 )
             )
-        return FittedField(self.architecture, plan.window, [segments] * self.options.ensemble)
+        return FittedField(self.architecture, plan.window, [segments])
 
     def train(
         self, stage: str, field: FittedField, samples: Samples, data_model: DataModel, held_out: np.ndarray
