@@ -93,6 +93,8 @@ def show(result: Any) -> None:
         f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary
     ):
         _out.print(line[0].upper() + line[1:])
+    if "flux_error" in summary:
+        _out.print(f"The flux's error is {summary['flux_error']:.2g} Jy")
     if "rms_over_thermal" in summary:
         _out.print(f"The residual is {summary['rms_over_thermal']:.3g} times the thermal noise")
     if summary.get("components"):

@@ -43,7 +43,8 @@ CALIBRATED = "calibrated"  # a folder for several inputs; for one, a name that t
 COPIES = (CALIBRATED, f"{CALIBRATED}.ms", f"{CALIBRATED}.uvfits")
 ANIMATION, FRAMES = "video.gif", "frames"
 SKY = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)  # all that `write_sky` can write
-SUFFIXES = (*SKY, FIELD, GAINS, CALTABLE, *COPIES, SUMMARY, REPORT)
+RETIRED = ("spread.fits",)  # of earlier releases, which --overwrite must not leave beside a new model
+SUFFIXES = (*SKY, *RETIRED, FIELD, GAINS, CALTABLE, *COPIES, SUMMARY, REPORT)
 
 
 def foreseen(options: ImageOptions) -> list[str]:

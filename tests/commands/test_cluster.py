@@ -64,16 +64,15 @@ def test_gains_are_solved_from_data_that_the_workers_read(address, monkeypatch):
     data.assert_right(0.03)
 
 
-def test_ensemble_members_spread_over_workers(address):
-    path = kinems.simulate(sky="point", scans=6, integrations=1).path
-    options = {"size": 16, "ensemble": 2, "steps": 100, "gains": "none", "overwrite": True}
+def test_a_videos_segments_spread_over_workers(address):
+    path = kinems.simulate(sky="point", epochs=8, scans=6, integrations=1).path
+    options = {"size": 16, "steps": 100, "gains": "none", "overwrite": True}
     spread, local = kinems.image(path, scheduler=address, **options), kinems.image(path, **options)
     with Client(address, set_as_default=False) as client:
         assert all(
             client.run(lambda: "kinems.solvers.kine.training.fitting" in __import__("sys").modules).values()
         )
     np.testing.assert_allclose(spread.model, local.model, atol=1e-3 * local.model.max().item())
-    assert spread.spread.max() > 0
 
 
 def test_a_worker_killed_midway_changes_nothing(tmp_path):

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from operator import matmul
 
 import numpy as np
 from scipy import sparse
@@ -24,11 +22,10 @@ class Blobs:
     @cached_property
     def profiles(self) -> list[tuple[sparse.csr_array, sparse.csr_array]]:
         """For each level, its blobs along y and along x, (pixel, blob)."""
-        along_y, along_x = (
-            accumulate((step[axis] for step in self._steps), matmul, initial=sparse.eye_array(side).tocsr())
-            for axis, side in enumerate(self.shape)
-        )
-        return list(zip(along_y, along_x, strict=True))
+        found = [(sparse.eye_array(self.shape[0]).tocsr(), sparse.eye_array(self.shape[1]).tocsr())]
+        for rows, columns in self._steps:
+            found.append((found[-1][0] @ rows, found[-1][1] @ columns))
+        return found
 
     def levels(self, amplitudes: np.ndarray) -> list[np.ndarray]:
         """Views of the vector, (row, column) for each level."""

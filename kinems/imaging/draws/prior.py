@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from kinems.imaging.draws.blobs import Blobs
 
-CONTRAST = 0.7  # of each level, over the local brightness
-EXPONENT = 0.25  # of the mean under a blob. A plain mean would give every point source a wide halo
+CONTRAST = 0.75  # of each level, over the local brightness
+EXPONENT = 0.15  # of the mean under a blob. A plain mean would give every point source a wide halo
 BLUR = 0.6  # pixels; it lets a point source move
 FAINT = 0.35  # the rms of undetected emission in a beam, over the image's noise
 

@@ -79,7 +79,7 @@ def _table(rows: dict[str, str]) -> str:
 
 def _figures(summary: dict[str, Any], axes: Axes) -> dict[str, str]:
     major, minor, angle = summary["beam"].values()
-    units = {"flux": "Jy", "peak": "Jy/beam", "rms": "Jy/beam", "thermal_rms": "Jy/beam"}
+    units = {"flux": "Jy", "flux_error": "Jy", "peak": "Jy/beam", "rms": "Jy/beam", "thermal_rms": "Jy/beam"}
     data, cell = summary["data"], ANGLE.format(axes.grid.cell)
     dropped = "".join(f"; {cause}: {count:,}" for cause, count in data["samples_dropped"].items())
     figures = {

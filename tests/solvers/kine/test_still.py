@@ -89,15 +89,6 @@ def test_a_mask_holds_in_the_model_and_in_its_saved_field():
     assert kinems.render("jet").model.to_numpy()[0, 0] == pytest.approx(model, rel=1e-5, abs=1e-25)
 
 
-def test_an_ensemble_gives_the_mean_and_spread_of_its_seeds():
-    simulation, options = jet(), GRID | {"steps": 300, "gains": "none"}
-    singles = [kinems.image(simulation, output=f"s{seed}", seed=seed, **options).model for seed in (0, 1)]
-    both = kinems.image(simulation, ensemble=2, **options)
-    assert both.model.to_numpy() == pytest.approx(np.mean(singles, axis=0), abs=1e-7)
-    assert both.spread.to_numpy() == pytest.approx(np.std(singles, axis=0, ddof=1), abs=1e-7)
-    assert both.spread.max() > 1e-5
-
-
 def test_an_interrupted_fit_resumes_to_the_same_image():
     simulation, options = jet(), GRID | {"gains": "none"}
     fractions = []

@@ -68,7 +68,7 @@ def _evaluate(
 class FittedField:
     architecture: Architecture
     window: Window
-    members: list[list[Segment]]  # for each seed of an ensemble, its segments in order of time
+    members: list[list[Segment]]  # segments in order of time; a stored field may be the mean of several
     series_length: int = 1  # the terms of ln(ν/ν₀) that give its spectra across the fitted band
 
     def tilted(self, times: np.ndarray, coefficients: np.ndarray) -> "FittedField":
@@ -93,18 +93,16 @@ class FittedField:
     def render(self, times: np.ndarray, fitted: ImageGrid, grid: ImageGrid) -> tuple[np.ndarray, Arrays]:
         """The images of a `SkyModel`, (term, frame, stokes, y, x), and other cubes at ν₀, all in Jy/pixel.
 
-        Those are (frame, stokes, y, x): "spread" for an ensemble, and "static" and "dynamic" if fitted.
+        Those are (frame, stokes, y, x): "static" and "dynamic" if fitted.
         Each frame is evaluated alone, so none depends on which others are asked for.
         """
-        mean, spread = [], []
+        mean = []
         for time in times:
             frames = (self.window.pasted(self._blended(segments, time), fitted) for segments in self.members)
             members = np.array([_resampled(one, fitted, grid) for one in frames], np.float32)
             mean.append(members.mean(axis=0))
-            if len(members) > 1:
-                spread.append(members[:, 0, :-1].std(axis=0, ddof=1))
         model, static = np.split(np.stack(mean, axis=1), [-1], axis=2)
-        cubes = {"spread": np.array(spread)} if spread else {}
+        cubes: Arrays = {}
         if self.architecture.static:
             cubes |= {"static": static[0], "dynamic": (model[0, :, :1] - static[0]).clip(min=0)}
         return model, cubes

@@ -1,4 +1,4 @@
-"""Fitting a whole video: its segments and seeds, side by side on every core."""
+"""Fitting a whole video: its segments, side by side on every core."""
 
 import math
 from collections.abc import Callable
@@ -124,7 +124,7 @@ class VideoFit:
         Gives the field, the same as it was before it saw the samples that are true in `held_out`, and the
         mean χ² at each step.
         """
-        tasks = [(member, index) for member in range(len(field.members)) for index in range(len(self.runs))]
+        tasks, (untrained,) = list(range(len(self.runs))), field.members
         steps, chi2 = dict.fromkeys(tasks, 0.0), dict.fromkeys(tasks, np.nan)
         stop, prior = Event(), self._prior()
         grid, window = self.plan.grid, self.plan.window
@@ -139,26 +139,25 @@ class VideoFit:
         data, trial_data = prepared[0], prepared[-1]
         sharding = _frame_sharding(data.operator, len(self.plan.flux))
 
-        def report(task: tuple[int, int], done: int, value: float, over: bool) -> None:
+        def report(task: int, done: int, value: float, over: bool) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
             self.job.progress(
                 stage, sum(steps.values()) / len(tasks), float(np.nanmean([*chi2.values(), value]))
             )
 
-        def work(task: tuple[int, int], attempt: int) -> Callable[[], Trained]:
-            member, index = task
-            run = self.runs[index]
+        def work(task: int, attempt: int) -> Callable[[], Trained]:
+            run = self.runs[task]
             own_data, own_trial, own_prior = jax.tree.map(lambda leaf: leaf[run], (data, trial_data, prior))
-            name = f"{stem}-{member}-{index}-{attempt}"
+            name = f"{stem}-{task}-{attempt}"
             fitter = SegmentFit(
                 name, self.architecture, self.recipe, own_data, own_trial, own_prior, self.job.checkpoints
             )
             if self.cluster is None:
                 fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
-            segment = replace(field.members[member][index], flux=self.plan.flux[run])
-            return partial(fitter.run, segment, (self.options.seed + member + 1000 * attempt) % 2**31)
+            segment = replace(untrained[task], flux=self.plan.flux[run])
+            return partial(fitter.run, segment, (self.options.seed + 1000 * attempt) % 2**31)
 
-        def fit(tasks: list[tuple[int, int]], attempt: int) -> dict[tuple[int, int], Trained]:
+        def fit(tasks: list[int], attempt: int) -> dict[int, Trained]:
             works = [work(task, attempt) for task in tasks]
             if self.cluster and works:
                 done = self.cluster.map(call, works, lambda part: self.job.progress(stage, part, None))
@@ -171,7 +170,7 @@ class VideoFit:
             try:
                 fits = fit(tasks, 0)
                 typical = np.median([one.worst for one in fits.values()])
-                fresh = "params" not in field.members[0][0].variables  # else a refit would repeat the fit
+                fresh = "params" not in untrained[0].variables  # else a refit would repeat the fit
                 stuck = [task for task, one in fits.items() if fresh and one.worst > STUCK * max(typical, 1)]
                 for task, again in fit(stuck, 1).items():
                     fits[task] = min(fits[task], again, key=lambda one: one.worst)
@@ -180,12 +179,11 @@ class VideoFit:
         segments, trials, histories, worst = zip(*fits.values(), strict=True)
         if not np.isfinite(worst).all():
             raise FitError("The fit diverged. Try another --seed, or check the data for wild amplitudes.")
-        count, longest = len(self.runs), max(map(len, histories))
+        longest = max(map(len, histories))
         history = np.mean([np.pad(one, (0, longest - len(one)), mode="edge") for one in histories], axis=0)
 
         def joined(parts: tuple[Segment, ...]) -> FittedField:
-            members = [list(parts[start : start + count]) for start in range(0, len(tasks), count)]
-            return replace(field, members=members).spanning(self.plan.band)
+            return replace(field, members=[list(parts)]).spanning(self.plan.band)
 
         return joined(segments), joined(trials if held_out.any() else segments), history
 

@@ -1,0 +1,156 @@
+"""Error bars, against exact posteriors and known skies."""
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.wcs import WCS
+from scipy import ndimage
+
+import kinems
+from kinems.imaging.draws.blobs import Blobs
+from kinems.imaging.draws.by_psf import PsfData
+from kinems.imaging.draws.by_samples import Rows, SampledData
+from kinems.imaging.draws.prior import prior_rms
+from kinems.sky.grid import ImageGrid
+
+VLA = {"array": "vla", "scans": 8, "integrations": 2, "noise": 0.02}
+QUICK = {"no_report": True, "weighting": "natural", "threads": 1}
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (21, 34)])
+def test_each_level_of_blobs_fills_the_field_evenly(shape):
+    blobs = Blobs(shape)
+    for number in range(len(blobs.profiles)):
+        amplitudes = 0 * blobs.sums(np.ones(shape))
+        blobs.levels(amplitudes)[number][...] = 1
+        assert blobs.image(amplitudes) == pytest.approx(np.ones(shape))
+
+
+@pytest.mark.parametrize("method", ["psf", "samples", "gains"])
+def test_draws_have_the_mean_and_variance_of_the_exact_posterior(method):
+    rng, grid = np.random.default_rng(0), ImageGrid(1, 1.0).with_shape(10, 12)
+    blobs, (east, north) = Blobs(grid.shape), np.broadcast_arrays(*grid.offsets())
+    sky = np.exp(-(east**2 + north**2) / 8) / 25
+    rms = prior_rms(blobs, sky, 0.01, 9.0)
+    pairs = np.transpose(np.triu_indices(5, 1))
+    stations, slot = np.tile(pairs, (6, 1)), np.repeat(np.arange(6), 10)
+    u, v = rng.normal(0, 0.12, (2, 60))
+    fourier = np.exp(2j * np.pi * (np.outer(u, east) + np.outer(v, north)))
+    model, sigma = fourier @ sky.ravel(), 0.1
+    residual = sigma * (rng.normal(size=60) + 1j * rng.normal(size=60))
+
+    def real(values):
+        return np.concatenate([values.real, values.imag])
+
+    noise = sigma**2 * np.eye(120)
+    if method == "gains":
+        first, second = (np.eye(30)[5 * slot + stations[:, end]] for end in (0, 1))
+        steady = (np.eye(5) - 0.2)[stations].sum(axis=1)
+        modes = real(
+            model[:, None] * np.hstack([0.1 * (first + second), 0.1 * steady, 100j * (first - second)])
+        )
+        noise += modes @ modes.T
+    synthesis = np.transpose([blobs.image(one).ravel() for one in np.diag(rms)])
+    prior, design = synthesis @ synthesis.T, real(fourier)
+    wiener = prior @ design.T @ np.linalg.inv(design @ prior @ design.T + noise)
+
+    def dirty(vis):
+        return (fourier.conj().T @ vis).real.reshape(grid.shape).astype(np.float32) / 60
+
+    if method == "psf":
+        data = PsfData(lambda image: dirty(fourier @ image.ravel()), dirty(residual), sigma / np.sqrt(60))
+    else:
+        rows = Rows(u, v, model, residual, np.full(60, sigma), stations, slot)
+        data = SampledData(rows, grid, 0.1 if method == "gains" else None)
+    draws, mean = data.posterior(blobs, rms, 300, rng)
+    exact, covariance = wiener @ real(residual), prior - wiener @ design @ prior
+    assert mean.ravel() == pytest.approx(exact, abs=0.1 * abs(exact).max())
+    assert draws.std(axis=0).ravel() == pytest.approx(np.sqrt(np.diag(covariance)), rel=0.2)
+    assert draws.sum(axis=(1, 2)).std() == pytest.approx(np.sqrt(covariance.sum()), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("observing", "imaging"),
+    [(VLA, {"size": 96}), ({"scans": 12, "integrations": 1, "noise": 0.01}, {"gains": "none", "size": 64})],
+    ids=["gunet", "kine"],
+)
+def test_the_spread_is_the_size_of_the_true_error(observing, imaging):
+    simulation = kinems.simulate(sky="core-jet", **observing)
+    result = kinems.image(simulation, draws=16, **QUICK, **imaging)
+    cube = result.cubes["model"]
+    truth, draws = (
+        simulation.sky.render(cube.axes.grid, cube.axes.times[0])[0],
+        fits.getdata(files(result))[0],
+    )
+    true, found, drawn = (
+        ndimage.gaussian_filter(one, 2, axes=(-2, -1)) for one in (truth, cube.values[0, 0], draws)
+    )
+    z = ((found - true) / drawn.std(axis=0, ddof=1))[true > 0.01 * true.max()]
+    assert 0.3 < np.sqrt(np.mean(z**2)) < 1.6
+    assert result.summary["flux_error"] == pytest.approx(draws.sum(axis=(1, 2), dtype=float).std(ddof=1))
+    assert abs(result.summary["flux"] - 1) < 3 * result.summary["flux_error"] < 0.2
+
+
+def files(result, name="draws"):
+    return next(path for path in result.files if path.name.endswith(f"-{name}.fits"))
+
+
+def test_a_bright_points_error_is_the_thermal_noise():
+    result = kinems.image(kinems.simulate(sky="point", **VLA), draws=64, size=64, **QUICK)
+    assert result.error.squeeze()[32, 32] == pytest.approx(result.summary["thermal_rms"], rel=0.4)
+    assert result.cubes["error"].beam == result.cubes["image"].beam
+    header = fits.getheader(files(result))
+    assert (header["CTYPE3"], header["NAXIS3"], header["BUNIT"]) == ("DRAW", 64, "Jy/pixel")
+    with pytest.raises(kinems.InputError, match="Extract the one plane"):
+        kinems.simulate(sky=str(files(result)), output="again.ms")
+
+
+@pytest.mark.parametrize(("array", "stations", "imaging"), [("vla", 27, {}), ("vlba", 10, {"steps": 300})])
+def test_solved_gains_leave_the_flux_scale_and_the_position_uncertain(array, stations, imaging):
+    observing = VLA | {"array": array, "gain_error": 0.1, "phase_error": 15}
+    simulation = kinems.simulate(sky="point", **observing)
+    result = kinems.image(simulation, draws=32, size=32, gains="fit", **QUICK, **imaging)
+    scatter = np.log(abs(simulation.gains.gains)).std()
+    assert result.summary["flux_error"] == pytest.approx(2 * scatter / np.sqrt(stations), rel=0.35)
+    middle = result.draws.to_numpy().squeeze()[:, 12:21, 12:21]
+    places = np.array([ndimage.center_of_mass(one) for one in middle]) - 4
+    assert (abs(places.mean(axis=0)) < 4 * places.std(axis=0)).all()
+    assert places.std(axis=0).max() < 0.2
+
+
+def test_a_polarised_cube_has_its_draws_on_a_fifth_axis():
+    simulation = kinems.simulate(sky="point", channels=2, polarisation=0.2, **VLA)
+    result = kinems.image(simulation, draws=4, size=32, height=16, channels=2, stokes="IQU", **QUICK)
+    draws, header = fits.getdata(files(result), header=True)
+    model = fits.getdata(files(result, "model"))
+    assert draws.shape == (4, *model.shape) == (4, 3, 2, 16, 32)
+    assert list(WCS(header, fix=False).wcs.ctype)[2:] == ["FREQ", "STOKES", "DRAW"]
+    assert draws.sum(axis=(3, 4)).mean(axis=0) == pytest.approx(model.sum(axis=(2, 3)), abs=0.03)
+    assert result.draws.dims == ("draw", *result.model.dims)
+    assert len(result.summary["flux_error_by_plane"]) == 2
+
+
+def test_each_frame_of_a_video_has_its_error():
+    simulation = kinems.simulate(sky="point", epochs=2, scans=6, integrations=1)
+    result = kinems.image(simulation, draws=8, size=16, steps=100, gains="none", **QUICK)
+    assert fits.getdata(files(result)).shape == (8, 1, 2, 16, 16)
+    flux, errors = (np.array(result.summary[f"{name}_by_frame"]) for name in ("flux", "flux_error"))
+    assert (abs(flux - 1) < 3 * errors).all()
+
+
+def test_draws_are_at_the_models_frequency():
+    simulation = kinems.simulate(sky="point", channels=8, spectral_index=-2, **VLA | {"noise": 0.2})
+    result = kinems.image(simulation, draws=8, size=64, nterms=2, reffreq="4.9GHz", **QUICK)
+    error = result.summary["flux_error"]
+    assert result.draws.sum(("north", "east")).mean().item() == pytest.approx(
+        (4.9e9 / simulation.sky.frequency) ** -2, abs=3 * error
+    )
+    assert error < 0.01
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"draws": 1}, "no spread"), ({"draws": 4, "method": "dirty"}, "ignore --draws")]
+)
+def test_draws_that_could_give_no_error_are_refused(options, cause):
+    with pytest.raises(kinems.InputError, match=cause):
+        kinems.image(kinems.simulate(sky="point", scans=2, integrations=1), **options)
