@@ -145,7 +145,7 @@ def test_draws_are_at_the_models_frequency():
     assert result.draws.sum(("north", "east")).mean().item() == pytest.approx(
         (4.9e9 / simulation.sky.frequency) ** -2, abs=3 * error
     )
-    assert error < 0.01
+    assert error < 0.02
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,9 @@ cabs:
       seed:
         info: "Seed of every random choice. Default: 0."
         dtype: "int"
+      draws:
+        info: "Plausible skies to draw, whose spread gives error bars; 16 is usual. Default: 0."
+        dtype: "int"
       save-model:
         info: "Also fill MODEL_DATA of the selected rows and channels."
         dtype: "bool"
@@ -214,9 +217,6 @@ cabs:
       static:
         info: "Fit a video as a static field plus a dynamic one."
         dtype: "bool"
-      ensemble:
-        info: "Seeds to fit; gives their mean and spread. Default: 1."
-        dtype: "int"
     outputs:
       model:
         dtype: "File"
@@ -250,6 +250,14 @@ cabs:
         dtype: "File"
         implicit: "{current.output}-summary.json"
         must_exist: true
+      draws:
+        dtype: "File"
+        implicit: "{current.output}-draws.fits"
+        must_exist: false
+      error:
+        dtype: "File"
+        implicit: "{current.output}-error.fits"
+        must_exist: false
       model-flux:
         info: "Of Stokes I, in Jy or Jy/beam."
         dtype: "float"
