@@ -6,6 +6,7 @@ from kinems.errors import FitError, InputError
 image = COMMANDS["image"].function()
 predict = COMMANDS["predict"].function()
 info = COMMANDS["info"].function()
+plot = COMMANDS["plot"].function()
 render = COMMANDS["render"].function()
 modelfit = COMMANDS["modelfit"].function()
 flow = COMMANDS["flow"].function()
@@ -23,6 +24,7 @@ __all__ = [
     "image",
     "info",
     "modelfit",
+    "plot",
     "predict",
     "render",
     "simulate",

@@ -105,6 +105,9 @@ COMMANDS = {
             ("vis",),
         ),
         Command(
+            "plot", "Draw the data beside a model, and an image's contours.", options.PlotOptions, ("vis",)
+        ),
+        Command(
             "render",
             "Sample a fitted kine field at any times and pixel size.",
             options.RenderOptions,

@@ -28,7 +28,6 @@ from kinems.io.output import Output, output_path, product_path
 from kinems.io.recording import Recording
 from kinems.io.report import write_report
 from kinems.io.tables import write_summary
-from kinems.measurement.imaging import thinned
 from kinems.options import ImageOptions
 from kinems.options.fields import flag_name
 from kinems.options.invocation import current_invocation
@@ -113,8 +112,8 @@ def _image(
                 write_calibrated(staging, bands, recordings, options, axes.source.spectral_frame)
         if not options.no_report:
             with watch.stage("reporting"):
-                excerpt = thinned(np.concatenate([plane.gridded.images.excerpt for plane in solved]))
-                write_report(product_path(staging, products.REPORT), cubes, summary, excerpt, gains)
+                excerpts = [plane.gridded.images.excerpt if plane else None for plane in planes]
+                write_report(product_path(staging, products.REPORT), cubes, summary, excerpts, gains)
         write_summary(product_path(staging, products.SUMMARY), summary)
     checkpoints.clear()
     result = Result(cubes, output.written, summary, gains)

@@ -19,7 +19,7 @@ from kinems.errors import InputError
 from kinems.imaging.inputs import Inputs, open_inputs
 from kinems.imaging.placement import Observer, Placement
 from kinems.io.copies import Rows, write_copy
-from kinems.io.fits_models import FitsModel, read_model
+from kinems.io.fits_models import FitsModel, read_sky_in_janskys
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.model_column import COLUMN, Predictor, writable_set, write_model
 from kinems.io.output import Output, claimed, output_path
@@ -95,7 +95,7 @@ def fill_sets(
 
     `copies` has the output of each UVFITS file, by the file's path.
     """
-    model, rows = _read(path), {}
+    model, rows = read_sky_in_janskys(path), {}
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
     taken = 3 * model.images.nbytes + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
     memory = memory_for_data(options, taken, f"Predicting from {path}")
@@ -128,15 +128,6 @@ def _modelled(window: Window, predictor: Predictor, hand: str | None, rows: Rows
     others = np.array([hand not in (None, name) for name in window.correlations])
     values = np.einsum("ps,src->rcp", factors, stokes[..., order.argsort()])
     return replace(rows, data=values, flag=rows.flag | others)
-
-
-def _read(path: Path) -> FitsModel:
-    model = read_model(path)
-    if model.restored or not model.is_in_janskys:
-        mend = "Give the model, not the restored image, with a BUNIT such as Jy/pixel or mJy/pixel"
-        raise InputError(f"{path} is in {str(model.header.get('BUNIT', '')).strip()}, not Jy/pixel", mend)
-    model.require_intensity()
-    return replace(model, images=model.images.astype(np.float32))
 
 
 def _with_predictors(

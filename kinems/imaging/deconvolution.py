@@ -230,6 +230,7 @@ class _Planes:
             outside=outside,
             measurement=measurement,
             noise_scale=first.final.thermal,
+            sample_noise=first.final.noise_scale,
             wider=wider,
         )
 

@@ -11,6 +11,7 @@ import xarray as xr
 from kinems.io.fits_images import write_cube, write_frames
 from kinems.io.output import Output, claimed, product_path
 from kinems.io.output.ownership import SUMMARY
+from kinems.io.pictures import write_animation
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import SkyCube
@@ -104,8 +105,6 @@ def write_sky(prefix: Path, cubes: dict[str, SkyCube]) -> None:
         if cube.axes.is_video and (name in ("model", "image") or "model" not in cubes):
             write_frames(product_path(prefix, FRAMES), name, cube)
     if "model" in cubes and cubes["model"].axes.is_video:
-        from kinems.io.pictures import write_animation  # matplotlib is slow to import
-
         write_animation(product_path(prefix, ANIMATION), cubes["model"])
 
 

@@ -14,7 +14,7 @@ from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
 from kinems.imaging.corrected import corrected_products
-from kinems.measurement.imaging import EXCERPT, DirtyImages, dirty_images, thinned
+from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
@@ -27,6 +27,8 @@ from kinems.solvers.interface import Reconstruction
 from kinems.units import ANGLE, BASELINE, DAY
 
 log = logging.getLogger(__name__)
+
+STORED_CELLS = 1_000_000  # of the excerpts of all planes
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Gridded:
             dirty=put("dirty", images.dirty),
             psf=put("psf", images.psf),
             residual=None if images.residual is None else put("residual", images.residual),
-            excerpt=thinned(images.excerpt, -(-EXCERPT // store.count)),
+            excerpt=images.excerpt.thinned(STORED_CELLS // store.count),
             residual_slope=None,
         )
         extras = {name: put(name, values) for name, values in self.extras.items()}
@@ -92,7 +94,8 @@ class Restorer:
     def grid(self, done: Reconstruction) -> Gridded:
         models = () if done.model is None else (done.model, *done.outside)
         images = dirty_images(done.observation, done.grid, self.weighting, models, done.measurement)
-        images = replace(images, noise=done.noise_scale * images.noise)
+        excerpt = images.excerpt.with_noise(done.sample_noise)
+        images = replace(images, noise=done.noise_scale * images.noise, excerpt=excerpt)
         beams = [fit_beam(psf, done.grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()]
         return Gridded(done.model, done.extras, done.observation.census.passband, images, typical_beam(beams))
 

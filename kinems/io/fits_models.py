@@ -14,6 +14,7 @@ from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_files import opened
 from kinems.io.fits_images import TERMS, TERMS_VERSION
 from kinems.io.fits_spectra import Spectrum, read_spectrum, table_spans
+from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spans import Spans
@@ -37,11 +38,17 @@ class FitsModel:
     restored: bool  # the file was in Jy/beam, so its sky is blurred
     header: fits.Header
     stokes: tuple[str, ...]  # those in the file
+    beam_area: float = 0.0  # square radians, by which a restored image was brought to Jy/pixel
+    beams: tuple[Beam, ...] = ()  # of a restored image: one, or one for each plane
 
     def require_intensity(self) -> None:
         if not {"I", *PARALLEL_HANDS} & set(self.stokes):
             cause = f"{self.path} holds {', '.join(self.stokes)} but no Stokes I"
             raise InputError(cause, "Put all of them in one file")
+
+    def beam(self, plane: int) -> Beam:
+        """Of a restored image."""
+        return self.beams[plane % len(self.beams)]
 
     def sky(self) -> SkyModel:
         """About the centre of its coordinates, in their frame. No pixel is resampled."""
@@ -74,19 +81,31 @@ def read_model(path: Path) -> FitsModel:
         shifts = np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else None
         unit = _brightness_unit(header)
         beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
+        beams = _beams(header, hdus) if beam_area else ()
         images, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
 
     basis = Basis(frames, spectrum.bands, spectrum.reference_frequency)
     if (bands := spectrum.bands) and bands.start[0] > bands.start[-1]:
         images, basis = images[:, ::-1], replace(basis, bands=Spans(bands.start[::-1], bands.end[::-1]))
+        beams = beams[::-1]
     if shifts is not None:
         shifts = np.broadcast_to(shifts, (images.shape[1], 2))
     janskys = _janskys(unit, coordinates.pixel_area, beam_area)
     images *= janskys or 1.0
     return FitsModel(
         path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
-        stokes,
+        stokes, beam_area, beams,
     )  # fmt: skip
+
+
+def read_sky_in_janskys(path: Path) -> FitsModel:
+    """A model from which visibilities can be predicted, in single precision."""
+    model = read_model(path)
+    if model.restored or not model.is_in_janskys:
+        mend = "Give the model, not the restored image, with a BUNIT such as Jy/pixel or mJy/pixel"
+        raise InputError(f"{path} is in {str(model.header.get('BUNIT', '')).strip()}, not Jy/pixel", mend)
+    model.require_intensity()
+    return replace(model, images=model.images.astype(np.float32))
 
 
 def on_image_grid(images: np.ndarray, coordinates: SkyCoordinates) -> tuple[ImageGrid, np.ndarray]:
@@ -126,6 +145,14 @@ def _brightness_unit(header: fits.Header) -> units.UnitBase:
         text = "M" * text.startswith("M") + text.removeprefix("M").lower()
         text = re.sub("px|pixels?", "pix", text).replace("jy", "Jy")
     return units.Unit(text, parse_strict="silent")
+
+
+def _beams(header: fits.Header, hdus: fits.HDUList) -> tuple[Beam, ...]:
+    if "BEAMS" in hdus:
+        rows = hdus["BEAMS"].data[hdus["BEAMS"].data["POL"] == 0]
+        return tuple(Beam(row["BMAJ"] * ARCSEC, row["BMIN"] * ARCSEC, row["BPA"] * DEGREE) for row in rows)
+    major = header["BMAJ"] * DEGREE
+    return (Beam(major, header.get("BMIN", 0) * DEGREE or major, header.get("BPA", 0) * DEGREE),)
 
 
 def _beam_area(header: fits.Header, hdus: fits.HDUList) -> float:

@@ -1,81 +1,52 @@
-"""Pictures of images and videos."""
+"""The pictures that `demo`, `flow` and a video write."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import AsinhNorm, Normalize
-from matplotlib.figure import Figure
-from matplotlib.patches import Ellipse
 from PIL import Image, ImageDraw
 
 from kinems.data.timeline import iso_date
+from kinems.io.figures import write_figures
+from kinems.io.figures.axes import SIDE
+from kinems.io.figures.charts import Series, plot, time_axis
+from kinems.io.figures.colours import GLOW, GREYS, Stretch
+from kinems.io.figures.skies import TICKS_A_SIDE, View, sky_figure
 from kinems.runtime.checkpoints import Arrays
-from kinems.sky.cube import SkyCube
-from kinems.sky.grid import ImageGrid
-from kinems.units import ANGLE, DEGREE
+from kinems.sky.cube import PER_PIXEL, SkyCube
+from kinems.units import DAY
 
-COLOURS = "inferno"
 ANIMATION_PIXELS = 400
 
 
-def stretch(values: np.ndarray) -> Normalize:
+def _stretch(values: np.ndarray, colours: tuple[tuple[int, int, int], ...] = GLOW) -> Stretch:
     """Near linear for an even source, and logarithmic down to where a peaked one has 95% of its flux."""
     ordered = np.sort(np.nan_to_num(values).clip(min=0), axis=None)
     peak = max(float(ordered[-1]), 1e-30)
-    faint = ordered[np.searchsorted(np.cumsum(ordered, dtype=float), 0.05 * ordered.sum(dtype=float))]
-    return AsinhNorm(max(peak * min(1.0, 50 * (faint / peak) ** 1.5), 1e-4 * peak), 0, peak)
-
-
-def draw(
-    panel: Axes,
-    image: np.ndarray,
-    grid: ImageGrid,
-    title: str,
-    norm: Normalize | None = None,
-    colours: str = COLOURS,
-) -> float:
-    """Show a (y, x) image with east to the left. Gives the unit of the axes in radians."""
-    name = ANGLE.unit_for(grid.width / 2)
-    unit, half = ANGLE.units[name], grid.cell / 2
-    edges = np.array([grid.east[0] + half, grid.east[-1] - half, grid.north[0] - half, grid.north[-1] + half])
-    panel.imshow(image, origin="lower", extent=tuple(edges / unit), cmap=colours, norm=norm or stretch(image))
-    panel.set(xlabel=f"east ({name})", ylabel=f"north ({name})", title=title)
-    return unit
+    faint = float(ordered[np.searchsorted(np.cumsum(ordered, dtype=float), 0.05 * ordered.sum(dtype=float))])
+    return Stretch(0, peak, max(peak * min(1.0, 50 * (faint / peak) ** 1.5), 1e-4 * peak), colours)
 
 
 def write_panels(path: Path, cubes: Sequence[tuple[str, SkyCube]]) -> None:
     """The first frame's Stokes I of each cube, side by side."""
-    figure = Figure((4.2 * len(cubes), 3.7), layout="constrained")
-    for panel, (title, cube) in zip(figure.subplots(1, len(cubes), squeeze=False)[0], cubes, strict=True):
-        image, grid = cube.values[0, 0], cube.axes.grid
-        signed = -image.min() > 0.1 * image.max()
-        unit = draw(panel, image, grid, title, Normalize() if signed else None)
-        figure.colorbar(
-            panel.images[0],
-            label=cube.unit,
-            shrink=0.8,
-            format="%.2g",
-            ticks=panel.images[0].norm.inverse(np.linspace(0, 1, 5)),
-        )
-        if beam := cube.beam:
-            corner = 0.38 * grid.width / unit
-            shape = beam.minor / unit, beam.major / unit
-            panel.add_patch(Ellipse((corner, -corner), *shape, angle=-beam.angle / DEGREE, color="white"))
-    figure.savefig(path, dpi=100)
+    figures = []
+    for title, cube in cubes:
+        image = cube.values[0, 0]
+        knee = None if -image.min() > 0.1 * image.max() else _stretch(image).knee
+        figures.append(sky_figure(cube, title, View.whole(cube.axes.grid), knee=knee))
+    write_figures(path, figures, len(figures))
 
 
 def write_animation(path: Path, cube: SkyCube) -> None:
     """A GIF of Stokes I, each frame dated, on one colour scale."""
-    norm, palette = stretch(cube.values[:, 0]), colormaps[COLOURS](np.arange(256), bytes=True)[:, :3]
-    pictures = []
+    stretch, grid, pictures = _stretch(cube.values[:, 0]), cube.axes.grid, []
+    height, width = (round(ANIMATION_PIXELS * length / grid.size) for length in grid.shape)
     for image, time in zip(cube.values[:, 0], cube.axes.times, strict=True):
-        levels = Image.fromarray((255 * np.asarray(norm(image[::-1])).clip(0, 1)).astype(np.uint8))
-        picture = levels.resize((ANIMATION_PIXELS,) * 2, Image.Resampling.BILINEAR)
+        picture = Image.fromarray(stretch.levels(image[::-1])).resize(
+            (width, height), Image.Resampling.BILINEAR
+        )
         ImageDraw.Draw(picture).text((8, 6), iso_date(time)[:16].replace("T", " "), fill=255)
-        picture.putpalette(palette.tobytes())
+        picture.putpalette(stretch.palette())
         pictures.append(picture)
     milliseconds = int(np.clip(6000 / len(pictures), 40, 500))
     pictures[0].save(path, save_all=True, append_images=pictures[1:], duration=milliseconds, loop=0)
@@ -83,40 +54,45 @@ def write_animation(path: Path, cube: SkyCube) -> None:
 
 def write_flow(path: Path, video: np.ndarray, velocity: SkyCube, tracks: Arrays) -> None:
     """The mean image with its brightness-weighted velocity, and each component's distance against time."""
-    figure, grid = Figure((11, 4.6), layout="constrained"), velocity.axes.grid
-    sky, history = figure.subplots(1, 2)
-    weight = np.where(np.isfinite(velocity.values[:, 0]), video, 0)
-    measured = np.count_nonzero(weight, axis=0) > 0.1 * len(video)
+    weight, grid, mean = (
+        np.where(np.isfinite(velocity.values[:, 0]), video, 0),
+        velocity.axes.grid,
+        video.mean(axis=0),
+    )
     east, north = (np.nan_to_num(velocity.values[:, :2]) * weight[:, None]).sum(axis=0) / (
         weight.sum(axis=0) + 1e-30
     )
-    unit = draw(sky, video.mean(axis=0), grid, "Mean image and velocity", colours="gray")
-    y, x = np.nonzero(measured)
-    if len(y):
-        extent = int(np.ptp([y, x], axis=1).max()) + 8
-        for limit, offsets, pixels, sign in (
-            (sky.set_xlim, grid.east, x, 1),
-            (sky.set_ylim, grid.north, y, -1),
-        ):
-            middle, half = offsets[[pixels.min(), pixels.max()]].mean(), sign * 0.55 * extent * grid.cell
-            limit((middle + half) / unit, (middle - half) / unit)
-        shown = (y % max(1, extent // 24) == 0) & (x % max(1, extent // 24) == 0)
-        y, x = y[shown], x[shown]
-        speed = np.hypot(east[y, x], north[y, x]) + 1e-30
-        arrows = sky.quiver(
-            grid.east[x] / unit,
-            grid.north[y] / unit,
-            -east[y, x],
-            north[y, x],
-            speed,
-            cmap="spring",
-            pivot="middle",
+    motion = np.where(np.count_nonzero(weight, axis=0) > 0.1 * len(video), -east - 1j * north, 0)
+    view = View.around(grid, (motion != 0) | (mean > 0.01 * mean.max()))
+    stretch, words = _stretch(mean, GREYS), "No motion stands out."
+    if motion.any():
+        words = f"The longest arrow is {abs(motion).max():.2g} {velocity.unit or 'c'}."
+    content = stretch.picture(mean, 0, 0, *grid.shape[::-1]) + _arrows(motion[::-1], view)
+    figures = [view.figure("Mean image and velocity", grid, content, stretch.key(f"{PER_PIXEL}. {words}"))]
+    if len(numbers := np.unique(tracks["component"])):
+        origin, unit, label = time_axis(tracks["mjd"] * DAY)
+        time, distance = (
+            (tracks["mjd"] * DAY - origin) / unit,
+            np.hypot(tracks["east_mas"], tracks["north_mas"]),
         )
-        figure.colorbar(arrows, label=f"speed ({velocity.unit or 'c'})")
-    for number in np.unique(tracks["component"]):
-        rows = tracks["component"] == number
-        history.plot(
-            tracks["mjd"][rows], np.hypot(tracks["east_mas"], tracks["north_mas"])[rows], ".-", markersize=3
-        )
-    history.set(xlabel="MJD", ylabel="distance from the centre (mas)", title="Components")
-    figure.savefig(path, dpi=100)
+        rows = [tracks["component"] == number for number in numbers]
+        series = [
+            Series(time[own], distance[own], str(number), joined=True)
+            for number, own in zip(numbers, rows, strict=True)
+        ]
+        figures.append(plot("Components", label, "distance (mas)", series))
+    write_figures(path, figures)
+
+
+def _arrows(motion: np.ndarray, view: View) -> str:
+    """`motion` is (y, x) from the top left corner; its real part points right, and its imaginary down."""
+    step = max(1, round(view.side / TICKS_A_SIDE))
+    down, across = np.nonzero(motion[::step, ::step])
+    shaft = 1.5 * step * motion[step * down, step * across] / (abs(motion).max() or 1)
+    tip = step * (across + 1j * down) + 0.5 + 0.5j + shaft / 2
+    strokes = (
+        f"M{end.real:.2f} {end.imag:.2f}l{back.real:.2f} {back.imag:.2f}"
+        for turn in (1, 0.3 + 0.15j, 0.3 - 0.15j)
+        for end, back in zip(tip.tolist(), (-turn * shaft).tolist(), strict=True)
+    )
+    return f'<path stroke="#ff2fb3" stroke-width="{view.side / SIDE:.3g}" d="{"".join(strokes)}"/>'

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from kinems.data.observation import Observation
 from kinems.measurement.equation import Comparison, Measurement
+from kinems.measurement.excerpt import CellSums, Excerpt, Excerpter
 from kinems.measurement.weighting import Weighting, densities, require_samples
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
-from kinems.units import SPEED_OF_LIGHT
 
 LARGE_SAMPLES, LARGE_ACCURACY = 2_000_000, 1e-4  # of each image's own rms; it saves a third of the gridding
-EXCERPT = 3000  # samples kept for plots
-EXCERPT_TYPE = np.dtype([("u", float), ("v", float), ("data", complex), ("model", complex)])
+EXCERPT_CELLS, EXCERPT_SAMPLES = 1500, 2e6  # what the report plots, and what its χ² is found from
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class DirtyImages:
     residual: np.ndarray | None
     noise: np.ndarray  # (frame, stokes), the thermal rms that the natural weights imply
     beyond_nyquist: int  # usable samples left out because the pixels are too coarse for them
-    excerpt: np.ndarray  # EXCERPT_TYPE: some Stokes I samples, in wavelengths and Jy
+    excerpt: Excerpt
     residual_slope: np.ndarray | None = (
         None  # (frame, y, x), the Stokes I residual weighted by Passband's p_1
     )
@@ -46,6 +47,7 @@ def dirty_images(
     samples = min(observation.census.samples[0], sum(window.status.size for window in visibilities.windows))
     has_spectra = bool(models) and models[0].terms > 1
     slope = observation.census.passband.polynomials(2)[1] if has_spectra else None
+    excerpter = Excerpter.of(observation, EXCERPT_CELLS, EXCERPT_SAMPLES)
 
     def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
         block = rows.block
@@ -58,7 +60,7 @@ def dirty_images(
             values.append(residual[0] * slope(np.log(block.frequency)).astype(np.float32))
         total, variance = (one.sum(axis=2).sum(axis=1, dtype=float) for one in (weights, weights * factors))
         beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
-        return values, (total, variance, beyond, _excerpt(rows, EXCERPT / samples))
+        return values, (total, variance, beyond, excerpter.measure(rows))
 
     stokes, kinds = len(visibilities.stokes), 3 if models else 2
     grids = [grid, *(model.grid for model in models[1:])]
@@ -67,7 +69,8 @@ def dirty_images(
         observation, grids, models, kinds * stokes + has_spectra, weigh, accuracy=accuracy
     )
     images = np.empty((kinds, len(frames), stokes, *grid.shape), np.float32)
-    noise, beyond, excerpts, slopes = np.empty((len(frames), stokes)), 0, [np.empty(0, EXCERPT_TYPE)], []
+    noise, beyond, slopes = np.empty((len(frames), stokes)), 0, []
+    excerpts: list[CellSums] = []
     for frame in range(len(frames)):
         gridded, *_, total, variance, left_out, excerpt = sums.pop(frame)
         total[total == 0] = np.nan
@@ -77,10 +80,10 @@ def dirty_images(
             images[:, frame],
         )
         slopes += [gridded[-1] / np.float32(total[0])] if has_spectra else []
-        noise[frame], beyond, excerpts = np.sqrt(variance) / total, beyond + left_out, excerpts + excerpt
+        noise[frame], beyond, excerpts = np.sqrt(variance) / total, beyond + left_out, [*excerpts, excerpt]
     require_samples(np.isfinite(noise).any())
     dirty, psf, *residual = images
-    excerpt = thinned(np.concatenate(excerpts))
+    excerpt = excerpter.finished(reduce(add, excerpts))
     return DirtyImages(
         dirty,
         psf,
@@ -101,24 +104,3 @@ def residual_images(observation: Observation, model: SkyModel) -> np.ndarray:
     total_intensity = replace(model, images=model.images[:, :, :1])
     sums = Measurement().adjoint(observation, [model.grid], [total_intensity], 1, weigh, stokes=slice(1))
     return np.array([images[0] / total for _, (images, total) in sorted(sums.items())])
-
-
-def thinned(values: np.ndarray, most: int = EXCERPT) -> np.ndarray:
-    """At most `most` of the values, and always the same ones."""
-    return values[np.random.default_rng(0).choice(len(values), min(most, len(values)), replace=False)]
-
-
-def _excerpt(rows: Comparison, share: float) -> list[np.ndarray]:
-    """About this `share` of the usable samples, as a list of one array or none."""
-    block = rows.block
-    rng, size = np.random.default_rng(block.uvw[0].view(np.uint32)), block.status.size
-    chosen = rng.choice(size, rng.binomial(size, min(share, 1)), replace=False)
-    usable = block.weight[0].take(chosen) > 0
-    gain = np.ones(len(chosen)) if rows.gain is None else rows.gain.take(chosen)
-    usable &= gain != 0
-    row, channel = np.unravel_index(chosen[usable], block.status.shape)
-    excerpt = np.zeros(len(row), EXCERPT_TYPE)
-    excerpt["u"], excerpt["v"] = block.uvw[row, :2].T * block.frequency[channel] / SPEED_OF_LIGHT
-    excerpt["data"] = block.vis[0, row, channel] / gain[usable]
-    excerpt["model"] = 0 if rows.sky is None else rows.sky[0, row, channel]
-    return [excerpt] if len(row) else []

@@ -363,6 +363,38 @@ class ImageOptions(WritingOptions, StreamingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlotOptions(WritingOptions, StreamingOptions):
+    output: Path | None = option(None, "Prefix of the figures. Default: STEM-plot.", short="-o")
+    model: Path | None = option(None, "A FITS model in Jy/pixel, to draw beside the data.")
+    image: Path | None = option(
+        None, "A FITS image to contour. Default: the one beside the model, or else the model."
+    )
+    format: str = option(
+        "png", "Of the figures; pdf and svg are vector drawings.", choices=("png", "pdf", "svg")
+    )
+    data_column: str | None = _data_column()
+    stokes: str | None = option(
+        None,
+        "Default: I, or the only hand present.",
+        group="Data",
+        choices=("I", "pseudoI", "RR", "LL", "XX", "YY"),
+    )
+    average: str = option(
+        "auto",
+        "Longest average in time. auto: up to 5 minutes, as far as the phases hold.",
+        group="Data",
+        choices=("auto", "scan", "none"),
+        unit=DURATION,
+    )
+    gains: str = option(
+        "auto",
+        "What to solve against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI.",
+        group="Data",
+        choices=("auto", "none", "phase", "fit"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class RenderOptions(WritingOptions):
     output: Path | None = option(None, "Prefix of the products. Default: PREFIX-render.", short="-o")
     times: str | None = option(None, "MJDs or ISO dates, separated by commas. Default: the fitted frames.")

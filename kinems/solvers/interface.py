@@ -56,6 +56,7 @@ class Reconstruction:
     outside: tuple[SkyModel, ...] = ()  # sources beyond the field, which the residual also leaves out
     measurement: Measurement = field(default_factory=Measurement)  # through which the model explains the data
     noise_scale: float = 1.0  # the thermal noise of an image, over what the weights state
+    sample_noise: float = 1.0  # that of one of `observation`'s samples, likewise
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
 
 

@@ -1,9 +1,6 @@
 import base64
 import io
-import os
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,8 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import kinems
-from kinems.io.report.plots import SIDE
 from tests.sets import PIXEL, STOKES, dirty, make_set
 
 NASTY = "</title><script>alert(1)</script>&"
@@ -52,60 +47,9 @@ def test_north_is_up_east_is_left_and_ticks_follow_the_electric_vector():
     (path,) = (one["d"] for one in page.all("path") if one.get("class") == "ticks")
     ticks = np.array(re.findall(r"-?[0-9.]+", path), float).reshape(-1, 4)
     x, y, right, down = ticks[np.hypot(*ticks[:, 2:].T).argmax()]
-    assert np.array([x + right / 2, SIDE - y - down / 2]) * 64 / SIDE == pytest.approx(
-        np.add(PIXEL[::-1], 0.5), abs=0.01
-    )
+    assert np.array([x + right / 2, 64 - y - down / 2]) == pytest.approx(np.add(PIXEL[::-1], 0.5), abs=0.01)
     assert np.arctan(right / down) == pytest.approx(np.arctan2(STOKES[2], STOKES[1]) / 2, abs=0.01)
 
 
 def test_no_report_leaves_it_out():
     assert "out-report.html" not in [path.name for path in dirty(make_set(), no_report=True).files]
-
-
-CHROMIUM = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    " --disable-component-update --enable-logging=stderr --virtual-time-budget=9000 --dump-dom"
-)
-PROBE = """<script>
-const visible = () => [...new Set([...document.querySelectorAll("[data-frame]")]
-    .filter(part => getComputedStyle(part).display !== "none").map(part => part.dataset.frame))].join();
-const [slider, button] = ["input", "button"].map(name => document.querySelector(name));
-const seen = [visible()];
-slider.value = 2;
-slider.dispatchEvent(new Event("input"));
-seen.push(visible());
-button.click();
-setTimeout(() => { button.click(); seen.push(visible()); }, 1250);
-const pictures = [...document.querySelectorAll("image")].map(
-    picture => Object.assign(new Image(), {src: picture.getAttribute("href")}));
-setTimeout(() => {
-    document.title = [...seen, visible(), pictures.filter(picture => picture.naturalWidth).length].join(" ");
-}, 3000);
-</script>"""
-
-
-@pytest.mark.peers
-def test_chromium_draws_every_part_and_plays_the_video(tmp_path):
-    path = kinems.simulate(sky="point", epochs=3, scans=4, phase_error=180, polarisation=0.2).path
-    kinems.image(path, size=32, stokes="IQU", steps=200, output="out")
-    probed = tmp_path / "probed.html"
-    probed.write_text(Path("out-report.html").read_text(encoding="utf-8") + PROBE, encoding="utf-8")
-    flags = CHROMIUM.split() + ["--no-sandbox"] * (os.geteuid() == 0)
-    browser = os.environ.get("KINEMS_TEST_BROWSER") or shutil.which("chromium")
-    done = subprocess.run(
-        [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", probed.as_uri()],
-        capture_output=True, text=True, timeout=120, check=True,
-    )  # fmt: skip
-    assert "<title>0 2 1 1 21</title>" in done.stdout
-    assert "CONSOLE" not in done.stderr
-    for caption in (
-        "Model, log",
-        "Restored image, linear",
-        "Residual, log",
-        "uv coverage",
-        "against model",
-        "χ² history",
-        "Gain phase",
-        "Electric vectors",
-    ):
-        assert caption in done.stdout

@@ -321,6 +321,79 @@ cabs:
         info: "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits."
         dtype: "str"
     outputs: {}
+  kinems-plot:
+    info: "Draw the data beside a model, and an image's contours."
+    command: "kinems plot"
+    policies:
+      prefix: "--"
+    inputs:
+      vis:
+        info: "Measurement Sets or UVFITS files."
+        dtype: "List[Union[MS, File]]"
+        required: true
+        policies:
+          positional: true
+          repeat: "list"
+        writable: true
+      field:
+        info: "Field number, name or pattern; needed if there are several."
+        dtype: "str"
+      spw:
+        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        dtype: "str"
+      scan:
+        info: "Scan numbers, as in 3,7~8."
+        dtype: "str"
+      intent:
+        info: "Scan intents, as in *TARGET* or CALIBRATE_PHASE#ON_SOURCE. Default: the target's scans, where they are marked."
+        dtype: "str"
+      timerange:
+        info: "Times, as in 07:55:00~07:58:00."
+        dtype: "str"
+      uvrange:
+        info: "Projected baseline lengths, as in 2~8klambda or >1km."
+        dtype: "str"
+      antenna:
+        info: "Antennas or baselines, as in ea01&ea02 or !ea05."
+        dtype: "str"
+      threads:
+        info: "Cores to use. Default: all; on a cluster, one a task."
+        dtype: "int"
+      memory:
+        info: "Most memory to use; on a cluster, for each task. Default: the machine's."
+        dtype: "str"
+      overwrite:
+        info: "Replace existing products."
+        dtype: "bool"
+      output:
+        info: "Prefix of the products."
+        dtype: "str"
+        required: true
+      model:
+        info: "A FITS model in Jy/pixel, to draw beside the data."
+        dtype: "Union[File, Directory]"
+      image:
+        info: "A FITS image to contour. Default: the one beside the model, or else the model."
+        dtype: "Union[File, Directory]"
+      format:
+        info: "Of the figures; pdf and svg are vector drawings. Default: png."
+        dtype: "str"
+        choices: ["png", "pdf", "svg"]
+      data-column:
+        info: "Default: CORRECTED_DATA if filled, else DATA."
+        dtype: "str"
+      stokes:
+        info: "Default: I, or the only hand present."
+        dtype: "str"
+        choices: ["I", "pseudoI", "RR", "LL", "XX", "YY"]
+      average:
+        info: "Longest average in time. auto: up to 5 minutes, as far as the phases hold. Default: auto."
+        dtype: "str"
+      gains:
+        info: "What to solve against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI. Default: auto."
+        dtype: "str"
+        choices: ["auto", "none", "phase", "fit"]
+    outputs: {}
   kinems-simulate:
     info: "Write a Measurement Set of a known sky."
     command: "kinems simulate"

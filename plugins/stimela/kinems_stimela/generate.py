@@ -27,6 +27,7 @@ PRODUCTS = {
         "draws.fits": False, "error.fits": False,
     },
     "predict": {},
+    "plot": {},
     "simulate": {},
     "train": {},
     "render": {"model.fits": True},
