@@ -17,6 +17,7 @@ from kinems.options import ImageOptions
 from kinems.options.invocation import HISTORY_PREFIX
 from kinems.sky.spans import Spans
 from tests import uvfits_files
+from tests.real_data import M87, M87_DAYS
 from tests.sets import (
     CIRCULAR,
     PIXEL,
@@ -240,3 +241,29 @@ def test_casa_reads_both_kinds_of_copy(peers, real):
     flag = column("out-calibrated.ms", "FLAG")
     assert of_set == pytest.approx(abs(column("out-calibrated.ms", "DATA")[~flag]).mean(), rel=1e-4)
     assert column("split.ms", "WEIGHT") == pytest.approx(column("out-calibrated.ms", "WEIGHT"), rel=0.5)
+
+
+@pytest.mark.peers
+def test_eht_imaging_finds_the_fits_chi2_in_the_copy(peers, real):
+    path = real.files(M87_DAYS)[-1]
+    summary = kinems.image(path, **M87, save_calibrated=True, output="out").summary
+    code = """
+        import ehtim, numpy as np
+        from astropy.io import fits
+        pixels, header = fits.getdata("out-model.fits", header=True)
+        # eht-imaging's origin is the image's middle, which a pixel is only if their number is odd.
+        pixels, cell = np.pad(pixels.squeeze(), (0, 1))[::-1].astype(float), np.radians(header["CDELT2"])
+        result = []
+        for path in paths:
+            data = ehtim.obsdata.load_uvfits(path)
+            point = ehtim.observing.pulses.deltaPulse2D
+            sky = ehtim.image.Image(pixels, cell, data.ra, data.dec, rf=data.rf, pulse=point)
+            data.add_scans()
+            data = data.avg_coherent(0, scan_avg=True).flag_uvdist(uv_min=1e8)
+            result.append([data.chisq(sky, name, ttype="direct") for name in ("vis", "cphase", "logcamp")])
+    """
+    (raw, *closures), (calibrated, *same) = peers.python(code, paths=[str(path), "out-calibrated.uvfits"])
+    print(raw, calibrated, closures, same, summary["chi2_thermal"], summary["noise_scale"])
+    assert same == pytest.approx(closures, rel=1e-3)
+    # eht-imaging counts no degrees of freedom for the gains, and takes the weights at their word.
+    assert calibrated < summary["chi2_thermal"]["vis"] * summary["noise_scale"] ** 2 < 2 < raw

@@ -56,7 +56,7 @@ def run(words):
 
 def test_a_video_plays_and_its_command_and_options_repeat_it(page):
     path = kinems.simulate(sky="point", epochs=3, scans=4, phase_error=180, polarisation=0.2).path
-    result = kinems.image(path, size=32, stokes="IQU", steps=200, threads=1, output="it's")
+    result = kinems.image(path, size=32, stokes="IQU", steps=100, threads=1, output="it's")
     visit(page, "it's-report.html")
     assert visible_frames(page) == {"0"}
     for button, frame in (("#next", 1), ("#previous", 0), ("#previous", 2)):
@@ -94,7 +94,7 @@ def test_a_video_plays_and_its_command_and_options_repeat_it(page):
     )
 
     listed = " ".join(page.locator("#typed code, #chosen th, #defaults code").all_inner_texts())
-    assert "--steps 200" in page.inner_text("#typed") and "--recipe fast" in page.inner_text("#defaults")
+    assert "--steps 100" in page.inner_text("#typed") and "--recipe fast" in page.inner_text("#defaults")
     assert "--outframe" not in listed and "--pblimit" not in listed
     page.wait_for_selector("#copy:has-text('Copied')")
     for words in (
@@ -111,7 +111,7 @@ def test_a_video_plays_and_its_command_and_options_repeat_it(page):
 def test_a_cube_opens_on_its_brightest_plane_and_names_each(page):
     make_set(windows=(1.4e9 + 1e3 * np.arange(9),))
     change("DATA", lambda values: values.__imul__(np.where(np.arange(9) == 6, 3, 1)[:, None]))
-    dirty(channels=0)
+    dirty(channels=0, outframe="data")
     visit(page)
     assert visible_frames(page) == {"6"} and "peak 3 Jy/beam" in page.inner_text("#player")
     labels = [label.partition(":")[2] for label in page.locator("#player b").all_text_contents()]

@@ -32,6 +32,7 @@ class Series:
     joined: bool = False
     error: np.ndarray | None = None  # of y, drawn as bars
     colour: str | None = None  # by default, the next of COLOURS
+    size: float = 1.0  # of its dots, over the usual
 
 
 def time_axis(times: np.ndarray) -> tuple[float, float, str]:
@@ -67,7 +68,7 @@ def plot(
         f'<path data-frame="{number}" stroke="{GREY}" d="M{place:.1f} 0V{SIDE}"/>'
         for number, place in enumerate([] if frames is None else x.place(frames).tolist())
     ]
-    width, names = 2 if sum(map(len, heights)) > 500 else 4, []
+    width, names = 2.5 if sum(map(len, heights)) > 500 else 5, []
     for number, (one, height) in enumerate(zip(series, heights, strict=True)):
         colour, finite = one.colour or COLOURS[number % len(COLOURS)], np.isfinite(height)
         across, down = x.place(one.x[finite]), SIDE - y.place(height[finite])
@@ -78,7 +79,7 @@ def plot(
             bars = "".join("M{:.1f} {:.1f}V{:.1f}".format(*bar) for bar in ends)
             paths.append(f'<path stroke="{colour}" stroke-width="0.6" d="{bars}"/>')
         dots = "".join(f"M{point}h.01" for point in points)
-        paths.append(f'<path stroke="{colour}" stroke-width="{width}" d="{dots}"/>')
+        paths.append(f'<path stroke="{colour}" stroke-width="{width * one.size:g}" d="{dots}"/>')
         if one.joined and points:
             paths.append(f'<path fill="none" stroke="{colour}" d="M{"L".join(points)}"/>')
         names += [(one.name, colour)] * bool(one.name)

@@ -16,6 +16,7 @@ from kinems.units import BASELINE, DURATION
 T = TypeVar("T")
 
 RINGS = 24
+MODEL_DOTS = 0.55  # smaller than those of the data, which they would otherwise hide
 PHASES = Scale(-190, 190, "phase (°)", named=[(angle, str(angle)) for angle in range(-180, 181, 90)])
 degrees = partial(np.angle, deg=True)
 
@@ -39,12 +40,10 @@ class DataFigures:
         """The amplitudes, the phases, and their means in rings."""
         (scale, unit), points = self._unit, self._points
         length, label = np.hypot(points["u"], points["v"]) / scale, f"baseline ({unit})"
-        amplitudes = self._pair(length, points, np.abs)
+        amplitudes, phases = (self._pair(length, points, part) for part in (np.abs, degrees))
         return [
             plot("Amplitude against baseline", label, _from_zero(amplitudes), amplitudes, self._averaging),
-            plot(
-                "Phase against baseline", label, PHASES, self._pair(length, points, degrees), self._averaging
-            ),
+            plot("Phase against baseline", label, _phase_scale(phases), phases, self._averaging),
             self._rings(),
         ]
 
@@ -63,7 +62,7 @@ class DataFigures:
             )
             figures.append((
                 plot(f"Amplitude, {name}", label, _from_zero(amplitudes), amplitudes, self._averaging),
-                plot(f"Phase, {name}", label, PHASES, phases, self._averaging),
+                plot(f"Phase, {name}", label, _phase_scale(phases), phases, self._averaging),
             ))  # fmt: skip
         return figures
 
@@ -77,7 +76,9 @@ class DataFigures:
             time, label = self._times(closure["time"])
             series = self._pair(time, closure, np.degrees, np.degrees(closure["error"]))
             words = "The stations' gains do not change a closure phase."
-            figures.append(plot(f"Closure phase, {self._named(triangle)}", label, PHASES, series, words))
+            figures.append(
+                plot(f"Closure phase, {self._named(triangle)}", label, _phase_scale(series), series, words)
+            )
         return figures
 
     def chi2(self) -> list[str]:
@@ -125,7 +126,7 @@ class DataFigures:
         )
         series = [
             Series(x, data, "data", error=total**-0.5),
-            *[Series(x, model, "model", joined=True)] * self.has_model,
+            *[Series(x, model, "model", joined=True, size=MODEL_DOTS)] * self.has_model,
         ]
         part = "The part in phase with the model" if self.has_model else "The real part"
         words = f"{part}, averaged in rings. Unlike an amplitude, it is not raised by noise."
@@ -135,7 +136,9 @@ class DataFigures:
         self, x: np.ndarray, values: np.ndarray | dict, part: Callable, error: np.ndarray | None = None
     ) -> list[Series]:
         data = Series(x, part(values["data"]), "data", error=error)
-        return [data, Series(x, part(values["model"]), "model")] if self.has_model else [data]
+        return (
+            [data, Series(x, part(values["model"]), "model", size=MODEL_DOTS)] if self.has_model else [data]
+        )
 
     def _times(self, times: np.ndarray) -> tuple[np.ndarray, str]:
         periods = self.excerpt.periods
@@ -163,6 +166,12 @@ class DataFigures:
 
 def _from_zero(series: list[Series]) -> Scale:
     return Scale.around(np.concatenate([[0], *(one.y for one in series)]), "amplitude (Jy)")
+
+
+def _phase_scale(series: list[Series]) -> Scale:
+    """The whole circle, unless all phases are small."""
+    reach = max(1.0, *(float(abs(one.y).max()) for one in series))
+    return PHASES if reach > 60 else Scale(-1.3 * reach, 1.3 * reach, PHASES.label)
 
 
 def _spread(items: list[T], count: int) -> list[T]:

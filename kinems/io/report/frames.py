@@ -94,7 +94,7 @@ class Frames:
         if not axes.planes:
             return f"Frame {frame}: {iso_date(axes.times[frame])[:19].replace('T', ' ')} UTC."
         velocity = "" if axes.velocities is None else f"{round(axes.velocities[frame]) / 1e3:g} km/s, "
-        return f"Plane {frame}: {velocity}{FREQUENCY.format(axes.frequencies[frame], 12)}."
+        return f"Plane {frame}: {velocity}{FREQUENCY.format(axes.frequencies[frame], 10)}."
 
     def _figures(self, frame: int, residual: np.ndarray) -> str:
         if np.isnan(self.peaks[frame]):

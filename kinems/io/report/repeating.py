@@ -67,6 +67,7 @@ def _has_effect(name: str, group: str, summary: dict[str, Any], axes: Axes) -> b
     by_name = {
         "seed": values["method"] == "kine" or bool(values["draws"] or values["fine_tune"]),
         "nterms": fits,
+        "draws": False,  # by default there are none
         "robust": values["weighting"] == "briggs",
         "pblimit": summary["primary_beam"] is not None,
         "align": axes.is_video,
