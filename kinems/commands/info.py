@@ -41,9 +41,7 @@ def info(vis: Inputs, options: InfoOptions, progress: Progress = no_progress) ->
 def _describe(recording: Recording, options: InfoOptions) -> dict[str, Any]:
     column = recording.data_column(options.data_column)
     named = options.field and options.field.strip()
-    fields = (
-        choose_fields(recording, named, nearby=True) if named else intended_fields(recording, options.intent)
-    )
+    fields = choose_fields(recording, named) if named else intended_fields(recording, options.intent)
     windows = {window.id: window for window in recording.windows(fields[0], column)}
     return {
         "path": str(recording.path),

@@ -17,6 +17,7 @@ import numpy as np
 from kinems.data.stokes import PARALLEL_HANDS, stokes_factors
 from kinems.errors import InputError
 from kinems.imaging.inputs import Inputs, open_inputs
+from kinems.imaging.mosaics import field_beams, is_mosaic
 from kinems.imaging.placement import Observer, Placement
 from kinems.io.copies import Rows, write_copy
 from kinems.io.fits_models import FitsModel, read_sky_in_janskys
@@ -123,7 +124,9 @@ def fill_sets(
 def _modelled(window: Window, predictor: Predictor, hand: str | None, rows: Rows) -> Rows:
     """With the model in place of the data. If it is one of a single `hand`, the others are flagged."""
     order = window.frequency.argsort()
-    stokes = predictor(np.nan_to_num(rows.uvw, posinf=0, neginf=0), window.frequency[order], rows.time)
+    stokes = predictor(
+        np.nan_to_num(rows.uvw, posinf=0, neginf=0), window.frequency[order], rows.time, rows.antennas
+    )
     factors = np.array(list(map(stokes_factors, window.correlations)), np.complex64)[:, : len(stokes)]
     others = np.array([hand not in (None, name) for name in window.correlations])
     values = np.einsum("ps,src->rcp", factors, stokes[..., order.argsort()])
@@ -135,7 +138,10 @@ def _with_predictors(
 ) -> list[tuple[Window, Predictor]]:
     """Each field has its own phase centre, and each window its own spectral frame."""
     predicted: list[tuple[Window, Predictor]] = []
-    for field in dict.fromkeys(window.field for window in windows):
+    fields = list(dict.fromkeys(window.field for window in windows))
+    if not model.mosaic and is_mosaic([ms], [fields], max(window.frequency.max() for window in windows)):
+        log.warning(f"{model.path} lists no pointings of a mosaic, so every field sees it through no beam")
+    for field in fields:
         centre, north = phase_centre(field)
         observer = Observer(centre, field.time, ms.station_positions[ms.has_data], ms.is_vlbi)
         placement = Placement.of(model, observer)
@@ -145,7 +151,11 @@ def _with_predictors(
             if placement.is_elsewhere:
                 raise InputError(cause, "Choose the model's own --field, or correct its CRVAL")
             log.warning(cause)
-        sky, measurement = placement.sky(), Measurement(centre, threads=threads)
+        sky, beams = placement.sky(), model.mosaic and field_beams(model.mosaic, ms, field)
+        if beams and sky.places is not None:
+            cause = f"{model.path} is a mosaic's model in another frame or projection than that of {ms.path}"
+            raise InputError(cause, "Image the mosaic again with this set among its inputs")
+        measurement = Measurement(centre, threads=threads, beams=beams)
         for window in windows:
             if window.field == field:
                 seen = replace(sky, basis=placement.basis(window.spectral_frame))
@@ -160,6 +170,7 @@ def _visibilities(
     uvw: np.ndarray,
     frequency: np.ndarray,
     time: np.ndarray,
+    antennas: np.ndarray,
 ) -> np.ndarray:
     """For `uvw` as stored, whose v axis lies at position angle `north`."""
-    return measurement.transform(sky, rotate_uvw(uvw, north), frequency, time)
+    return measurement.transform(sky, rotate_uvw(uvw, north), frequency, time, antennas)

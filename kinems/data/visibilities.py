@@ -1,5 +1,6 @@
 """Lazy, chunked Stokes visibilities, and the one way to stream over them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, chunks_of
 from kinems.runtime.reduction import pairwise_reduce
 from kinems.runtime.resources import Resources
+from kinems.sky.mosaic import Mosaic
 from kinems.sky.source import Source
 
 T = TypeVar("T")
@@ -75,8 +77,16 @@ def mapped(
 
 
 @dataclass(frozen=True)
+class PointingRows:
+    """The rows that one pointing of a mosaic recorded with one pair of dishes."""
+
+    fields: frozenset[tuple[int, int]]  # each one's input and number, as in a window's attribute `field`
+    baselines: np.ndarray | None = None  # (station, station), if those fields have others too
+
+
+@dataclass(frozen=True)
 class Visibilities:
-    """One field, as xarray datasets that each hold rows of one spectral window of one input."""
+    """About one phase centre, as xarray datasets that each hold rows of one window, field and input."""
 
     windows: tuple[xr.Dataset, ...]
     stokes: tuple[str, ...]
@@ -84,6 +94,25 @@ class Visibilities:
     positions: np.ndarray  # (station, 3), metres
     source: Source
     resources: Resources = field(default_factory=Resources)
+    mosaic: Mosaic | None = None
+    pointing_rows: tuple[PointingRows, ...] = ()  # for each of the mosaic's pointings
+
+    @cached_property
+    def by_pointing(self) -> list["Visibilities"]:
+        """The windows of each of `pointing_rows`, which may be none."""
+        by_field = defaultdict(list)
+        for window in self.windows:
+            by_field[window.attrs["field"]].append(window)
+        return [
+            replace(self, windows=tuple(one for key in sorted(rows.fields) for one in by_field[key]))
+            for rows in self.pointing_rows
+        ]
+
+    @cached_property
+    def frequency_range(self) -> tuple[float, float]:
+        """The lowest and the highest channel's, in Hz."""
+        ends = np.array([window.variables["frequency"].values[[0, -1]] for window in self.windows])
+        return float(ends.min()), float(ends.max())
 
     @cached_property
     def chunks(self) -> list[Chunk]:

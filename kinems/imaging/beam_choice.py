@@ -43,9 +43,9 @@ def choose_primary_beam(
     """None if the user wants none, or if any antenna's beam would have to be guessed."""
     if options.primary_beam.strip().casefold() == "none":
         return None
-    fields = [choose_fields(one, options.field, options.intent, nearby=True) for one in recordings]
+    fields = [choose_fields(one, options.field, options.intent) for one in recordings]
     if path := options.primary_beam_file:
-        stored = read_beam(path, _direction(fields[0][0]), census.passband.frequency)
+        stored = read_beam(path, pointing_of(fields[0][0]), census.passband.frequency)
         if stored.frequency is None and options.channels == 1 and census.passband.most_terms > 1:
             log.warning(f"{path} has one plane for the whole band, so it cannot correct spectral indices")
         return stored
@@ -54,7 +54,9 @@ def choose_primary_beam(
         return None
     dishes = []
     for recording, own, stations in zip(recordings, fields, merge_stations(recordings)[2], strict=True):
-        dishes.append(_dishes(recording, own[0], stations, census))
+        antennas = np.flatnonzero(recording.has_data & np.isin(stations, census.stations))
+        found = dishes_of(recording, own[0], antennas, census.passband.frequency.min())
+        dishes.append({int(stations[antenna]): dish for antenna, dish in found.items()})
         if None in dishes[-1].values():
             why = f"these {recording.telescope!r} data have no known beam; a FITS file can give one"
             choices.record("primary_beam", "none", why)
@@ -75,7 +77,7 @@ def choose_primary_beam(
     return beam
 
 
-def _direction(field: Field) -> Direction:
+def pointing_of(field: Field) -> Direction:
     try:
         return phase_centre(field.pointing or field)[0]
     except InputError:
@@ -83,19 +85,15 @@ def _direction(field: Field) -> Direction:
         raise UnknownPointing(cause, "Use --primary-beam none") from None
 
 
-def _dishes(
-    recording: Recording, field: Field, stations: np.ndarray, census: Census
+def dishes_of(
+    recording: Recording, field: Field, antennas: np.ndarray, used: float
 ) -> dict[int, Dish | None]:
-    """The Dish, or None, of each station that has usable data, by its number among all inputs."""
-    windows, used = recording.spectral_windows.values(), census.passband.frequency
+    """The Dish, or None, of each of these antennas, for data from `used` Hz up."""
+    windows = recording.spectral_windows.values()
     # Windows that were not chosen may be another receiver's.
-    lowest = min(
-        (one.frequency.min() for one in windows if one.frequency.max() > 0.99 * used.min()),
-        default=used.min(),
-    )
-    antennas = np.flatnonzero(recording.has_data & np.isin(stations, census.stations))
+    lowest = min((one.frequency.min() for one in windows if one.frequency.max() > 0.99 * used), default=used)
     return {
-        int(stations[antenna]): known_dish(
+        int(antenna): known_dish(
             recording.telescope,
             recording.station_names[antenna],
             recording.dish_diameters[antenna],
@@ -123,7 +121,7 @@ def _dish_beam(
             is_pair = np.outer(first, second) | np.outer(second, first)
             for field in own_fields:
                 share = field.rows / sum(one.rows for one in own_fields)
-                kinds[Pointing(_direction(field), frozenset(pair))][number] += share * is_pair
+                kinds[Pointing(pointing_of(field), frozenset(pair))][number] += share * is_pair
     if len(kinds) == 1:
         return DishBeam(list(kinds))
     membership, channels = np.array(list(kinds.values())), census.channels

@@ -58,7 +58,7 @@ def write_calibrated(
         log.info("No gains were solved, so the calibrated copy has the values of the input")
     paths, station_maps = copy_paths(prefix, recordings), merge_stations(recordings)[2]
     for recording, path, stations in zip(recordings, paths, station_maps, strict=True):
-        fields = choose_fields(recording, options.field, options.intent, nearby=True)
+        fields = choose_fields(recording, options.field, options.intent)
         windows = Selection.of(options).windows(recording, fields, recording.data_column(options.data_column))
         changes = []
         for window in without_mixed_baselines(recording, windows):

@@ -101,14 +101,10 @@ class Cycles:
         """After one cycle of this many passes. Once `validating` ends, what it settled is kept."""
         solvers, depth, model = self.solvers(now), self._depth(now, validating), now.model
         noise, images, left = depth * self.hessian(now).noise, now.images, passes
+        is_exact = solvers[0].psf_is_exact and not self.data.observation.visibilities.mosaic
         while True:
-            count = (
-                left
-                if (
-                    self.psf_holds if self.passes and model.skies[0].images.any() else solvers[0].psf_is_exact
-                )
-                else 1
-            )
+            has_sky = self.passes and model.skies[0].images.any()
+            count = left if (self.psf_holds if has_sky else is_exact) else 1
             steps = [
                 solver.step(sky, own[: model.terms + 1], noise, count)
                 for solver, sky, own in zip(solvers, model.skies, images, strict=True)

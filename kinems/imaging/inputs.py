@@ -17,6 +17,7 @@ from kinems.data.timeline import Timeline, iso_date
 from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.imaging.beam_choice import choose_primary_beam
+from kinems.imaging.mosaics import as_mosaic, like_mosaic
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.open_files import sets_that_fit
 from kinems.io.read_errors import damage_refused
@@ -81,7 +82,7 @@ def observe(
             with suppress(InputError):
                 both = [opened(Choices(is_quiet=True), stokes=hand) for hand in pair]
                 if all(len(one.windows) == windows for one in both):
-                    return both
+                    return [like_mosaic(one, visibilities) for one in both]
         return []
 
     with damage_refused(*(recording.path for recording in recordings)):
@@ -90,6 +91,7 @@ def observe(
         if rest := options.quantity("restfreq"):
             visibilities = replace(visibilities, source=replace(visibilities.source, rest_frequency=rest))
         visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
+        visibilities = as_mosaic(recordings, visibilities, options)
         grid = _foreseen_grid(options) if visibilities.is_lazy else None
         census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
     census.require_data(visibilities.stokes)
@@ -102,7 +104,7 @@ def observe(
     frames = _frames(census, options, choices)
     counted = {(grid.size, grid.cell): density} if grid and len(frames) == 1 else {}
     with damage_refused(*(recording.path for recording in recordings)):
-        beam = choose_primary_beam(recordings, visibilities, census, options, choices)
+        beam = visibilities.mosaic or choose_primary_beam(recordings, visibilities, census, options, choices)
     return Observation(
         visibilities,
         census,

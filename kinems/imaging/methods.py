@@ -35,6 +35,8 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
         return Dirty(options, job)
     require_coverage(observation.census)
     if method == "kine":
+        if observation.visibilities.mosaic:
+            raise InputError("kine images one pointing", "Use --method gunet, or choose one --field")
         if options.solint:
             raise InputError(
                 "kine solves gains for each average, so it would ignore --solint", "Use --average"
@@ -68,6 +70,8 @@ def _automatic(observation: Observation, options: ImageOptions, trained_for: str
     for method in OPTION_GROUPS:
         if given := options.given(method):
             return method, f"{flag_name(given[0])} is one of its options"
+    if observation.visibilities.mosaic:
+        return "gunet", "the data were seen through several primary beams"
     if stations <= FEW_STATIONS:
         return "kine", f"{stations} stations make a sparse array"
     if stations <= MANY_STATIONS and observation.census.is_vlbi:

@@ -11,6 +11,7 @@ from kinems.calibration.gain_sums import Cells, GainSums
 from kinems.data.observation import Observation
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.hessian import Hessian
+from kinems.measurement.mosaic_view import MosaicView
 from kinems.measurement.weighting import FLAT, NATURAL, Weighting, cell_factors, densities, flat_taper
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
@@ -69,10 +70,11 @@ class PlaneData:
                 w_squared,
             )
 
-        if measurement.reweighting:  # outliers are few, and only a model can tell them
-            measurement = replace(measurement, reweighting=measurement.reweighting.without_limits())
         doubled = self.grid.with_shape(*(2 * side for side in self.grid.shape))
-        sums, totals, w_squared = self._pass(measurement, [doubled], (), len(orders), weigh, coplanar=True)
+        found = measurement.psfs(self.observation, doubled, len(orders), weigh, coplanar=True, **self._plane)
+        sums, totals, w_squared = found[self.frame]
+        if mosaic := (visibilities := self.observation.visibilities).mosaic:
+            sums *= MosaicView.of(mosaic, self.grid, *visibilities.frequency_range).taper()
         return Hessian(passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared)
 
     def residuals(
@@ -115,7 +117,13 @@ class PlaneData:
             return values, (tally, moment, cells.sums(block, weight, rows.residual[0], rows.sky[0]))
 
         images = (terms and terms + 1) + 2 * holds
-        found = self._pass(measurement, grids, models, images, weigh, accuracy=RESIDUAL_ACCURACY)
+
+        def totals(sums: tuple) -> np.ndarray:
+            natural, flat = sums[0].weights(~held_out)
+            return np.array([natural, *[flat] * terms, *sums[0].weights(held_out)][:images])
+
+        settings = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
+        found = measurement.adjoint(self.observation, grids, models, images, weigh, **settings)[self.frame]
         tally, moment, *gain_sums = found[len(grids) :]
         return Residuals(
             [one[: terms + 1] for one in found[: len(grids)]],
@@ -137,6 +145,6 @@ class PlaneData:
         """Flat weights over natural ones, (row, chan); zero for samples too long for the pixels."""
         return Weighting().factors(self.grid, rows.block, self._taper)[0]
 
-    def _pass(self, measurement: Measurement, *what: Any, **settings: Any) -> tuple:
-        settings |= {"frames": [self.frame], "stokes": slice(self.stokes, self.stokes + 1)}
-        return measurement.adjoint(self.observation, *what, **settings)[self.frame]
+    @property
+    def _plane(self) -> dict[str, Any]:
+        return {"frames": [self.frame], "stokes": slice(self.stokes, self.stokes + 1)}

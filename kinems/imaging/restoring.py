@@ -13,13 +13,14 @@ from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
-from kinems.imaging.corrected import corrected_products
+from kinems.imaging.corrected import corrected_products, slope_correction
 from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
+from kinems.sky.mosaic import Mosaic, MosaicMap
 from kinems.sky.plane_store import PlaneStore, plane_by_plane
 from kinems.sky.primary_beam import PrimaryBeam
 from kinems.sky.spectrum import Passband
@@ -127,6 +128,8 @@ class Restorer:
                 cubes[name] = SkyCube(values, axes, PER_BEAM, wanted)
             else:
                 cubes[name] = SkyCube(values, axes, PER_BEAM, typical, beams)
+        if "model" in cubes and isinstance(primary, Mosaic):
+            cubes["model"] = replace(cubes["model"], mosaic=primary)
         if (model := present[0].model) and model.terms > 1 and not axes.planes:
             cubes["model"] = replace(cubes["model"], terms=model.images[1:])
             cubes |= _index_maps(present[0], wanted, axes, correction)
@@ -158,6 +161,10 @@ def _stacks(
                     plane.passband, plane.model.terms if plane.model else 1, frequency
                 )
                 products |= corrected_products(products, response)
+                if plane.model and isinstance(correction.beam, MosaicMap):
+                    products["image-pbcor"] += slope_correction(
+                        products["model"], response, beam or plane.beam, axes.grid.cell
+                    )
             for name, values in products.items():
                 store.put(name, number, values)
             store.release()

@@ -65,7 +65,7 @@ def write_caltables(
         if isinstance(recording, MeasurementSet):
             own = path / f"{number}-{recording.path.resolve().stem}.cal" if recordings[1:] else path
             own.parent.mkdir(exist_ok=True)
-            chosen = choose_fields(recording, options.field, options.intent, nearby=True)
+            chosen = choose_fields(recording, options.field, options.intent)
             fields = [field.id for field in chosen]
             windows = recording.windows(chosen[0], recording.any_data()) if options.is_cube else []
             doppler = {window.id: doppler_factors(window, recording, frame)[1].mean() for window in windows}

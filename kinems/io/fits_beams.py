@@ -1,6 +1,6 @@
 """Reading `--primary-beam FILE`: a power pattern on any grid, with one plane or several frequencies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +25,22 @@ class FitsBeam:
     frequency: np.ndarray | None  # (plane,), ascending, in Hz; None if one plane serves the whole band
     coordinates: SkyCoordinates
     pointing: Direction  # where the reference pixel lies, if the file does not say
+    follows: bool = False  # it lies there whatever the file says, as for each pointing of a mosaic
 
     def on(self, grid: ImageGrid) -> "_FitsMap":
         stored = self.coordinates.labelled(grid.centre.frame)
         ra, dec = grid.centre.offsets(*np.broadcast_arrays(*grid.offsets()))
-        if not (stored.placed and stored.wcs.wcs.crval.any()):
+        if self.follows or not (stored.placed and stored.wcs.wcs.crval.any()):
             ra, dec = stored.reference.offsets(*self.pointing.cosines_of(ra, dec)[:2])
         x, y = stored.pixels(ra, dec)
         return _FitsMap(self, np.nan_to_num(np.array([y, x], np.float32), nan=-1))
 
     def reach(self, centre: Direction, frequency: float, level: float) -> float:
-        return np.inf
+        if not self.follows:
+            return np.inf
+        y, x = np.nonzero(np.tensordot(self.mixture(np.array([frequency]))[0], self.planes, 1) >= level)
+        east, north, _ = self.coordinates.reference.cosines_of(*self.coordinates.directions(x, y))
+        return centre.separation(self.pointing) + float(np.hypot(east, north).max(initial=0))
 
     def mixture(self, frequency: np.ndarray) -> np.ndarray:
         """Each plane's part in the beam at these frequencies, (chan, plane), by linear interpolation."""
@@ -70,6 +75,11 @@ def _sampled(plane: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         map_coordinates(one, pixels, np.float32, order=1, mode="grid-constant") for one in (plane, plane != 0)
     )
     return np.where(known > 1 - ROUNDING, values, np.nan)
+
+
+def beam_for_mosaic(path: Path, band: tuple[float, float]) -> FitsBeam:
+    """Its reference pixel lies on whichever `pointing` it is then given."""
+    return replace(read_beam(path, Direction(), np.array(band)), follows=True)
 
 
 def read_beam(path: Path, pointing: Direction, frequency: np.ndarray) -> FitsBeam:

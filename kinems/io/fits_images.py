@@ -11,6 +11,8 @@ from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
+from kinems.io.fits_mosaics import mosaic_table
+from kinems.io.fits_spectra import TERMS, TERMS_VERSION
 from kinems.options.invocation import current_invocation
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
@@ -18,7 +20,6 @@ from kinems.sky.plane_store import plane_by_plane
 from kinems.units import DAY, DEGREE, MAS
 
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
-TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
 RADIO_VELREF = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # as AIPS numbers them
 DRAW: WorldAxis = "DRAW", 1, 0, 1, ""
 BLOCK = 2880  # bytes, of which every array takes a whole number
@@ -49,6 +50,8 @@ def write_cube(path: Path, cube: SkyCube) -> None:
     if cube.terms is not None:
         terms = cube.terms if stokes == axes.stokes else np.insert(cube.terms, [1, 1], 0, axis=2)
         hdus.append(_higher_terms(terms, cube.unit))
+    if cube.mosaic:
+        hdus.append(mosaic_table(cube.mosaic))
     if hdus:
         with fits.open(path, "append") as file:
             for hdu in hdus:

@@ -12,11 +12,12 @@ from kinems.data.stokes import FITS_CODES, PARALLEL_HANDS
 from kinems.errors import InputError
 from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_files import opened
-from kinems.io.fits_images import TERMS, TERMS_VERSION
-from kinems.io.fits_spectra import Spectrum, read_spectrum, table_spans
+from kinems.io.fits_mosaics import read_mosaic
+from kinems.io.fits_spectra import TERMS, TERMS_VERSION, Spectrum, read_spectrum, table_spans
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
+from kinems.sky.mosaic import Mosaic
 from kinems.sky.spans import Spans
 from kinems.units import ARCSEC, DAY, DEGREE, MAS
 
@@ -40,6 +41,7 @@ class FitsModel:
     stokes: tuple[str, ...]  # those in the file
     beam_area: float = 0.0  # square radians, by which a restored image was brought to Jy/pixel
     beams: tuple[Beam, ...] = ()  # of a restored image: one, or one for each plane
+    mosaic: Mosaic | None = None  # whose beam the sky is multiplied by
 
     def require_intensity(self) -> None:
         if not {"I", *PARALLEL_HANDS} & set(self.stokes):
@@ -79,7 +81,7 @@ def read_model(path: Path) -> FitsModel:
         spectrum = read_spectrum(path, header, hdus)
         terms = np.concatenate([values[None], _higher_terms(path, hdus, values.shape, spectrum)])
         shifts = np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else None
-        unit = _brightness_unit(header)
+        unit, mosaic = _brightness_unit(header), read_mosaic(path, hdus, coordinates.frame)
         beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
         beams = _beams(header, hdus) if beam_area else ()
         images, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
@@ -94,7 +96,7 @@ def read_model(path: Path) -> FitsModel:
     images *= janskys or 1.0
     return FitsModel(
         path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
-        stokes, beam_area, beams,
+        stokes, beam_area, beams, mosaic,
     )  # fmt: skip
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from astropy.io import fits
 
 from kinems.errors import InputError
-from kinems.io.fits_images import TERMS
 from kinems.sky.spans import Spans
 
+TERMS, TERMS_VERSION = "TERMS", 1  # the extension that holds a wide-band model's spectrum
 _SPECTRAL_TYPES = ("FREQ", "ENER", "WAVN", "VRAD", "WAVE", "VOPT", "ZOPT", "AWAV", "VELO", "BETA", "FELO")
 _SHARED_CARD = re.compile(r"RESTFRE?Q|RESTWAV|SPECSYS|VELREF")
 _AIPS_FRAMES = {"LSR": "LSRK", "HEL": "BARYCENT", "OBS": "TOPOCENT"}

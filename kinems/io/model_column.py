@@ -26,10 +26,11 @@ COLUMN = "MODEL_DATA"
 VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
 VALUE_BYTES = 100  # the old value, the new one, and the model on its way there, for two chunks
 TILE_VALUES = 2**15
-_LABELS = ("DATA_DESC_ID", "FIELD_ID", "UVW", "TIME")
+_LABELS = ("DATA_DESC_ID", "FIELD_ID", "UVW", "TIME", "ANTENNA1", "ANTENNA2")
 
-# From uvw (row, 3) in metres as stored, ascending Hz and UTC times to (stokes, row, chan) in Jy.
-Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# From uvw (row, 3) in metres as stored, ascending Hz, UTC times and antennas (row, 2) to
+# (stokes, row, chan) in Jy.
+Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSet:
@@ -102,6 +103,7 @@ class _Filler:
         field: np.ndarray,
         uvw: np.ndarray,
         time: np.ndarray,
+        antennas: np.ndarray,
         old: np.ndarray | None,
     ) -> np.ndarray:
         """New values (row, chan, corr) for rows of one shape. `number` is their DATA_DESC_ID."""
@@ -123,6 +125,7 @@ class _Filler:
                     np.nan_to_num(uvw[rows], posinf=0, neginf=0),
                     description["frequency"][channels],
                     to_utc(time[rows], self.ms.time_scale),
+                    antennas[rows],
                 )
                 for run, hand in product(slabs(len(rows), len(channels)), hands):
                     own = np.tensordot(np.complex64(factors[hand, : len(stokes)]), stokes[:, run], 1)
@@ -172,9 +175,11 @@ def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool
             starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
             runs = list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))
             span = int(rows[0]), int(rows[-1] - rows[0]) + 1
-            number, field, uvw, time = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
+            number, field, uvw, time, *ends = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
             old = read(COLUMN, runs) if filled else None
-            pending.append((runs, pool.submit(filler, rows, number, field, uvw, time, old)))
+            pending.append(
+                (runs, pool.submit(filler, rows, number, field, uvw, time, np.transpose(ends), old))
+            )
             if len(pending) > 1:
                 write_oldest()
         while pending:

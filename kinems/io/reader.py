@@ -1,4 +1,4 @@
-"""From paths to `Visibilities`: one field, the wanted Stokes parameters, one list of stations."""
+"""From paths to `Visibilities`: one phase centre, the wanted Stokes parameters, one list of stations."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from kinems.data.block import Status
 from kinems.data.stokes import PARALLEL_HANDS, recipe
 from kinems.data.visibilities import Visibilities, window_dataset
 from kinems.errors import InputError
-from kinems.io.centres import check_offsets
+from kinems.io.centres import are_joined, check_offsets, mosaic_centre, reach
 from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.mixed_feeds import without_mixed_baselines
@@ -71,7 +71,7 @@ def read(
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
     _record(choices, "data_column", columns[0] if len(set(columns)) == 1 else data_column, why)
     selection = selection or Selection()
-    fields = [choose_fields(recording, field, selection.intent, nearby=True) for recording in recordings]
+    fields = [choose_fields(recording, field, selection.intent) for recording in recordings]
     alone = all(len(recording.fields) == 1 for recording in recordings)
     why = None if field else "the only one with data" if alone else "by the scans' intents and the positions"
     _record(choices, "field", _field_option(recordings, fields) or field, why)
@@ -91,7 +91,11 @@ def read(
     centres = {one: phase_centre(one) for chosen in fields for one in chosen}
     centre, highest = centres[fields[0][0]][0], max(window.frequency.max() for window in every_window)
     offsets = [max(centre.separation(centres[one][0]) for one in chosen) for chosen in fields]
-    check_offsets(recordings, offsets, highest)
+    directions, near = [one for one, _ in centres.values()], min(reach(one, highest) for one in recordings)
+    if max(offsets) > near and are_joined(directions, recordings, bool(field and field.strip())):
+        centre = mosaic_centre(directions, near)
+    else:
+        check_offsets(recordings, offsets, highest)
 
     names, positions, station_maps = merge_stations(recordings)
     datasets, used = [], []
@@ -113,7 +117,8 @@ def read(
             dataset = _dataset(window, arrays, recording.time_scale, north, stations, index)
             if centre.separation(own_centre) and not recording.is_vlbi:
                 dataset = PhaseShift(own_centre, centre).window(dataset)
-            datasets.append(dataset if frame is None else in_frame(dataset, window, recording, frame))
+            dataset = dataset if frame is None else in_frame(dataset, window, recording, frame)
+            datasets.append(dataset.assign_attrs(field=(index, window.field.id)))
             used.append(window)
     rest = next((window.rest_frequency for window in used if window.rest_frequency), None)
     source = Source(

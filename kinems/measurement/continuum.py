@@ -16,6 +16,7 @@ from kinems.data.block import Block, Status
 from kinems.data.tuning import Tuning
 from kinems.data.visibilities import Visibilities, mapped
 from kinems.measurement.equation import Measurement
+from kinems.measurement.mosaic_view import FieldBeams
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 
@@ -51,14 +52,17 @@ class Subtraction:
     threads: int | None = None
 
     def of(self, visibilities: Visibilities) -> Visibilities:
-        windows = (_changed(one, partial(self._of_block, Tuning.of(one))) for one in visibilities.windows)
+        windows = []
+        for window in visibilities.windows:
+            telescope = Measurement(threads=self.threads, beams=FieldBeams.of(visibilities, window))
+            windows.append(_changed(window, partial(self._of_block, telescope, Tuning.of(window))))
         return replace(visibilities, windows=tuple(windows))
 
-    def _of_block(self, tuning: Tuning, block: Block) -> Block:
+    def _of_block(self, telescope: Measurement, tuning: Tuning, block: Block) -> Block:
         block = self.gains.correct(block) if self.gains else block
-        left, telescope = block.vis, Measurement(threads=self.threads)
+        left = block.vis
         for model in self.models:
-            left = left - telescope.transform(model, block.uvw, block.frequency, block.time)
+            left = left - telescope.transform(model, block.uvw, block.frequency, block.time, block.stations)
         weight = block.weight * _is_line_free(block.time, block.frequency, tuning, self.line_free)
         counts = np.count_nonzero(weight, axis=2, keepdims=True)
         if self.models:

@@ -1,14 +1,15 @@
 """The measurement equation: what a telescope would record of a sky.
 
-    V_pq(t, ν) = J_p(t, ν) · F[ Σ_k b_k(t, ν) x_k ] · J_q(t, ν)ᴴ
+    V_pq(t, ν) = J_p(t, ν) · F[ A_f(ν) · Σ_k b_k(t, ν) x_k ] · J_q(t, ν)ᴴ
 
-The images x_k and their basis b are a `SkyModel`, F is the Fourier transform about the data's phase centre,
-and J is a station's `Jones` term. Any link may be the identity.
+The images x_k and their basis b are a `SkyModel`, A_f is what pointing f of a mosaic sees of them, F is the
+Fourier transform about the data's phase centre, and J is a station's `Jones` term. Any link may be the
+identity.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -20,11 +21,13 @@ from kinems.data.block import Block
 from kinems.data.chunks import CHUNK_SAMPLES, batched
 from kinems.data.observation import Observation
 from kinems.measurement.folding import predicted
+from kinems.measurement.mosaic_pass import over_pointings
+from kinems.measurement.mosaic_view import FieldBeams, MosaicView
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.measurement.scattered import predicted_points
 from kinems.measurement.streaming import GriddingPass, Sums
 from kinems.sky.grid import Direction, ImageGrid
-from kinems.sky.model import SkyModel
+from kinems.sky.model import Basis, SkyModel
 from kinems.units import SPEED_OF_LIGHT
 
 SAME_CENTRE = 1e-6  # pixels
@@ -38,6 +41,7 @@ class Comparison:
     sky: np.ndarray | None  # the model's visibilities M, before the gains; None without a model
     gain: np.ndarray | None  # G = g_p · conj(g_q); None where it is 1
     reweighting: Reweighting | None
+    peak: np.ndarray | None = None  # (chan,), of a mosaic's sensitivity, by which its images are divided
 
     @cached_property
     def residual(self) -> np.ndarray:
@@ -67,11 +71,20 @@ class Comparison:
     @property
     def calibrated_weight(self) -> np.ndarray:
         """Of V / G."""
-        return self.weight if self.gain is None else self.weight * (self.gain.real**2 + self.gain.imag**2)
+        weight = self._scaled_weight if self.peak is None else self._scaled_weight * self.peak
+        return weight if self.gain is None else weight * (self.gain.real**2 + self.gain.imag**2)
 
     def calibrated(self, values: np.ndarray) -> np.ndarray:
         """`values` / G, times the weight that they then have: what the adjoint grids."""
-        return self.weight * (values if self.gain is None else self.gain.conj() * values)
+        return self._scaled_weight * (values if self.gain is None else self.gain.conj() * values)
+
+    @cached_property
+    def _scaled_weight(self) -> np.ndarray:
+        """A mosaic's peak acts as a gain that all stations share."""
+        return self.weight if self.peak is None else self.weight * self.peak
+
+
+Weigh = Callable[[int, Comparison], tuple[list[np.ndarray], tuple]]
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,7 @@ class Measurement:
     jones: Jones | None = None
     threads: int | None = None
     reweighting: Reweighting | None = None
+    beams: FieldBeams | None = None  # to `predict` or `transform` one field of a mosaic
 
     def predict(self, model: SkyModel, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block with what it would record of the model, (stokes, row, chan) in Jy.
@@ -91,24 +105,48 @@ class Measurement:
                 uvw = np.concatenate([block.uvw for block in batch])
                 time = np.concatenate([block.time for block in batch])
                 ends = np.cumsum([len(block.time) for block in batch])[:-1]
-                parts = np.split(self.transform(model, uvw, batch[0].frequency, time), ends, axis=1)
+                stations = np.concatenate([block.stations for block in batch])
+                parts = np.split(self.transform(model, uvw, batch[0].frequency, time, stations), ends, axis=1)
                 for block, vis in zip(batch, parts, strict=True):
                     yield block, vis if self.jones is None else vis * self.jones.of(block)
 
     def transform(
-        self, model: SkyModel, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray
+        self,
+        model: SkyModel,
+        uvw: np.ndarray,
+        frequency: np.ndarray,
+        time: np.ndarray,
+        stations: np.ndarray | None = None,
     ) -> np.ndarray:
         """What a telescope without errors would record, (stokes, row, chan) in Jy.
 
         `uvw` is (row, 3) in metres, and the frequencies ascend. The precision is that of the model.
+        `stations`, (row, 2), are needed only for a mosaic by unlike dishes.
         """
         grid = model.grid
         if self.centre is not None and self.centre.separation(grid.centre) > SAME_CENTRE * grid.cell:
             shift = PhaseShift(self.centre, grid.centre)
-            about_model = replace(self, centre=None).transform(model, shift.baselines(uvw), frequency, time)
+            about_model = replace(self, centre=None).transform(
+                model, shift.baselines(uvw), frequency, time, stations
+            )
             return about_model * shift.fringe(uvw, frequency)
 
         vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.result_type(model.images, 1j))
+        if self.beams:
+            mosaic, plain = self.beams.mosaic, replace(self, beams=None)
+            view = MosaicView.of(
+                mosaic, grid, min(frequency[0], mosaic.band[0]), max(frequency[-1], mosaic.band[1])
+            )
+            for number, baselines in self.beams.pointings:
+                rows = (
+                    np.arange(len(uvw))
+                    if baselines is None
+                    else np.flatnonzero(baselines[*np.transpose(stations)])
+                )
+                if len(rows) and (seen := view.seen(number, model)):
+                    vis[:, rows] = plain.transform(seen, uvw[rows], frequency, time[rows])
+            return vis * mosaic.peak(frequency)
+
         weights = model.basis.spectral(frequency, model.terms).astype(model.images.dtype)
         for plane, rows, channels in model.basis.planes(time, frequency):
             images = model.images[:, plane]
@@ -135,9 +173,10 @@ class Measurement:
         grids: Sequence[ImageGrid],
         models: Sequence[SkyModel],
         count: int,
-        weigh: Callable[[int, Comparison], tuple[list[np.ndarray], tuple]],
+        weigh: Weigh,
         frames: Sequence[int] | None = None,
         stokes: slice = slice(None),
+        totals: Callable[[tuple], np.ndarray] | None = None,
         **settings: Any,
     ) -> Sums:
         """Compare the data with a sky, in one pass, and image whatever `weigh` makes of that.
@@ -147,18 +186,61 @@ class Measurement:
         and gives `count` arrays (row, chan) to be gridded, and further values to be added up.
 
         The result holds, for each frame, the images (count, y, x) on each grid and then those sums.
+
+        Each pointing of a mosaic is imaged through its own beam. `totals` takes a pointing's sums, and
+        gives the weight behind each of its `count` images, so that a point reads the same everywhere.
         """
+        visibilities = observation.visibilities
+        one_pass = partial(self._pass, observation, count, weigh, frames, stokes, bool(models), **settings)
+        if visibilities.mosaic:
+            return over_pointings(visibilities, grids, models, one_pass, totals)
+        return one_pass(grids, models).over(visibilities)
+
+    def psfs(
+        self,
+        observation: Observation,
+        grid: ImageGrid,
+        count: int,
+        weigh: Weigh,
+        frames: Sequence[int] | None = None,
+        stokes: slice = slice(None),
+        **settings: Any,
+    ) -> Sums:
+        """As `adjoint`, for a `weigh` that gives weights: with no model, and through no beam."""
+        # Outliers are few, and only a model can tell them.
+        plain = replace(self, reweighting=self.reweighting and self.reweighting.without_limits())
+        gridding = plain._pass(observation, count, weigh, frames, stokes, False, [grid], (), **settings)
+        return gridding.over(observation.visibilities)
+
+    def _pass(
+        self,
+        observation: Observation,
+        count: int,
+        weigh: Weigh,
+        frames: Sequence[int] | None,
+        stokes: slice,
+        has_sky: bool,
+        grids: Sequence[ImageGrid],
+        models: Sequence[SkyModel],
+        **settings: Any,
+    ) -> GriddingPass:
+        """A pointing that sees no part of a sky has no `models` of it."""
         frames = range(len(observation.frames)) if frames is None else frames
-        terms, basis = (models[0].terms, models[0].basis) if models else (0, None)
+        terms, basis = (models[0].terms, models[0].basis) if models else (0, Basis())
+        mosaic = observation.visibilities.mosaic
 
         def compare(frame: int, block: Block, parts: list[np.ndarray]) -> tuple[list[np.ndarray], tuple]:
-            block, sky = replace(block, vis=block.vis[stokes], weight=block.weight[stokes]), None
-            if basis:
+            block = replace(block, vis=block.vis[stokes], weight=block.weight[stokes])
+            sky, peak = None, mosaic.peak(block.frequency) if mosaic else None
+            if terms:
                 by_term = np.reshape(parts, (terms, *block.vis.shape))
                 weights = basis.spectral(block.frequency, terms).astype(np.float32)
                 sky = sum(map(np.multiply, by_term[1:], weights[1:]), by_term[0])
+                sky = sky if peak is None else sky * peak
+            elif has_sky:
+                sky = np.zeros_like(block.vis)
             gain = None if self.jones is None else self.jones.of(block)[None]
-            return weigh(frame, Comparison(block, sky, gain, self.reweighting))
+            return weigh(frame, Comparison(block, sky, gain, self.reweighting, peak))
 
         images = {
             frame: [
@@ -167,6 +249,4 @@ class Measurement:
             ]
             for plane, frame in enumerate(frames)
         }
-        return GriddingPass(grids, observation.frames, images, count, compare, **settings).over(
-            observation.visibilities
-        )
+        return GriddingPass(grids, observation.frames, images, count, compare, **settings)

@@ -53,7 +53,7 @@ def dirty_images(
         block = rows.block
         factors = weighting.factors(grid, block, tapers.get(frame))
         weights = rows.calibrated_weight * factors
-        values = [*(factors * rows.calibrated(block.vis)), *weights]
+        values = [*(factors * rows.calibrated(block.vis))] + ([] if visibilities.mosaic else [*weights])
         if models:
             values += list(residual := factors * rows.calibrated(rows.residual))
         if slope is not None:
@@ -62,12 +62,28 @@ def dirty_images(
         beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
         return values, (total, variance, beyond, excerpter.measure(rows))
 
+    def only_weights(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+        weights = rows.calibrated_weight * weighting.factors(grid, rows.block, tapers.get(frame))
+        return list(weights), (weights.sum(axis=(1, 2), dtype=float),)
+
     stokes, kinds = len(visibilities.stokes), 3 if models else 2
-    grids = [grid, *(model.grid for model in models[1:])]
+    count = (kinds - bool(visibilities.mosaic)) * stokes + has_spectra
+    grids, measurement = [grid, *(model.grid for model in models[1:])], measurement or Measurement()
     accuracy = LARGE_ACCURACY if samples > LARGE_SAMPLES else None
-    sums = (measurement or Measurement()).adjoint(
-        observation, grids, models, kinds * stokes + has_spectra, weigh, accuracy=accuracy
+    sums = measurement.adjoint(
+        observation,
+        grids,
+        models,
+        count,
+        weigh,
+        totals=lambda own: np.resize(own[0], count),
+        accuracy=accuracy,
     )
+    if visibilities.mosaic:  # its PSF goes through no beam, and so has a pass of its own
+        for frame, (psf, total) in measurement.psfs(observation, grid, stokes, only_weights).items():
+            gridded, *further = sums[frame]
+            psf *= np.divide(further[-4], total, out=np.zeros_like(total), where=total > 0)[:, None, None]
+            sums[frame] = np.concatenate([gridded[:stokes], psf, gridded[stokes:]]), *further
     images = np.empty((kinds, len(frames), stokes, *grid.shape), np.float32)
     noise, beyond, slopes = np.empty((len(frames), stokes)), 0, []
     excerpts: list[CellSums] = []

@@ -28,8 +28,11 @@ class Pointing:
 
     def power(self, angle: np.ndarray, frequency: np.ndarray) -> np.ndarray:
         """The product of the two voltage patterns, (chan, angle), for radians and Hz."""
-        powers = [dish.power(angle[None, :], frequency[:, None]) for dish in self.dishes]
-        return np.prod(powers, axis=0) ** (1 / len(powers))
+        place = angle[None, :], frequency[:, None]
+        if len(self.dishes) == 1:
+            return next(iter(self.dishes)).power(*place)
+        voltages = [one.voltage(*place) if one.voltage else np.sqrt(one.power(*place)) for one in self.dishes]
+        return np.prod(voltages, axis=0)
 
     def radius(self, frequency: float, level: float) -> float:
         """The angle in radians at which the main lobe has fallen to `level`."""

@@ -43,6 +43,8 @@ _MEERKAT_S = 1750e6, (87.83,)
 class Dish:
     name: str
     power: Callable[[np.ndarray, np.ndarray], np.ndarray] = field(compare=False)
+    # It changes sign at each null, which matters only between unlike dishes.
+    voltage: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = field(default=None, compare=False)
 
 
 def known_dish(telescope: str, antenna: str, diameter: float, time: float, frequency: float) -> Dish | None:
@@ -52,21 +54,21 @@ def known_dish(telescope: str, antenna: str, diameter: float, time: float, frequ
     """
     match telescope.strip().upper():
         case "VLA" if time < VLA_UPGRADE:
-            return Dish("the VLA before its upgrade", _old_vla)
+            return DISHES["the VLA before its upgrade"]
         case "VLA" | "EVLA" | "JVLA" if frequency > EVLA_LOWEST:
-            return Dish("the upgraded VLA", _evla)
+            return DISHES["the upgraded VLA"]
         case "ALMA" | "ACA":
             return _alma_dish(antenna, diameter)
         case "MEERKAT" if frequency < MEERKAT_L_BAND[0]:
-            return Dish("MeerKAT's UHF band", partial(_cosine_taper, *_MEERKAT_UHF))
+            return DISHES["MeerKAT's UHF band"]
         case "MEERKAT" if frequency < MEERKAT_L_BAND[1]:
-            return Dish("MeerKAT's L band", partial(_cosine_taper, *_MEERKAT_L))
+            return DISHES["MeerKAT's L band"]
         case "MEERKAT":
-            return Dish("MeerKAT's S band", partial(_cosine_taper, *_MEERKAT_S))
+            return DISHES["MeerKAT's S band"]
         case "WSRT":
-            return Dish("the WSRT", _wsrt)
+            return DISHES["the WSRT"]
         case "ASKAP":
-            return Dish("ASKAP", _askap)
+            return DISHES["ASKAP"]
     return None
 
 
@@ -74,17 +76,25 @@ def _alma_dish(antenna: str, diameter: float) -> Dish | None:
     """UVFITS often lacks diameters, but an antenna's name tells its maker, and so its size."""
     named = {"DA": 12, "DV": 12, "PM": 12, "CM": 7}.get(antenna.strip().upper()[:2])
     size = round(diameter) if diameter > 0 else named
-    illuminated = {12: 10.7, 7: 6.25}.get(size or 0)
-    return Dish(f"ALMA's {size} m dishes", partial(_airy, illuminated, 0.75)) if illuminated else None
+    return DISHES.get(f"ALMA's {size} m dishes")
+
+
+def _airy_dish(name: str, diameter: float, blockage: float) -> Dish:
+    voltage = partial(_airy, diameter, blockage)
+    return Dish(name, partial(_squared, voltage), voltage)
+
+
+def _squared(voltage: Callable[..., np.ndarray], angle: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    return voltage(angle, frequency) ** 2
 
 
 def _airy(diameter: float, blockage: float, angle: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """An evenly lit disc with a hole in its middle; both diameters are in metres."""
+    """The voltage of an evenly lit disc with a hole in its middle; both diameters are in metres."""
     from scipy.special import j1  # slow to import
 
     per_metre = np.maximum(np.pi * np.sin(angle) * frequency / SPEED_OF_LIGHT, 1e-12)
     disc, hole = (2 * size * j1(size * per_metre) / per_metre for size in (diameter, blockage))
-    return ((disc - hole) / (diameter**2 - blockage**2)) ** 2
+    return (disc - hole) / (diameter**2 - blockage**2)
 
 
 def _cosine_taper(
@@ -142,3 +152,20 @@ def _polynomial(terms: np.ndarray, angle: np.ndarray, frequency: np.ndarray) -> 
     falls = np.diff(fit(steps, terms[..., None, :]), append=np.inf) < 0
     x = angle * frequency / ARCMIN_GHZ
     return np.where(x < steps[falls.argmin(axis=-1)], np.maximum(fit(x, terms), 0), 0)
+
+
+# Models of mosaics are stored with these names.
+DISHES = {
+    dish.name: dish
+    for dish in (
+        Dish("the VLA before its upgrade", _old_vla),
+        Dish("the upgraded VLA", _evla),
+        Dish("MeerKAT's UHF band", partial(_cosine_taper, *_MEERKAT_UHF)),
+        Dish("MeerKAT's L band", partial(_cosine_taper, *_MEERKAT_L)),
+        Dish("MeerKAT's S band", partial(_cosine_taper, *_MEERKAT_S)),
+        Dish("the WSRT", _wsrt),
+        Dish("ASKAP", _askap),
+        _airy_dish("ALMA's 12 m dishes", 10.7, 0.75),
+        _airy_dish("ALMA's 7 m dishes", 6.25, 0.75),
+    )
+}

@@ -4,7 +4,7 @@ import math
 
 from kinems.data.census import Census
 from kinems.data.observation import Observation
-from kinems.options import ImageOptions
+from kinems.options import LARGEST_SIZE, ImageOptions
 from kinems.options.choices import Choices
 from kinems.sky.grid import ImageGrid
 from kinems.units import ANGLE
@@ -12,6 +12,7 @@ from kinems.units import ANGLE
 PIXELS_PER_FRINGE = 5
 LARGEST_DEFAULT_SIZE = 2048
 BEAM_EDGE = 0.02  # of the primary beam's peak; a default field need not reach farther
+MOSAIC_EDGE = 0.1  # and the same for a mosaic, whose edge is a smaller part of it
 
 
 def choose_cell(
@@ -30,10 +31,19 @@ def widest_grid(observation: Observation, options: ImageOptions, choices: Choice
     """The user's grid, or by default one as wide as the baselines and the dishes can see."""
     census = observation.census
     cell = choose_cell(census, options, choices)
+    centre = observation.visibilities.source.centre
+    if (mosaic := observation.visibilities.mosaic) and not options.size:
+        level = min(options.pblimit, MOSAIC_EDGE)
+        rows, columns = (
+            size_to_cover(2 * half, cell, 128, LARGEST_SIZE) for half in mosaic.extent(centre, level)
+        )
+        why = f"every pointing's beam down to {100 * level:g}%"
+        columns = choices.record("size", columns, why)
+        return ImageGrid(1, cell, centre).with_shape(
+            options.height or choices.record("height", rows, why), columns
+        )
     size = options.size or choices.record("size", *_default_size(observation, cell, options.pblimit))
-    return ImageGrid(size, cell, observation.visibilities.source.centre).with_shape(
-        options.height or size, size
-    )
+    return ImageGrid(size, cell, centre).with_shape(options.height or size, size)
 
 
 def _default_size(observation: Observation, cell: float, pblimit: float) -> tuple[int, str]:

@@ -45,6 +45,7 @@ class _Batch:
 
     chunks: list[tuple[Chunk, list[tuple[_Placed, slice]]]] = field(default_factory=list)
     gridders: dict[int, list[WGridder]] = field(default_factory=dict)  # one for each grid
+    degridders: dict[int, list[WGridder]] = field(default_factory=dict)  # and for each of the models' grids
     sizes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
 
 
@@ -63,17 +64,20 @@ class GriddingPass:
     weigh: Callable[[int, Block, list[np.ndarray]], tuple[list[np.ndarray], tuple]]
     accuracy: float | None = None  # of the images, if they need less than the gridder's own
     coplanar: bool = False  # take every w as zero
+    model_grids: Sequence[ImageGrid] | None = None  # if the models do not lie on `grids`
+    baselines: np.ndarray | None = None  # (station, station), true for those to take, if not all
 
     def over(self, visibilities: Visibilities) -> Sums:
         """For each frame that has rows, its images (count, y, x) on each grid, then its further values."""
-        return visibilities.reduce_streams(self._run, add_sums)
+        return visibilities.reduce_streams(self.run, add_sums)
 
-    def _run(self, stream: Stream) -> Sums:
+    def run(self, stream: Stream) -> Sums:
+        """As `over`, in this process."""
         images: dict[int, list[np.ndarray]] = {}
         totals: Sums = {}
 
         def degrid(batch: _Batch | None) -> dict[int, list[np.ndarray]]:
-            gridders = batch.gridders.items() if batch else ()
+            gridders = batch.degridders.items() if batch else ()
             return {
                 frame: [
                     reduce(add, map(WGridder.forward, own, parts))
@@ -126,7 +130,7 @@ class GriddingPass:
         node_bytes = NODE_BYTES + 8 * (
             self.count + max((len(one[0]) for one in self.models.values() if one), default=0)
         )
-        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * self.grids[0].area)
+        wanted = max(FEWEST_NODES, NODES_PER_PIXEL * max((one.area for one in self.grids), default=0))
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
         for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
@@ -139,16 +143,21 @@ class GriddingPass:
                     batch.chunks[-1][1].append((one, slice(start, batch.sizes[one.frame])))
                     layouts[one.frame].append(one.slab)
             for frame, layout in layouts.items():
-                batch.gridders[frame] = [
-                    gridder_of(one, layout, stream.resources.threads) for one in self.grids
-                ]
+                on_grid = partial(gridder_of, layout=layout, threads=stream.resources.threads)
+                batch.gridders[frame] = batch.degridders[frame] = list(map(on_grid, self.grids))
+                if self.model_grids is not None:
+                    batch.degridders[frame] = list(map(on_grid, self.model_grids))
             yield batch
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:
-        placed, widest = [], max(self.grids, key=lambda grid: grid.reach)
-        for block, arrays in enumerate(chunk.read("uvw", "time", "frequency")):
+        grids = *self.grids, *(self.model_grids or ())
+        placed, widest = [], max(grids, key=lambda grid: grid.reach, default=ImageGrid(1, 0.0))
+        columns = ["uvw", "time", "frequency"] + ["stations"] * (self.baselines is not None)
+        for block, arrays in enumerate(chunk.read(*columns)):
             uvw = arrays["uvw"] * [1, 1, not self.coplanar]
             for frame, rows in self.frames.members(arrays["time"]):
+                if self.baselines is not None:
+                    rows = rows[self.baselines[*arrays["stations"][rows].T]]
                 layout = lay_out(widest, uvw, arrays["frequency"], rows) if frame in self.models else []
                 placed += [_Placed(block, frame, slab) for slab in layout]
         return placed

@@ -54,7 +54,9 @@ class SelectionOptions(Options):
     """In CASA's syntax."""
 
     field: str | None = option(
-        None, "Field number, name or pattern; needed if there are several.", group="Selection"
+        None,
+        "Field numbers, names or patterns; several make a mosaic. Default: the target fields.",
+        group="Selection",
     )
     spw: str | None = _selection("spw", "Windows and their channels")
     scan: str | None = _selection("scan", "Scan numbers")

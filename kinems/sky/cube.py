@@ -7,6 +7,7 @@ import xarray as xr
 
 from kinems.errors import InputError
 from kinems.sky.grid import ImageGrid
+from kinems.sky.mosaic import Mosaic
 from kinems.sky.plane_store import plane_by_plane
 from kinems.sky.source import Source
 from kinems.units import ANGLE, ARCSEC, DAY, DEGREE, FWHM_PER_SIGMA, radio_velocity
@@ -124,6 +125,7 @@ class SkyCube:
     beam: Beam | None = None
     beams: tuple[Beam, ...] = ()  # for each frequency plane, of which `beam` is then typical
     terms: np.ndarray | None = None  # a wide-band model's from 1 up, (term, plane, stokes, y, x); see Basis
+    mosaic: Mosaic | None = None  # of a model that is the sky times this beam
 
     @classmethod
     def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from kinems.errors import InputError
-from kinems.io.centres import reach
+from kinems.io.centres import are_joined, reach
 from kinems.io.recording import Field, Recording, Window
 from kinems.io.selection.baselines import select_baselines, uv_limits
 from kinems.io.selection.channels import is_auxiliary, select_channels
@@ -66,20 +66,16 @@ class Selection:
         return windows
 
 
-def choose_fields(
-    recording: Recording, wanted: str | None, intent: str | None = None, *, nearby: bool = False
-) -> list[Field]:
-    """The fields that `--field` names or else that have the `intent`.
-
-    They must share a phase centre or, with `nearby`, lie close enough to be brought to the first one's.
-    """
-    fields = (
-        matching_fields(recording, wanted)
-        if wanted and wanted.strip()
-        else intended_fields(recording, intent)
-    )
-    centres = {(field.longitude, field.latitude, field.frame) for field in fields}
-    if len(centres) == 1 or (centres and nearby and _one_pointing(recording, fields)):
+def choose_fields(recording: Recording, wanted: str | None, intent: str | None = None) -> list[Field]:
+    """The fields that `--field` names or else that have the `intent`: one pointing, or a mosaic."""
+    is_named = bool(wanted and wanted.strip())
+    fields = matching_fields(recording, wanted) if is_named else intended_fields(recording, intent)
+    centres = [Direction(field.longitude, field.latitude) for field in fields]
+    if len({field.frame for field in fields}) == 1 and (
+        len(set(centres)) == 1
+        or _one_pointing(recording, fields)
+        or are_joined(centres, [recording], is_named)
+    ):
         return fields
     listed = fields or recording.fields
     names = ", ".join(f"{field.id} ({field.name})" for field in listed[:30]) + ", ..." * (len(listed) > 30)
@@ -87,6 +83,7 @@ def choose_fields(
         cause = f"{recording.path} has {len(fields)} fields"
     else:
         cause = f"--field {wanted!r} matches {len(fields) or 'no'} fields with data in {recording.path}"
+    cause += ", too far apart for a mosaic" * (len(fields) > 1 and not recording.is_vlbi)
     raise InputError(cause, f"Choose one with --field: {names}")
 
 
@@ -96,7 +93,7 @@ def _one_pointing(recording: Recording, fields: list[Field]) -> bool:
     first, *others = (Direction(field.longitude, field.latitude) for field in fields)
     highest = max(window.frequency.max() for window in recording.spectral_windows.values())
     farthest = max(map(first.separation, others))
-    return len({field.frame for field in fields}) == 1 and farthest <= reach(recording, highest)
+    return farthest <= reach(recording, highest)
 
 
 def intended_fields(recording: Recording, intent: str | None) -> list[Field]:
