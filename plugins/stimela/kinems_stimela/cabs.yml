@@ -20,7 +20,7 @@ cabs:
           repeat: "list"
         writable: true
       field:
-        info: "Field number, name or pattern; needed if there are several."
+        info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
         info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
@@ -288,7 +288,7 @@ cabs:
           repeat: "list"
         writable: true
       field:
-        info: "Field number, name or pattern; needed if there are several."
+        info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
         info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
@@ -336,7 +336,7 @@ cabs:
           repeat: "list"
         writable: true
       field:
-        info: "Field number, name or pattern; needed if there are several."
+        info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
         info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
@@ -589,7 +589,7 @@ cabs:
           repeat: "list"
         writable: true
       field:
-        info: "Field number, name or pattern; needed if there are several."
+        info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
         info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
