@@ -16,6 +16,7 @@ from kinems.imaging.placement import Observer, Placement
 from kinems.io.fits_models import FitsModel
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.excerpt import LONGEST_AVERAGE, WIDEST_BAND, CellSums, Excerpt, Excerpter
+from kinems.measurement.mosaic_view import FieldBeams
 from kinems.options import PlotOptions
 from kinems.sky.model import SkyModel
 from kinems.units import ANGLE
@@ -59,10 +60,19 @@ def compared(
         )
         jones = _gains(observation, sky, options, noise or 1.0)
     measurement = Measurement(visibilities.source.centre, threads=options.threads)
+    beams = [FieldBeams.of(visibilities, window) for window in visibilities.windows]
+
+    def predicted(sky: SkyModel, stream: Stream) -> Iterator[tuple[Block, np.ndarray]]:
+        """A mosaic's model is seen through each window's own beam."""
+        for chunk in stream.chunks:
+            for piece, block in zip(chunk.pieces, chunk.blocks(), strict=True):
+                yield from replace(measurement, beams=beams[piece.window]).predict(sky, [block])
 
     def comparisons(stream: Stream) -> Iterator[Comparison]:
         blocks = (block for chunk in stream.chunks for block in chunk.blocks())
-        pairs = measurement.predict(sky, blocks) if sky else ((block, None) for block in blocks)
+        pairs: Iterator[tuple[Block, np.ndarray | None]] = ((block, None) for block in blocks)
+        if sky:
+            pairs = predicted(sky, stream) if visibilities.mosaic else measurement.predict(sky, blocks)
         return (
             Comparison(block, values, jones.of(block)[None] if jones else None, None)
             for block, values in pairs
@@ -115,6 +125,10 @@ def _gains(observation: Observation, sky: SkyModel, options: PlotOptions, noise:
         log.info(f"--gains {kind}: {why}")
     if kind == "none":
         return None
+    if observation.visibilities.mosaic:
+        raise InputError(
+            f"--gains {kind} solves against one pointing", "Plot the calibrated copy, or use --gains none"
+        )
     from kinems.solvers.kine.calibration import self_calibrate  # slow to import
     from kinems.solvers.kine.data.averaging import Averager
 

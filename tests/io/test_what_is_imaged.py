@@ -186,7 +186,8 @@ def repoint(path, field, east, north):
     change("DATA", lambda data: data.__setitem__(rows, fringe[..., None]), path)
     change("UVW", lambda uvw: uvw.__setitem__(rows, baselines @ axes(new).T), path)
     with edit(path, "FIELD") as table:
-        table.putcell("PHASE_DIR", field, np.array([[new.ra.rad, new.dec.rad]]))
+        for name in ("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"):
+            table.putcell(name, field, np.array([[new.ra.rad, new.dec.rad]]))
 
 
 @pytest.mark.parametrize("joined", [False, True])
