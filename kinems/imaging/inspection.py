@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
+import numpy as np
+
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.chunks import Stream
