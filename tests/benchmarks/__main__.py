@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import features, learned, observations, scale, strategies, troubles, validation
+from tests.benchmarks import features, learned, mosaics, observations, scale, strategies, troubles, validation
 
 BENCHMARKS = {
     "features": features.features,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "stills": learned.known_skies,
     "connected": learned.connected,
     "troubles": troubles.compare,
+    "mosaics": mosaics.scaling,
     "large": learned.large,
     "strategies": strategies.compare,
 }
