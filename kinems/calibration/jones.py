@@ -143,6 +143,11 @@ def by_hand(hands: Sequence[Jones]) -> Jones:
     return replace(hands[0], gains=np.concatenate([one.gains for one in hands], axis=-1))
 
 
+def product_of(first: Jones | None, second: Jones | None) -> Jones | None:
+    """Where None stands for no terms."""
+    return first * second if first and second else first or second
+
+
 def _scaled(block: Block, on_vis: np.ndarray, on_weight: np.ndarray, band: np.ndarray) -> Block:
     """The block times factors (row, band). A sample whose weight this takes to zero counts as flagged."""
     status = block.status

@@ -7,6 +7,8 @@ import numpy as np
 from kinems.data.feeds import Feeds
 from kinems.sky.spans import Spans
 
+TYPICAL = 0.03  # the size of an uncorrected term
+
 
 @dataclass(frozen=True)
 class Leakage:
@@ -41,6 +43,14 @@ class Leakage:
             "mjd": self.epochs.mjd[epoch],
             "frequency_hz": self.bands.middle[band],
         }
+
+
+def cost_of_leakage(stations: int) -> str:
+    """In words. Every baseline sees two terms, and an image their mean over the stations."""
+    return (
+        f"Unless the data were corrected for it, a typical leakage of {TYPICAL:.0%} puts false polarisation "
+        f"of about {TYPICAL * np.sqrt(2 / stations):.1%} on the peak, and far more on faint emission"
+    )
 
 
 def in_sky_frame(matrices: np.ndarray, rotation: np.ndarray) -> np.ndarray:

@@ -154,7 +154,7 @@ class SelfCalibration:
         stiffness = _stiffness(product, power, variance, step.kind)
         if stiffness is None:
             return None
-        solve = _phases if step.kind == "phase" else _amplitudes
+        solve = solved_phases if step.kind == "phase" else _amplitudes
         lengths = np.diff([*step.starts, len(gains)])
         return gains * np.repeat(solve(product, power, stiffness, variance), lengths, axis=0)
 
@@ -208,7 +208,9 @@ def _stiffness(product: np.ndarray, power: np.ndarray, variance: float, kind: st
     return max(variance, 1e-30) / scatter
 
 
-def _phases(product: np.ndarray, power: np.ndarray, stiffness: np.ndarray, variance: float) -> np.ndarray:
+def solved_phases(
+    product: np.ndarray, power: np.ndarray, stiffness: np.ndarray, variance: float
+) -> np.ndarray:
     """Iterates g_p = the phase of Σ_q X_pq g_q + stiffness."""
     gains, precision = np.ones(product.shape[:-1], complex), _precision(power, stiffness, variance)
     for _ in range(MOST_ITERATIONS):

@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from kinems.analysis.moments import moment_maps
+from kinems.calibration.jones import product_of
 from kinems.commands.predict import fill_sets, targets
 from kinems.data.observation import Observation
 from kinems.errors import FitError, InputError
 from kinems.imaging import products
 from kinems.imaging.calibrated import copy_paths, solved_bands, write_calibrated
 from kinems.imaging.continuum import Continuum
+from kinems.imaging.hands import check_leakage, with_equal_hands
 from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.line_free import parse_ranges
 from kinems.imaging.planes import Planes
@@ -149,7 +151,9 @@ def _solve(
     with watch.stage("reading"):
         observation = observe(recordings, options, solver.job.choices, resources)
     with watch.stage("planning"):
+        observation, hands = with_equal_hands(observation, options)
         imager = solver.imager(observation)
+        check_leakage(observation, options, solver.method)
         grid = imager.choose_grid(observation)
         if grid.width >= np.sqrt(2):
             cause = f"{grid.size} pixels of {ANGLE.format(grid.cell)} reach beyond the horizon"
@@ -172,6 +176,9 @@ def _solve(
             log.warning(f"Sources outside the field are left out, and their sidelobes remain. {error}")
             break
         solver.job.choices.record("size", wider.size, "to hold the sources that a smaller field left out")
+    if hands and (solved := planes[0]):
+        done = solved.reconstruction
+        planes = [replace(solved, reconstruction=replace(done, hands=product_of(hands, done.hands)))]
     axes = _axes(observation, division, planes)
     return observation, division, planes, axes, continuum, store
 

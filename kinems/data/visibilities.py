@@ -46,11 +46,16 @@ def window_dataset(reads: Sequence[Hashable] = (), **arrays: Any) -> xr.Dataset:
 
 
 def mapped(
-    window: xr.Dataset, change: Callable[[Block], Block], frequency: np.ndarray, channel_width: np.ndarray
+    window: xr.Dataset,
+    change: Callable[[Block], Block],
+    frequency: np.ndarray,
+    channel_width: np.ndarray,
+    planes: int | None = None,
 ) -> xr.Dataset:
     """The window with `change` applied to its blocks, lazily if it is lazy.
 
     `change` keeps the rows. It may alter their values, weights, status and uvw, and gives these channels.
+    Give `planes` if it changes the number of Stokes parameters.
     """
     arrays = {name: window.variables[name].data for name in DIMENSIONS}
     if isinstance(arrays["vis"], np.ndarray):
@@ -64,7 +69,7 @@ def mapped(
     inputs = [item for name in by_row for item in (arrays[name], DIMENSIONS[name])]
     unique = f"mapped-{uuid4().hex}"  # hashing `change` would take long if it holds a model
     blocks = da.blockwise(changed, ("row",), *inputs, concatenate=True, meta=np.empty(0, object), name=unique)
-    sizes = dict(window.sizes) | {"chan": len(frequency)}
+    sizes = dict(window.sizes) | {"chan": len(frequency), "stokes": planes or window.sizes["stokes"]}
     for name in ("vis", "weight", "status", "uvw"):
         dims = DIMENSIONS[name]
         arrays[name] = da.blockwise(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kinems.calibration.jones import Jones
+from kinems.calibration.jones import Jones, product_of
 from kinems.imaging import products
 from kinems.imaging.planes import Planes
 from kinems.imaging.solving import Solved
@@ -45,7 +45,8 @@ def solved_bands(
 ) -> list[Band]:
     """A cube's planes each have their own gains, unless those of its `continuum` serve them all."""
     if continuum or division is None:
-        return [(0.0, np.inf, continuum or next(filter(None, planes)).reconstruction.gains)]
+        done = next(filter(None, planes)).reconstruction
+        return [(0.0, np.inf, continuum or product_of(done.gains, done.hands))]
     found = zip(division.borders, planes, strict=True)
     return [(low, high, plane.reconstruction.gains) for (low, high), plane in found if plane]
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.imaging.beam_choice import choose_primary_beam
 from kinems.imaging.mosaics import as_mosaic, like_mosaic
+from kinems.imaging.read_correlations import read_correlations
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.open_files import sets_that_fit
 from kinems.io.read_errors import damage_refused
@@ -112,6 +114,9 @@ def observe(
         counted,
         beam,
         hands if visibilities.stokes == ("I",) and options.stokes != "pseudoI" else list,
+        correlations=partial(read_correlations, recordings, options, partial(opened, Choices(is_quiet=True)))
+        if visibilities.stokes[0] == "I"
+        else type(None),
     )
 
 

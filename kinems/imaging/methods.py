@@ -72,6 +72,8 @@ def _automatic(observation: Observation, options: ImageOptions, trained_for: str
             return method, f"{flag_name(given[0])} is one of its options"
     if observation.visibilities.mosaic:
         return "gunet", "the data were seen through several primary beams"
+    if options.leakage == "fit":
+        return "kine", "it solves for leakage"
     if stations <= FEW_STATIONS:
         return "kine", f"{stations} stations make a sparse array"
     if stations <= MANY_STATIONS and observation.census.is_vlbi:

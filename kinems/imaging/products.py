@@ -39,13 +39,13 @@ CUBES = (
     "model-pbcor",
 )
 FIELD, REPORT = "field.safetensors", "report.html"
-GAINS, CALTABLE = "gains.csv", "gains.cal"
+GAINS, CALTABLE, LEAKAGE = "gains.csv", "gains.cal", "leakage.csv"
 CALIBRATED = "calibrated"  # a folder for several inputs; for one, a name that takes the input's suffix
 COPIES = (CALIBRATED, f"{CALIBRATED}.ms", f"{CALIBRATED}.uvfits")
 ANIMATION, FRAMES = "video.gif", "frames"
 SKY = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)  # all that `write_sky` can write
 RETIRED = ("spread.fits",)  # of earlier releases, which --overwrite must not leave beside a new model
-SUFFIXES = (*SKY, *RETIRED, FIELD, GAINS, CALTABLE, *COPIES, SUMMARY, REPORT)
+SUFFIXES = (*SKY, *RETIRED, FIELD, GAINS, CALTABLE, LEAKAGE, *COPIES, SUMMARY, REPORT)
 
 
 def foreseen(options: ImageOptions) -> list[str]:

@@ -28,7 +28,7 @@ CALTABLE_BYTES, GAIN_BYTES = 1_000_000, 500  # ample for its subtables, and for 
 
 
 def gain_table(planes: list[Solved]) -> Arrays | None:
-    tables = [plane.reconstruction.gains.table() for plane in planes if plane.reconstruction.gains]
+    tables = [gains.table() for plane in planes if (gains := plane.reconstruction.all_gains)]
     return joined_tables(tables) if tables else None
 
 
@@ -38,13 +38,15 @@ def write_results(
     products.write_sky(prefix, cubes)
     if (fitted := planes[0].reconstruction.fitted_field) and not cubes["model"].axes.planes:
         write_field(product_path(prefix, products.FIELD), cubes["model"].axes, *fitted)
+    if (hands := planes[0].reconstruction.hands) and hands.leakage:
+        write_table(product_path(prefix, products.LEAKAGE), hands.leakage.table(hands.stations))
     if gains is not None:
         write_table(product_path(prefix, products.GAINS), gains)
 
 
 def gain_solutions(planes: list[Solved | None], division: Planes | None) -> list[Jones]:
     """Each plane's gains. In a cube they hold from one of its borders to the other."""
-    found = [(number, plane.reconstruction.gains) for number, plane in enumerate(planes) if plane]
+    found = [(number, plane.reconstruction.all_gains) for number, plane in enumerate(planes) if plane]
     return [
         replace(gains, bands=gains.bands.filling(*division.borders[number])) if division else gains
         for number, gains in found

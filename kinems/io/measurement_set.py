@@ -15,6 +15,7 @@ from casacore import tables
 from dask.core import flatten
 from daskms import xds_from_table
 
+from kinems.data.feeds import mount_named
 from kinems.errors import InputError
 from kinems.io import subtables
 from kinems.io.locks import changes_refused, require_unlocked
@@ -217,10 +218,12 @@ class MeasurementSet(Recording):
             self.station_names = subtables.station_names(self.antenna_names, self.pad_names)
             self.station_positions, self.dish_diameters = map(table.getcol, ("POSITION", "DISH_DIAMETER"))
             self.has_data = np.isin(np.arange(table.nrows()), antennas)
-        self.feeds = set()
+            self.mounts = list(map(mount_named, subtables.texts(table, "MOUNT")))
+        self.feeds, self.feed_angles = set(), np.zeros(len(self.mounts))
         if "FEED" in self._subtables:
             with self.table("FEED") as table:
                 self.feeds = subtables.feeds(table)
+                self.feed_angles = subtables.feed_angles(table, len(self.mounts))
 
     def _read_descriptions(self, ids: np.ndarray) -> None:
         with self.table("DATA_DESCRIPTION", ids.max()) as table:

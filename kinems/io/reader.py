@@ -13,11 +13,11 @@ import numpy as np
 import xarray as xr
 
 from kinems.data.block import Status
-from kinems.data.stokes import PARALLEL_HANDS, recipe
+from kinems.data.combining import to_stokes
+from kinems.data.stokes import NAMES, PARALLEL_HANDS, recipe
 from kinems.data.visibilities import Visibilities, window_dataset
 from kinems.errors import InputError
 from kinems.io.centres import are_joined, check_offsets, mosaic_centre, reach
-from kinems.io.correlations import to_stokes
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.mixed_feeds import without_mixed_baselines
 from kinems.io.paths import require_reachable, require_utf8
@@ -62,10 +62,12 @@ def read(
     selection: Selection | None = None,
     resources: Resources | None = None,
     outframe: str | None = None,
+    correlations: bool = False,
 ) -> Visibilities:
     """Lazy visibilities: only the columns that `selection` looks at are read here.
 
     A cube's windows are brought to its `outframe`. A continuum image cannot tell frames apart.
+    With `correlations`, the planes are Stokes I and the four correlations, if all feeds are of one kind.
     """
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
@@ -88,6 +90,8 @@ def read(
     frame = None if outframe is None else cube_frame(outframe, every_window)
     stokes = _choose_stokes(stokes, every_window, choices)
     parameters = {"pseudoI": ("I",)}.get(stokes) or ((stokes,) if stokes in PARALLEL_HANDS else tuple(stokes))
+    parameters = ("I", *_correlation_names(every_window)) if correlations else parameters
+    either_hand = uses_either_hand(recordings, stokes)
     centres = {one: phase_centre(one) for chosen in fields for one in chosen}
     centre, highest = centres[fields[0][0]][0], max(window.frequency.max() for window in every_window)
     offsets = [max(centre.separation(centres[one][0]) for one in chosen) for chosen in fields]
@@ -101,7 +105,7 @@ def read(
     datasets, used = [], []
     for index, recording in enumerate(recordings):
         for window in windows[index]:
-            recipes = [_recipe(name, window, stokes == "pseudoI") for name in parameters]
+            recipes = [_recipe(name, window, either_hand and name == "I") for name in parameters]
             if recipes[0] is None:
                 if not set(window.correlations) <= {"RL", "LR", "XY", "YX", "Q", "U", "V"}:
                     log.warning(f"Window {window.id} of {recording.path} cannot give {stokes}; left out")
@@ -110,7 +114,7 @@ def read(
             form = partial(
                 to_stokes,
                 recipes=recipes,
-                either_hand=stokes == "pseudoI",
+                either_hand=either_hand,
                 smaller_weight=hand_weights == "smaller",
             )
             arrays = _stokes_arrays(window, form, len(recipes))
@@ -131,6 +135,16 @@ def read(
     return Visibilities(
         tuple(datasets), parameters, tuple(names), positions, source, resources or Resources()
     )
+
+
+def uses_either_hand(recordings: Sequence[Recording], stokes: str | None) -> bool:
+    """Whether one hand stands for Stokes I where the other is missing. Many VLBI stations have only one."""
+    return stokes == "pseudoI" or any(recording.is_vlbi for recording in recordings)
+
+
+def _correlation_names(windows: list[Window]) -> tuple[str, ...]:
+    present = {name for window in windows for name in window.correlations}
+    return next((names for names in (NAMES[4:8], NAMES[8:]) if present <= set(names)), ())
 
 
 def _record(choices: Choices, option: str, value: str | None, why: str | None) -> None:

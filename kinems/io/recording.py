@@ -155,6 +155,8 @@ class Recording(ABC):
     dish_diameters: np.ndarray  # (antenna,), metres; 0 where unknown
     has_data: np.ndarray  # (antenna,), whether any row names it
     feeds: set[Feed]
+    mounts: list[str]  # of each antenna, as `data.feeds` names them
+    feed_angles: np.ndarray  # (antenna,), radians by which the first hand is turned on its mount
 
     @property
     def extent(self) -> float:

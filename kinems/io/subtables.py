@@ -46,6 +46,16 @@ def feeds(table: tables.table) -> set[Feed]:
     }
 
 
+def feed_angles(table: tables.table, antennas: int) -> np.ndarray:
+    """Of each antenna's first receptor, in radians, from its first row in FEED."""
+    angles = np.zeros(antennas)
+    if table.nrows():
+        for antenna, row in zip(*np.unique(table.getcol("ANTENNA_ID"), return_index=True), strict=True):
+            if 0 <= antenna < antennas and table.iscelldefined("RECEPTOR_ANGLE", int(row)):
+                angles[antenna] = table.getcell("RECEPTOR_ANGLE", int(row))[:1].sum()
+    return angles
+
+
 def spectral_window(table: tables.table, row: int) -> SpectralWindow:
     frequency, widths = table.getcell("CHAN_FREQ", row), abs(table.getcell("CHAN_WIDTH", row))
     return SpectralWindow(

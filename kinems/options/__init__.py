@@ -126,7 +126,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     data_column: str | None = _data_column()
     stokes: str | None = option(
         None,
-        "Default: I, or the only hand present. pseudoI keeps samples that have one good hand.",
+        "Default: I, or the only hand present. pseudoI keeps samples with one good hand, as in all VLBI.",
         group="Data",
         choices=("I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"),
     )
@@ -246,6 +246,18 @@ class ImageOptions(WritingOptions, StreamingOptions):
         "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it).",
         group="Calibration",
         choices=("auto", "none", "fit", "selfcal"),
+    )
+    leakage: str = option(
+        "auto",
+        "Leakage between the hands, for Q and U. auto: kine solves it where the feeds' rotation allows.",
+        group="Calibration",
+        choices=("auto", "none", "fit"),
+    )
+    circular_fraction: float | None = option(
+        None,
+        "The source's mean V/I, which fixes the ratio of the hands' gains. Default: 0 for VLBI.",
+        group="Calibration",
+        within=(-0.99, 0.99),
     )
     solint: str | None = option(
         None,

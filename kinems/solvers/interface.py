@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from kinems.calibration.jones import Jones
+from kinems.calibration.jones import Jones, product_of
 from kinems.data.observation import Observation
 from kinems.errors import Failure
 from kinems.measurement.equation import Measurement
@@ -58,6 +58,12 @@ class Reconstruction:
     noise_scale: float = 1.0  # the thermal noise of an image, over what the weights state
     sample_noise: float = 1.0  # that of one of `observation`'s samples, likewise
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
+    hands: Jones | None = None  # taken out before `gains`: the hands' ratios, leakage, and feed rotation
+
+    @property
+    def all_gains(self) -> Jones | None:
+        """For a table: `gains` with the hands' ratios."""
+        return product_of(self.gains, self.hands if self.hands and (self.hands.gains != 1).any() else None)
 
 
 @dataclass(frozen=True)

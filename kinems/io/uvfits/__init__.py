@@ -9,6 +9,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
+from kinems.data.feeds import AIPS_MOUNTS
 from kinems.errors import InputError
 from kinems.io.read_errors import refuse_system_error
 from kinems.io.recording import CHUNK_VALUES, Feed, Field, Recording, Window
@@ -132,7 +133,7 @@ class Uvfits(Recording):
     def _read_stations(self, hdus: fits.HDUList, groups: Groups) -> np.ndarray:
         """Sets the station list, and gives the places in it, (2, row), of AIPS's antenna numbers."""
         self.station_names, self.antenna_names, self.feeds, positions, diameters = [], [], set(), [], []
-        self.pad_names = self.station_names
+        self.pad_names, self.mounts, angles = self.station_names, [], []
         places = np.full(groups.antennas.shape, -1)
         arrays = {hdu.ver: hdu for hdu in hdus if hdu.name.upper() == "AIPS AN"}
         for version in np.unique(groups.subarray).tolist():
@@ -144,6 +145,9 @@ class Uvfits(Recording):
                 self.antenna_names.append(str(row["NOSTA"]))
                 positions.append(origin + row["STABXYZ"])
                 diameters.append(float(row["DIAMETER"]) if "DIAMETER" in array.columns.names else 0.0)
+                mount = int(row["MNTSTA"]) if "MNTSTA" in array.columns.names else 0
+                self.mounts.append(dict(enumerate(AIPS_MOUNTS)).get(mount, "alt-az"))
+                angles.append(float(row["POLAA"]) if "POLAA" in array.columns.names else 0.0)
                 if "POLTYA" in array.columns.names:
                     self.feeds.add(Feed(place, -1, text(row["POLTYA"])))
         if (places < 0).any():
@@ -151,6 +155,7 @@ class Uvfits(Recording):
             cause = f"{self.path} has data from antenna {number}, which its AN table lacks"
             raise InputError(cause, "Export the file again")
         self.station_positions, self.dish_diameters = np.array(positions), np.array(diameters)
+        self.feed_angles = np.radians(angles)
         self.has_data = np.bincount(places.ravel(), minlength=len(positions)) > 0
         header = hdus["AIPS AN"].header
         self.time_scale = text(header.get("TIMSYS", header.get("TIMESYS", "UTC"))).upper() or "UTC"

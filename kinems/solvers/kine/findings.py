@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 # Held-out over fitted χ². Each baseline of a small array sees what no other does, so right images reach 5.
 FEW_HELD_OUT, SPARSELY_OVERFITTED = 20, 10.0
 BEYOND_BUDGET = "errors or emission remain beyond the noise budget"
+LEAKAGE_UNKNOWN = "to tell leakage from the sky"
 EXTRAPOLATED = "so the total flux rests on the start image"
 
 
@@ -100,5 +101,7 @@ class Findings:
 def log_notes(done: Reconstruction, brief: bool) -> None:
     """A cube's planes are many, so they are `brief`, and speak only of trouble."""
     for note in done.fit["notes"]:
-        is_trouble = (BEYOND_BUDGET in note or EXTRAPOLATED in note) and not done.failure
+        is_trouble = (
+            LEAKAGE_UNKNOWN in note or BEYOND_BUDGET in note or EXTRAPOLATED in note
+        ) and not done.failure
         log.log(logging.WARNING if is_trouble else logging.DEBUG if brief else logging.INFO, note)

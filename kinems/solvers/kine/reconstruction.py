@@ -18,6 +18,7 @@ from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
 from kinems.solvers.kine.findings import Findings, log_notes
 from kinems.solvers.kine.judging import held_out_samples
+from kinems.solvers.kine.leakage import LeakageStep, Unleaked
 from kinems.solvers.kine.model.field import FittedField
 from kinems.solvers.kine.model.window import Window
 from kinems.solvers.kine.plan.alignment import recentred
@@ -103,7 +104,8 @@ class Reconstructor:
         video = VideoFit(plan, architecture, recipe, options, job, observation.visibilities.resources.cluster)
 
         polarised = len(stokes) > 1
-        at_once = polarised and plan.gains == "none"
+        correlations = self.look.leaky_correlations
+        at_once = polarised and plan.gains == "none" and correlations is None
         held_out = held_out_samples(observation, prepared, grid) & (recipe.trial_steps > 0)
         data_model = replace(plan.data_model, polarised=at_once)
         field, trial, history = video.train(
@@ -117,6 +119,12 @@ class Reconstructor:
             field = field.tilted(times, absorbed).spanning(plan.band)
             model, cubes = _rendered(field, plan)
             predicted = self._predict(plan, model)
+            jones, solved = self._calibrate(plan, prepared.samples, predicted)
+        unleaked = Unleaked(plan, None, [])
+        if correlations:
+            gain, intensity = prepared.samples.gain(jones), predict(prepared.samples, model)[:, 0]
+            unleaked = LeakageStep(self.look, correlations, plan, model, gain, intensity).run()
+            plan, prepared = unleaked.plan, unleaked.plan.prepared
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
         if polarised and not at_once:
@@ -141,6 +149,7 @@ class Reconstructor:
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
         }
+        figures["notes"] += unleaked.notes
         if plan.offsets.any():  # the table is for the data as they are on disk
             jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
         gains = None if plan.gains == "none" else jones
@@ -159,6 +168,7 @@ class Reconstructor:
             field.stored(),
             failure,
             noise_scale=self.look.noise.smoothing,  # the samples' weights already hold the measured scale
+            hands=unleaked.jones,
         )
 
     def _predict(self, plan: Plan, model: SkyModel) -> np.ndarray:

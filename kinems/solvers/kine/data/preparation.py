@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from kinems.calibration.jones import Jones
+from kinems.data.correlations import Correlations
 from kinems.data.noise import Noise, measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
@@ -74,6 +75,12 @@ class Preparer:
     def phases(self) -> Jones | None:
         """Those that a cube's planes share, if this is one of them."""
         return carried_to(self.job.phases, self.observation.census)
+
+    @cached_property
+    def leaky_correlations(self) -> Correlations | None:
+        """Those from which leakage is to be solved, if it is."""
+        wanted = "Q" in self.observation.visibilities.stokes and self.options.leakage != "none"
+        return self.observation.correlations() if wanted and not self.options.is_cube else None
 
     @property
     def terms(self) -> int | None:

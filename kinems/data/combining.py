@@ -39,9 +39,8 @@ def to_stokes(
             for plane, recipe in enumerate(recipes):
                 if recipe is not None:
                     terms = [(hands[hand], factor) for hand, factor in recipe.items()]
-                    own = _combine(
-                        terms, values[plane, rows], weights[plane, rows], either_hand, smaller_weight
-                    )
+                    alone = either_hand and not plane
+                    own = _combine(terms, values[plane, rows], weights[plane, rows], alone, smaller_weight)
                     if not plane:
                         status[rows] = own
     # Polarisation is only kept where total intensity is.

@@ -1,0 +1,153 @@
+"""Giving a station's two hands one gain, before any method images the data."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from kinems.calibration.gain_sums import Cells
+from kinems.calibration.hand_gains import HandRatios, HandSums, still_turning
+from kinems.calibration.jones import Jones
+from kinems.calibration.leakage import cost_of_leakage
+from kinems.calibration.self_calibration import GainFit
+from kinems.data.block import Block
+from kinems.data.correlations import Correlations, by_correlation
+from kinems.data.noise import measured_noise
+from kinems.data.observation import Observation
+from kinems.data.visibilities import Visibilities, mapped
+from kinems.errors import InputError
+from kinems.imaging.inputs import SMALL_DATA
+from kinems.options import ImageOptions
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 300.0  # seconds
+# The rms of ln r. Below it, Stokes I is off by under 0.1%, and a polarised sky could mimic it in XX / YY.
+MATERIAL = 0.04
+UNEXPLAINED = 4.0  # sigmas by which the stations' mean ratio may exceed what their scatter would give
+
+
+def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[Observation, Jones | None]:
+    """Also what was taken out: the ratio of each station's gains, and the feeds' rotation if it was there.
+
+    In a connected array's Stokes I the loop does this, if it finds a need, and so saves a pass over the data.
+    """
+    census, told = observation.census, options.circular_fraction is not None
+    wanted = census.is_vlbi or len(observation.visibilities.stokes) > 1 or told
+    allowed = options.method != "dirty" and options.gains != "none" and not options.is_cube
+    correlations = observation.correlations() if wanted and allowed else None
+    if told and not (correlations and correlations.feeds.is_circular):
+        cause = "--circular-fraction would be ignored: it sets the gains of circular feeds' two hands"
+        raise InputError(cause, "Leave it out for linear feeds, one hand, a cube, or --gains none")
+    if correlations is None:
+        return observation, None
+    correlations = replace(correlations, visibilities=_held(correlations.visibilities))
+    cells, feeds = Cells.of(observation, INTERVAL), correlations.feeds
+    variance = (measured_noise(observation.visibilities).scale or 1.0) ** 2
+    sums, jones = HandSums.of(correlations, cells, variance, circular=feeds.is_circular), None
+    if census.is_vlbi and still_turning(
+        sums if feeds.is_circular else HandSums.of(correlations, cells, variance, circular=True), cells, feeds
+    ):
+        log.info("The feeds' rotation is still in the data, and is taken out")
+        jones = replace(GainFit.unity(cells).jones, rotation=feeds)
+        sums = HandSums.of(_corrected(correlations, jones), cells, variance, circular=feeds.is_circular)
+    # Once linear feeds' rotation is out, XX and YY each mix both gains.
+    if feeds.is_circular or not jones:
+        found = HandRatios.solved(sums, cells, may_drift=feeds.is_circular)
+        ratios = _needed(found, observation, options, feeds.hands, sums.has_lone_hands)
+        jones = replace(ratios.jones, rotation=jones and jones.rotation) if ratios else jones
+    if jones is None:
+        return replace(observation, correlations=lambda: correlations), None
+    return _with_jones_out(observation, correlations, jones), jones
+
+
+def check_leakage(observation: Observation, options: ImageOptions, method: str) -> None:
+    """Refuse `--leakage fit` where nothing would solve it, and otherwise say what leakage may cost."""
+    is_polarised = "Q" in observation.visibilities.stokes
+    if is_polarised and method == "kine" and not options.is_cube and options.leakage != "none":
+        return
+    if options.leakage == "fit":
+        cause = "Leakage is solved only by kine, for a still or a video with Stokes Q and U"
+        raise InputError(cause, "Give --method kine and --stokes IQU, or leave out --leakage")
+    if is_polarised and method != "dirty":
+        is_unasked = observation.census.is_vlbi and options.leakage == "auto"
+        cost = cost_of_leakage(len(observation.census.stations))
+        log.log(logging.WARNING if is_unasked else logging.INFO, f"Leakage is not solved. {cost}")
+
+
+def _with_jones_out(observation: Observation, correlations: Correlations, jones: Jones) -> Observation:
+    """With Stokes parameters formed anew, from its `correlations` less `jones`."""
+    stokes = _formed(correlations, jones, observation.visibilities.stokes)
+    mended = _corrected(correlations, jones)
+    visibilities = _held(replace(observation.visibilities, windows=stokes.windows))
+    return replace(
+        observation, visibilities=visibilities, densities={}, hands=list, correlations=lambda: mended
+    )
+
+
+def _needed(
+    ratios: HandRatios, observation: Observation, options: ImageOptions, hands: str, lone_hands: bool
+) -> HandRatios | None:
+    """With the mean of Stokes V settled; None if they would change nothing that is imaged."""
+    if not ratios.seen.any():
+        return None
+    stokes, told, recorded = (
+        observation.visibilities.stokes,
+        options.circular_fraction,
+        ratios.recorded_fraction,
+    )
+    scatter, stations = ratios.scatter, np.count_nonzero(ratios.seen.any(axis=(0, 1)))
+    exact = hands == "RL" and (len(stokes) > 1 or lone_hands)
+    if told is None and abs(scatter) <= (0 if exact else MATERIAL):
+        if "V" in stokes and hands == "RL":
+            log.info("The stations agree on the ratio of their hands, so Stokes V is as recorded")
+        return None
+    log.info(
+        f"Each hand has its own gains: between stations, {hands[0]}/{hands[1]} scatters by {scatter.real:.1%}"
+        f" and {np.degrees(scatter.imag):.1f}°"
+    )
+    if "Q" in stokes and (turn := np.degrees(scatter.imag) / 2 / np.sqrt(stations)) > 2:
+        log.warning(
+            f"The phases between the hands were not calibrated, so all polarisation angles may be off by"
+            f" {turn:.0f}° or more. Only a calibrator can tell"
+        )
+    if told is not None:
+        log.info(f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}")
+        return ratios.leaving(told)
+    if not (hands == "RL" and observation.census.is_vlbi and ratios.differ):
+        return ratios.about_median()
+    is_odd = "V" in stokes and abs(recorded) > max(UNEXPLAINED * scatter.real / np.sqrt(stations), 0.005)
+    log.log(
+        logging.WARNING if is_odd else logging.INFO,
+        f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
+        + ", more than the stations' scatter explains" * bool(is_odd)
+        + ". If the source has a known V/I, give it with --circular-fraction",
+    )
+    return ratios
+
+
+def _corrected(correlations: Correlations, jones: Jones) -> Correlations:
+    visibilities = _formed(correlations, jones, correlations.visibilities.stokes)
+    were_turning = correlations.were_turning or jones.rotation is not None
+    return replace(correlations, visibilities=visibilities, were_turning=were_turning)
+
+
+def _formed(correlations: Correlations, jones: Jones, parameters: tuple[str, ...]) -> Visibilities:
+    recorded, names = correlations.visibilities, correlations.names
+    forming = replace(correlations, visibilities=replace(recorded, windows=()))  # light enough to send
+
+    def change(block: Block) -> Block:
+        mended = jones.correct_correlations(
+            *by_correlation(block), names, block.time, block.frequency, block.stations
+        )
+        return forming.refilled(block, *mended, parameters)
+
+    windows = tuple(
+        mapped(one, change, one.frequency.to_numpy(), one.channel_width.to_numpy(), len(parameters))
+        for one in recorded.windows
+    )
+    return replace(recorded, windows=windows, stokes=parameters)
+
+
+def _held(visibilities: Visibilities) -> Visibilities:
+    return visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
