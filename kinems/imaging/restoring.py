@@ -10,6 +10,7 @@ import numpy as np
 from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typical_beam
 from kinems.analysis.beam_correction import BeamCorrection
 from kinems.analysis.plateau import has_plateau, in_beam_units
+from kinems.analysis.polarisation import polarisation_products
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
@@ -133,7 +134,10 @@ class Restorer:
         if (model := present[0].model) and model.terms > 1 and not axes.planes:
             cubes["model"] = replace(cubes["model"], terms=model.images[1:])
             cubes |= _index_maps(present[0], wanted, axes, correction)
-        return cubes, _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
+        figures = _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
+        noise = [plane.images.noise if plane else present[0].images.noise * np.nan for plane in planes]
+        maps, totals = polarisation_products(cubes, np.concatenate(noise), store)
+        return cubes | maps, figures | totals
 
 
 def _taper(text: str) -> Beam:

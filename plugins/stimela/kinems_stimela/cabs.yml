@@ -76,7 +76,7 @@ cabs:
         info: "Default: CORRECTED_DATA if filled, else DATA."
         dtype: "str"
       stokes:
-        info: "Default: I, or the only hand present. pseudoI keeps samples that have one good hand."
+        info: "Default: I, or the only hand present. pseudoI keeps samples with one good hand, as in all VLBI."
         dtype: "str"
         choices: ["I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"]
       hand-weights:
@@ -153,6 +153,13 @@ cabs:
         info: "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it). Default: auto."
         dtype: "str"
         choices: ["auto", "none", "fit", "selfcal"]
+      leakage:
+        info: "Leakage between the hands, for Q and U. auto: kine solves it where the feeds' rotation allows. Default: auto."
+        dtype: "str"
+        choices: ["auto", "none", "fit"]
+      circular-fraction:
+        info: "The source's mean V/I, which fixes the ratio of the hands' gains. Default: 0 for VLBI."
+        dtype: "float"
       solint:
         info: "Solve gains at this interval. Default: those that improve prediction."
         dtype: "str"
