@@ -62,6 +62,7 @@ class _System(NamedTuple):
     design: sparse.csr_array
     target: np.ndarray
     sky: np.ndarray  # (patch × 2, unknown + 1): the sky that mimics each unknown, and the data's own
+    systematic: np.ndarray  # (station,), the χ² that errors beyond the thermal noise could give its terms
 
     def solved(self, chosen: np.ndarray, prior: float) -> tuple[np.ndarray, np.ndarray, float]:
         """The `chosen` unknowns, their covariance, and −2 ln of their evidence over that of none."""
@@ -161,6 +162,8 @@ class LeakageFit:
             for a, b in ((0, 0), (0, 1), (1, 1))
         )
         plain, gram = (both.conj().T @ weighted).real.toarray(), np.block([[qq, qu], [qu.T, uu]])
+        beyond = (weight * (noise[1] * abs(seen.intensity[:, None])) ** 2).sum(axis=1)
+        systematic = np.bincount(seen.stations.ravel(), beyond.repeat(2), len(self.feeds.mounts))
         stated = np.r_[: designs[0].shape[1], -1]
 
         def without_sky(prior: tuple[float, float], kept: np.ndarray | slice) -> tuple[_System, float]:
@@ -171,7 +174,7 @@ class LeakageFit:
             sky = root @ linalg.cho_solve(factor, root.T @ cross[:, kept])
             left = plain[kept][:, kept] - cross[:, kept].T @ sky
             cost = left[-1, -1] + 2 * np.log(np.diag(factor[0])).sum()
-            return _System(left[:-1, :-1], left[:-1, -1], design, target, sky), cost
+            return _System(left[:-1, :-1], left[:-1, -1], design, target, sky, systematic), cost
 
         def cost(prior: tuple[float, float]) -> float:
             system, own = without_sky(prior, stated)
@@ -211,7 +214,8 @@ class LeakageFit:
                 costs = {name: cost(trial) for name, trial in trials.items()}
                 best = min(costs, key=costs.__getitem__)
                 explained = cost(mounts, stations[stations != station]) - costs[best]
-                needed = DECISIVE * len(systems) + OTHER_MOUNT * max(explained, 0)
+                needed = sum(DECISIVE + 2 * one.systematic[station] for one in systems)
+                needed += OTHER_MOUNT * max(explained, 0)
                 mounts = trials[best if costs[stated[station]] - costs[best] > needed else stated[station]]
             if mounts == before:
                 break

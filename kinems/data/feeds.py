@@ -25,11 +25,12 @@ AIPS_MOUNTS = ("alt-az", "equatorial", "equatorial", "x-y", "nasmyth-r", "nasmyt
 NASMYTH_STATIONS = {
     "APEX": ((2225039.5, -5441197.6, -2479303.4), "nasmyth-r", 0),
     "SMT": ((-1828796.2, -5054406.8, 3427865.2), "nasmyth-r", 0),
-    "LMT": ((-768714.0, -5988541.8, 2063275.9), "nasmyth-l", 0),
+    "LMT": ((-768716, -5988507, 2063355), "nasmyth-l", 0),
     "Pico Veleta": ((5088967.9, -301681.6, 3825015.8), "nasmyth-l", 0),
-    "SMA": ((-5464523.4, -2493147.1, 2150611.8), "nasmyth-l", 45),
+    "SMA": ((-5464555, -2492928, 2150797), "nasmyth-l", 45),
+    "SMA, as older catalogues place it": ((-5464523.4, -2493147.1, 2150611.8), "nasmyth-l", 45),
 }
-SAME_SITE = 80.0  # metres; the JCMT is 160 m from the SMA
+SAME_SITE = 100.0  # metres; the JCMT is 160 m from the SMA
 EARTH_RADII = 6.3e6, 6.4e6  # metres, between which a station stands on the ground
 POLAR_SQUARED = 0.99330562  # the Earth's polar radius over its equatorial one, squared
 

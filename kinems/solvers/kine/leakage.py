@@ -69,6 +69,8 @@ class LeakageStep:
                 values[*place, present], errors[place] = solution.values[present], solution.errors[:, :2]
                 own = self._members(samples, *place)
                 vis[own] += self._change(fit, seen, solution) * self.gain[own, None]
+                # A hand that a station lacks has no term.
+                values[*place, :, :2][~_hands_seen(seen, len(stations))] = np.nan
         leakage = Leakage(self._epochs, self._bands, values[..., :2], errors, found)
         notes = self._notes(leakage, feeds, np.array(doubts))
         if np.isnan(values).all():
@@ -186,6 +188,14 @@ class LeakageStep:
             cause = f"The feeds turn too little, or the source is too faint, {LEAKAGE_UNKNOWN}{where}"
             notes.append(f"{cause}. {cost_of_leakage(len(self.look.observation.census.stations))}")
         return notes
+
+
+def _hands_seen(seen: Seen, stations: int) -> np.ndarray:
+    """(station, hand), true for those in some cross-hand sample."""
+    found = np.zeros((stations, 2), bool)
+    for correlation, hands in (1, [0, 1]), (2, [1, 0]):
+        found[seen.stations[seen.weight[:, correlation] > 0], hands] = True
+    return found
 
 
 def _thinned(seen: Seen) -> Seen:
