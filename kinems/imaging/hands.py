@@ -38,7 +38,7 @@ def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[O
     correlations = observation.correlations() if wanted and allowed else None
     if told and not (correlations and correlations.feeds.is_circular):
         cause = "--circular-fraction would be ignored: it sets the gains of circular feeds' two hands"
-        raise InputError(cause, "Leave it out for linear feeds, one hand, a cube, or --gains none")
+        raise InputError(cause, "Leave it out for linear feeds, one hand, a cube, a mosaic or --gains none")
     if correlations is None:
         return observation, None
     correlations = replace(correlations, visibilities=_held(correlations.visibilities))

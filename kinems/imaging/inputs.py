@@ -115,7 +115,7 @@ def observe(
         beam,
         hands if visibilities.stokes == ("I",) and options.stokes != "pseudoI" else list,
         correlations=partial(read_correlations, recordings, options, partial(opened, Choices(is_quiet=True)))
-        if visibilities.stokes[0] == "I"
+        if visibilities.stokes[0] == "I" and not visibilities.mosaic
         else type(None),
     )
 
