@@ -1,7 +1,7 @@
 """Taking every frame and Stokes parameter through the loop, with a network as its solver."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
@@ -18,11 +18,12 @@ from kinems.imaging.findings import Findings
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.loop import Loop, Report, Solution
 from kinems.imaging.outside_sources import holding
+from kinems.imaging.plane_evidence import evidence_of, is_empty
 from kinems.imaging.remedies import SIGNIFICANT, Remedies
 from kinems.imaging.residuals import PlaneData
 from kinems.measurement.weighting import FLAT, NATURAL, require_samples
 from kinems.options import MOST_TERMS, ImageOptions
-from kinems.runtime.checkpoints import fingerprint
+from kinems.runtime.checkpoints import Arrays, fingerprint
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
@@ -81,6 +82,7 @@ class _Planes:
     job: Job
     noise: Noise
     make_solver: SolverMaker
+    evidence: Arrays = field(default_factory=dict)  # of Stokes I, if this is a plane of a cube
 
     @property
     def passband(self) -> Passband:
@@ -138,7 +140,7 @@ class _Planes:
         blank = replace(model, skies=tuple(SkyFit.empty(grid, model.terms) for grid in model.grids))
 
         empty = cycles.judged(blank, held_out)
-        if not insists and _is_only_noise(cycles.joined(empty)):
+        if is_faint := not insists and _is_only_noise(cycles.joined(empty)):
             empty = cycles.all_fitted(empty)  # there is nothing to predict
         elif empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
             empty = cycles.all_fitted(empty)  # so sparse a coverage cannot spare any baseline
@@ -174,10 +176,23 @@ class _Planes:
             may_edit=may_edit,
         )
         # Gridding on several threads rounds differently each time, so the name takes a sum from the data.
-        settings = options.passes, options.nsigma, options.nterms, options.gains, options.solint, options.seed
+        settings = (
+            options.passes,
+            options.nsigma,
+            options.threshold,
+            options.nterms,
+            options.gains,
+            options.solint,
+            options.seed,
+        )
         arrays = mask, model.skies[0].images, empty.residuals.tally.sums, empty.residuals.moment
         name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
         loop = Loop(cycles, remedies, options.passes, options.nsigma, report, self.job.checkpoints, name)
+        loop.threshold = options.threshold
+        if options.is_cube and not data.stokes and not needs_clean:
+            loop.on_validated = lambda best: self.evidence.update(evidence_of(cycles, best, self.grid))
+        if options.is_cube and is_faint and options.start is None and is_empty(cycles, empty):
+            return loop.without_fitting(empty)
         return loop.run(first, empty)
 
     @property
@@ -232,6 +247,7 @@ class _Planes:
             noise_scale=first.final.thermal,
             sample_noise=first.final.noise_scale,
             wider=wider,
+            evidence=self.evidence,
         )
 
     def _reference_frequency(self, terms: int) -> float | None:

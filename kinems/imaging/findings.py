@@ -123,7 +123,7 @@ class Findings:
         if worst.final.at_noise:
             return None
         if worst.partial:
-            return "--passes or --nsigma stopped it"
+            return "--passes, --nsigma or --threshold stopped it"
         if worst.forbidden:
             return f"{' and '.join(worst.forbidden)}. {_advice(worst)}"
         if worst.final.noise_scale != worst.final.noise.scale:

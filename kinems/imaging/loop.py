@@ -55,13 +55,16 @@ class Loop:
     report: Report
     checkpoints: Checkpoints | None
     name: str  # of the checkpoint
+    threshold: float | None = None  # the user's limit in Jy/beam
     history: list[float] = field(default_factory=list)
+    on_validated: Callable[[Iterate], None] = lambda best: None
     _saved: float = field(default_factory=time.monotonic)
 
     def run(self, first: Iterate, empty: Iterate) -> Solution:
         """From the `first` model, whose sky may be the `empty` one."""
         now, is_best = self._resumed(first)
         best = now if is_best else self._validated(now)
+        self.on_validated(best)
         final = self._finished(best)
         polish = final.verdict.at_noise and self.cycles.passes and not self._is_stopped(final)
         model = self.cycles.polished(final) if polish else final.model
@@ -78,6 +81,12 @@ class Loop:
             partial=self._is_stopped(final),
             forbidden=self.remedies.forbidden,
         )
+
+    def without_fitting(self, empty: Iterate) -> Solution:
+        """For data that hold only noise."""
+        self.on_validated(empty)
+        verdict, tally = empty.verdict, empty.residuals.tally
+        return Solution(empty.model, tally, verdict, 0, verdict, verdict, [verdict.fitted.chi2], 0, False, {})
 
     def _validated(self, now: Iterate) -> Iterate:
         """The iterate that best predicts the held-out baselines."""
@@ -157,11 +166,10 @@ class Loop:
         kept = reserve * self.cycles.solvers(now)[0].cycle_passes if self.most_passes else 0
         if self.most_passes and self.cycles.passes + kept >= self.most_passes:
             return True
-        if not self.nsigma or now.verdict.is_overfitted:
+        if not (self.nsigma or self.threshold) or now.verdict.is_overfitted:
             return False
-        return bool(
-            abs(now.images[0][NATURAL] * self.cycles.mask).max() < self.nsigma * self.cycles.thermal_rms(now)
-        )
+        limit = max((self.nsigma or 0) * self.cycles.thermal_rms(now), self.threshold or 0)
+        return bool(abs(now.images[0][NATURAL] * self.cycles.mask).max() < limit)
 
     def _save(self, model: Model, is_best: bool = False) -> None:
         if self.checkpoints:

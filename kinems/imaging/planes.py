@@ -78,7 +78,11 @@ class Planes:
         return band_of(whole, np.min(borders), np.max(borders))
 
     def solve_each(
-        self, band: Visibilities, group: list[int], solve: Callable[[Observation, int], T]
+        self,
+        band: Visibilities,
+        group: list[int],
+        solve: Callable[[Observation, int], T],
+        level: int = logging.INFO,
     ) -> Iterator[T | InputError | None]:
         """What `solve` makes of each plane's data and number, or its refusal. None if it has no data."""
         band = band.held()
@@ -88,7 +92,7 @@ class Planes:
             if not (census and census.stokes_samples.all()):
                 yield None
                 continue
-            log.info(self._name(number))
+            log.log(level, self._name(number))
             try:
                 part = Observation(visibilities, census, Timeline(census.stamps).whole())
                 yield solve(part, number)

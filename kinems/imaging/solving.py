@@ -1,5 +1,6 @@
 """Reconstructing and gridding an observation's planes, here or on a cluster."""
 
+import logging
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
+from kinems.imaging.sharing import share_lines
 from kinems.imaging.start_images import Start
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.fits_masks import ImageMask, read_mask
@@ -44,7 +46,10 @@ class Solved:
         """With its images moved into the `store`, as that plane of the cube."""
         gridded = self.gridded.kept(store, number)
         done = replace(self.reconstruction, model=gridded.model, extras=gridded.extras, fitted_field=None)
-        return Solved(done, gridded)
+        if gridded.model and gridded.model.terms == 1:
+            for name, values in done.evidence.items():
+                store.put(name, number, values)
+        return Solved(replace(done, evidence={}), gridded)
 
 
 Outcome = Solved | InputError | None  # None for a plane without data
@@ -132,7 +137,39 @@ class Solver:
             solver = self._with_shared_phases(imager, observation, planes, grid, watch)
             outcomes = solver._outcomes(whole, planes, grid, watch, spare / 2 / plane_bytes)
             kept = [one.kept(store, n) if isinstance(one, Solved) else one for n, one in enumerate(outcomes)]
-            return planes.blank_refused(kept), store
+            solved = planes.blank_refused(kept)
+            if not (self.options.passes or self.options.separate_planes):
+                self._share_lines(solved, store, whole, planes, watch)
+            return solved, store
+
+    def _share_lines(
+        self,
+        solved: list[Solved | None],
+        store: PlaneStore,
+        whole: Visibilities,
+        planes: Planes,
+        watch: Stopwatch,
+    ) -> None:
+        """Improves the `solved` planes' models with their neighbours', and grids their residuals again."""
+        with watch.stage("reconstructing"):
+            changed = set(share_lines(store, np.mean(planes.borders, axis=1)))
+
+        def regrid(part: Observation, number: int) -> None:
+            plane = solved[number]
+            assert plane and plane.reconstruction.model
+            model = plane.reconstruction.model
+            images = model.images.copy()
+            images[0, 0, 0] += store["change"][number]
+            done = replace(plane.reconstruction, observation=part, model=replace(model, images=images))
+            solved[number] = replace(plane, gridded=self.restorer.grid(done)).kept(store, number)
+            store.release()
+
+        with watch.stage("gridding"):
+            for group in planes.groups(whole):
+                if group := [number for number in group if number in changed]:
+                    band = planes.band(whole, group)
+                    for refusal in filter(None, planes.solve_each(band, group, regrid, logging.DEBUG)):
+                        raise refusal
 
     def _with_shared_phases(
         self, imager: Imager, observation: Observation, planes: Planes, grid: ImageGrid, watch: Stopwatch

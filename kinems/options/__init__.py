@@ -176,6 +176,9 @@ class ImageOptions(WritingOptions, StreamingOptions):
         "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s.",
         group="Cube",
     )
+    separate_planes: bool = option(
+        False, "Deconvolve each plane alone, without line profiles from its neighbours.", group="Cube"
+    )
     restfreq: str | None = option(
         None,
         "The line's rest frequency. Default: the one that the data record.",
@@ -286,6 +289,12 @@ class ImageOptions(WritingOptions, StreamingOptions):
         None, "Stop once the residual's peak is this many times the noise.", group="gunet and unet",
         within=(0, 1e9),
     )  # fmt: skip
+    threshold: float | None = option(
+        None,
+        "Stop once the residual's peak is below this many Jy/beam.",
+        group="gunet and unet",
+        within=(0, 1e9),
+    )
 
     data_products: str | None = option(
         None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"

@@ -4,6 +4,7 @@ import math
 import runpy
 
 import pytest
+from astropy import units
 from scipy.special import binom
 from typer.testing import CliRunner
 
@@ -17,7 +18,7 @@ DEFAULTS = dict.fromkeys([*options.SELECTIONS, "field", "phasecenter"], "") | {
     "weighting": "natural", "uvtaper": [""], "restoringbeam": [], "specmode": "mfs", "savemodel": "none",
     "niter": 0, "nsigma": 0.0, "threshold": 0.0, "scales": [], "deconvolver": "hogbom", "nterms": 2,
     "reffreq": "", "interactive": False, "nchan": -1, "start": "", "width": "", "vptable": "",
-    "outframe": "LSRK", "restfreq": [], "veltype": "radio",
+    "outframe": "LSRK", "restfreq": [], "veltype": "radio", "gridder": "standard",
 }  # fmt: skip
 
 
@@ -61,7 +62,10 @@ def test_parameters_become_options(parsed):
         ({"interactive": 0, "nchan": 5, "scales": [0, 5], "threshold": "1mJy"}, {"channels": 1}),
         ({"stokes": "Q"}, {"stokes": "IQU"}),
         ({"phasecenter": 0}, {"phase_center": "0"}),
-        ({"imsize": [32, 64], "cell": ["60arcsec", "1arcmin"]}, {"size": 64, "cell": "60arcsec"}),
+        ({"imsize": [32, 64], "cell": ["60arcsec", "1arcmin"]}, {"size": 32, "height": 64}),
+        ({"niter": 1, "threshold": "0.5mJy", "gridder": "mosaic"}, {"threshold": 5e-4}),
+        ({"niter": 1, "threshold": 0.25, "weighting": "briggsbwtaper"}, {"threshold": 0.25}),
+        ({"spw": ["0", "1"], "field": ["a", "a"]}, {"spw": None, "field": "a"}),
         ({"uvtaper": ["0arcsec"]}, {"uvtaper": None}),
         ({"uvtaper": ["2arcsec", "3arcsec", "10deg"]}, {"uvtaper": "3arcsec,2arcsec,100deg"}),
         ({"specmode": "cubedata", "spw": "1", "nchan": 2, "start": 1, "width": 2},
@@ -84,6 +88,15 @@ def test_a_taper_in_wavelengths_has_the_width_in_tclean_s_help(parsed, taper):
     assert float(parsed({"uvtaper": taper})["uvtaper"].removesuffix("arcsec")) == pytest.approx(100, rel=1e-5)
 
 
+def test_optical_velocities_put_the_first_and_last_planes_where_astropy_does(parsed):
+    found = parsed(
+        {"specmode": "cube", "veltype": "optical", "start": "9000km/s", "width": "-20km/s", "nchan": 11}
+    )
+    radio = units.Quantity(found["first_channel"]) + [0, 10] * units.Quantity(found["width"])
+    frequency = radio.to("Hz", units.doppler_radio(1 * units.GHz))
+    assert frequency.to_value("km/s", units.doppler_optical(1 * units.GHz)) == pytest.approx([9000, 8800])
+
+
 def test_taylor_terms_give_a_power_law_s_expansion():
     """(1 + w)^α has the binomial coefficients, and α^k / k! as its terms in ln(1 + w)."""
     taylor_term = runpy.run_path(ROOT / "plugins/casa/kinems_casa/fits_parts.py")["taylor_term"]
@@ -96,12 +109,11 @@ def test_taylor_terms_give_a_power_law_s_expansion():
     [
         ({"vptable": "beams.tab"}, {}),
         ({"interactive": 1}, {}),
-        ({"threshold": "0.01mJy", "niter": 1}, {}),
-        ({"specmode": "cubedata", "start": "1km/s", "veltype": "optical"}, {}),
+        ({"threshold": "3sigma", "niter": 1}, {}),
+        ({"specmode": "cubedata", "start": "1km/s", "veltype": "gamma"}, {}),
         ({"specmode": "cube", "start": {"refer": "BARY", "m0": {"value": 1, "unit": "m/s"}}}, {}),
         ({"specmode": "cube", "outframe": "REST"}, {}),
         ({"uvtaper": ["300m"]}, {}),
-        ({"field": ["0", "1"]}, {}),
         ({"cell": ["1arcsec", "2arcsec"]}, {}),
         ({"savemodel": "virtual"}, {}),
         ({"niter": 0}, {"method": "kine"}),

@@ -7,7 +7,7 @@ import pytest
 
 from tests.commands.test_lines import execution
 from tests.peers import ROOT
-from tests.sets import add_feeds, cells, edit
+from tests.sets import add_feeds, cells, column, edit
 
 pytestmark = pytest.mark.peers
 
@@ -255,7 +255,7 @@ def test_mtmfs_writes_the_taylor_terms_that_ft_takes(peers, vla):
 def test_what_cannot_be_honoured_or_fails_raises_and_is_logged(peers, vla):
     cases = {
         "vptable=": {"vptable": "beams.tab"},
-        "use nsigma": {"threshold": "1mJy", "niter": 10},
+        "in threshold": {"threshold": "1K", "niter": 10},
         "square": {"cell": [1, 2]},
         "not a field": {"phasecenter": 7},
         "LSRK": {"specmode": "cube", "outframe": "REST"},
@@ -317,3 +317,35 @@ def test_the_primary_beam_and_the_corrected_image_are_tclean_s(peers, vla):
     np.testing.assert_allclose(ours[known], theirs[known], atol=0.02 * np.nanmax(theirs))
     assert "needs a primary beam" in error
     assert Path("2.image").exists() and not Path("2.pb").exists() and not Path("2.image.pbcor").exists()
+
+
+def test_a_script_s_lists_of_selections_optical_velocities_and_threshold_give_tclean_s_cube(peers):
+    for path in execution("a.ms"), execution("b.ms", day=90, step=0.25):
+        add_feeds(path)
+    result = peers.python(
+        """
+        import casatools, numpy as np
+        from casatasks import tclean
+        from kinems_casa import kinems
+        call = dict(
+            vis=["a.ms", "b.ms"], spw=["0:8~40", "0:4~36"], scan=["1~4", "3~6"], field=["0", "TARGET"],
+            imsize=[64, 48], cell="60arcsec", specmode="cube", restfreq="1.4204GHz", veltype="optical",
+            start="83.5km/s", width="0.5km/s", nchan=5, perchanweightdensity=False, pblimit=-0.1,
+        )
+        tclean(imagename="theirs", **call)
+        kinems(imagename="dirty", **call)
+        kinems(imagename="deep", niter=1000, threshold="10mJy", usemask="pb", savemodel="modelcolumn", **call)
+        result = []
+        for name in ("theirs", "dirty", "deep"):
+            image = casatools.image()
+            image.open(f"{name}.image")
+            frequency = [image.toworld([0, 0, 0, plane])["numeric"][3] for plane in range(5)]
+            result.append([image.getchunk()[:, :, 0].tolist(), frequency])
+            image.done()
+        """
+    )
+    (theirs, frequency), (dirty, ours), (deep, _) = ([np.array(part) for part in one] for one in result)
+    np.testing.assert_allclose(ours, frequency, atol=5)
+    np.testing.assert_allclose(dirty.max(axis=(0, 1)), theirs.max(axis=(0, 1)), atol=0.05)
+    assert deep.shape == theirs.shape and deep.argmax() == theirs.argmax()
+    assert abs(column("a.ms", "MODEL_DATA")[0, 23, 0]) == pytest.approx(0.65, abs=0.1)

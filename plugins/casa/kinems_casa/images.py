@@ -55,9 +55,9 @@ def convert(sources: list[str], target: str, layout: Layout, summary: dict[str, 
             for index, name in enumerate(file.coordsys().stokes())
         }
         layout = replace(layout, stokes=layout.stokes or list(places))
-        side, channels = int(first.shape()[0]), int(first.shape()[2])
-        width, height = (layout.size * 2)[:2] or (side, side)
-        x, y = side // 2 - width // 2, side // 2 - height // 2
+        columns, rows, channels = map(int, first.shape()[:3])
+        width, height = (layout.size * 2)[:2] or (columns, rows)
+        x, y = columns // 2 - width // 2, rows // 2 - height // 2
         system = _coordinates(system, layout, channels, summary, sources[0])
         system.setreferencepixel([width // 2, height // 2], "direction")
 

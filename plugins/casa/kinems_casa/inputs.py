@@ -47,7 +47,7 @@ def region_mask(
     """A CASA image of the regions, drawn on a dirty image of the same grid."""
     if not {"size", "cell"} <= options.keys():
         raise ValueError(f"The mask {regions!r} is not one image, and a region needs imsize and cell")
-    kept = (*SELECTIONS, "size", "cell", "phase_center", "data_column", "stokes")
+    kept = (*SELECTIONS, "size", "height", "cell", "phase_center", "data_column", "stokes")
     grid = {key: options[key] for key in kept if key in options}
     dirty = {"method": "dirty", "frames": "all", "no_report": True, "quiet": True, "output": scratch / "grid"}
     run([*command, "image", *flags({**grid, **dirty}), "--", *sets])

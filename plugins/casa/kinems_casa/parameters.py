@@ -8,6 +8,7 @@ from typing import Any
 
 SELECTIONS = ("field", "spw", "scan", "intent", "timerange", "uvrange", "antenna")
 MOST_PASSES = 1000
+SPEED_OF_LIGHT = 299792458.0  # m/s
 
 # For each value of tclean's stokes, the --stokes of each run of kinems, and the planes that are kept.
 STOKES = {
@@ -24,7 +25,7 @@ CLEAN_CONTROLS = (
     "deconvolver", "scales", "smallscalebias", "fusedthreshold", "largestscale", "gain", "cycleniter",
     "cyclefactor", "minpsffraction", "maxpsffraction", "nmajor", "fastnoise", "usemask", "sidelobethreshold",
     "noisethreshold", "lownoisethreshold", "negativethreshold", "smoothfactor", "minbeamfrac", "cutthreshold",
-    "growiterations", "dogrowprune", "minpercentchange",
+    "growiterations", "dogrowprune", "minpercentchange", "pbmask",
 )  # fmt: skip
 # These change only tclean's speed, its log, or a gridder that is refused. The w term is always exact.
 _WITHOUT_EFFECT = (
@@ -36,54 +37,60 @@ _HONOURED = (
     "pbcor", "pblimit",
     "vis", "imagename", "imsize", "cell", "phasecenter", "robust", "uvtaper", "restoringbeam", "restoration",
     "niter", "nsigma", "startmodel", "restart", "mask", "restfreq", "nterms", "reffreq", "nchan",
+    "threshold", "perchanweightdensity", *SELECTIONS,
 )  # fmt: skip
 _CHOICES = {
     "datacolumn": ("data", "observed", "corrected"),
     "savemodel": ("none", "modelcolumn"),
     "specmode": ("mfs", "cont", "mvc", "cube", "cubedata"),
-    "gridder": ("standard", "ft", "gridft", "wproject", "wprojectft", "widefield"),
-    "weighting": ("natural", "uniform", "briggs"),
-    "usemask": ("user", "auto-multithresh"),
+    "gridder": ("standard", "ft", "gridft", "wproject", "wprojectft", "widefield", "mosaic", "mosaicft"),
+    "weighting": ("natural", "uniform", "briggs", "briggsbwtaper"),
+    "usemask": ("user", "auto-multithresh", "pb"),
     "projection": ("sin",),
     "stokes": tuple(STOKES),
 }
 _OUTFRAMES = ("", "lsrk", "lsrd", "bary", "geo", "topo", "galacto", "lgroup", "cmb")
 _INSTEAD = {
     **{name: f"use one of {', '.join(choices)}" for name, choices in _CHOICES.items()},
-    **dict.fromkeys(SELECTIONS, "use one selection for all sets"),
     **dict.fromkeys(("start", "width"), "give a channel number, a frequency or a velocity, without a frame"),
-    "veltype": "give radio velocities, or frequencies",
-    "threshold": "use nsigma",
+    "veltype": "give radio or optical velocities, or frequencies",
     "vptable": "give a FITS beam as primary_beam",
     "outframe": f"use one of {', '.join(_OUTFRAMES[1:]).upper()}",
 }
 _RADIANS = {"rad": 1.0, "deg": math.pi / 180, "arcmin": math.pi / 10800, "arcsec": math.pi / 648000}
 _RADIANS.update(dict.fromkeys(("mas", "marcsec"), _RADIANS["arcsec"] / 1e3))
 _RADIANS.update(dict.fromkeys(("uas", "uarcsec"), _RADIANS["arcsec"] / 1e6))
+_SPEEDS, _JANSKYS = {"m/s": 1.0, "km/s": 1e3}, {"jy": 1.0, "mjy": 1e-3, "ujy": 1e-6}
 _WAVELENGTHS = {"lambda": 1.0, "klambda": 1e3, "mlambda": 1e6, "glambda": 1e9}
 
 
 def translate(given: dict[str, Any], own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Options of `kinems image`, from the `given` tclean parameters and kinems's `own`; no files."""
     values = {**defaults, **given}
-    stopping = _stopping(values["niter"], values["nsigma"], own.get("method", "auto"), "niter" in given)
+    stopping = _stopping(
+        values["niter"],
+        values["nsigma"],
+        _threshold(values["threshold"]),
+        own.get("method", "auto"),
+        "niter" in given,
+    )
     is_dirty, is_cube = stopping.get("method") == "dirty", values["specmode"].startswith("cube")
     refused = [
         f"{name}={given[name]!r} ({_INSTEAD.get(name, 'leave it out')})"
         for name in changed(given, defaults)
-        if not _is_honoured(name, values, is_dirty, is_cube)
+        if not _is_honoured(name, values, is_cube)
     ]
     if refused:
         raise ValueError(f"kinems cannot honour {', '.join(refused)}")
     options = {
         # tclean applies the selection whatever selectdata is; that only folds the parameters away in inp.
-        **{name: ",".join(items(values[name])[:1]) for name in SELECTIONS},
+        **{name: ",".join(items(values[name])[:1]) for name in SELECTIONS if not differs(values[name])},
         # Like tclean, kinems takes DATA if there is no CORRECTED_DATA.
         "data_column": None if values["datacolumn"].lower() == "corrected" else "DATA",
-        "size": max(map(int, items(given.get("imsize", ""))), default=None),
+        **_size([int(side) for side in items(given.get("imsize", ""))], own.get("method")),
         "cell": _cell(values["cell"]),
         "stokes": STOKES[values["stokes"]][0][0],
-        "weighting": values["weighting"],
+        "weighting": values["weighting"].replace("bwtaper", ""),
         "robust": values["robust"],
         "uvtaper": _ellipse("uvtaper", values["uvtaper"]),
         "restoring_beam": None if is_dirty else restoring_beam(values["restoringbeam"]),
@@ -114,6 +121,26 @@ def changed(given: dict[str, Any], defaults: dict[str, Any]) -> list[str]:
     ]
 
 
+def differs(selection: Any) -> bool:
+    """Whether it is a list that asks different things of different sets."""
+    return isinstance(selection, (list, tuple)) and len({str(one).strip() for one in selection}) > 1
+
+
+def departures(given: dict[str, Any], defaults: dict[str, Any]) -> list[str]:
+    """Lines for the log, on what is accepted but not done as tclean does it."""
+    values = {**defaults, **given}
+    controls = [
+        name for name in changed(given, defaults) if name in CLEAN_CONTROLS and given[name] != "mtmfs"
+    ]
+    lines = [f"kinems does not use CLEAN, so these change nothing: {', '.join(controls)}"] * bool(controls)
+    shares_density = values["weighting"] != "natural" and not values.get("perchanweightdensity", True)
+    if values["specmode"].startswith("cube") and (shares_density or values["weighting"] == "briggsbwtaper"):
+        lines.append(
+            "Each plane is weighted by its own density of samples, so the beams may differ from tclean's"
+        )
+    return lines
+
+
 def flags(options: dict[str, Any]) -> list[str]:
     """Command-line words. A value shares its flag's word, so it is never taken for another flag."""
     return [
@@ -140,41 +167,50 @@ def restoring_beam(value: Any) -> str:
     return "common" if items(value) == ["common"] else _ellipse("restoringbeam", value)
 
 
-def _is_honoured(name: str, values: dict[str, Any], is_dirty: bool, is_cube: bool) -> bool:
+def _is_honoured(name: str, values: dict[str, Any], is_cube: bool) -> bool:
     """Whether kinems does what this value asks, or tclean too would pass over it."""
     value = values[name]
     if name in _CHOICES:
         return (value.lower() if name in ("datacolumn", "projection") else value) in _CHOICES[name]
-    if name in SELECTIONS:
-        return not isinstance(value, (list, tuple)) or len(set(value)) <= 1
     if name in ("start", "width"):
         return not (is_cube and _is_measure(value))
     is_natural = values["weighting"] == "natural"
     conditional = {
-        "threshold": is_dirty or re.fullmatch(r"[0.]*\s*[mu]?(Jy)?", "".join(items(value))),
-        "pbmask": is_dirty,
         "npixels": is_natural,
-        "perchanweightdensity": is_natural or not is_cube,
         "outframe": values["specmode"] != "cube" or str(value).lower() in _OUTFRAMES,
-        "veltype": not is_cube or str(value).lower() == "radio" or not _has_velocity(values),
+        "veltype": not is_cube or str(value).lower() in ("radio", "optical") or not _has_velocity(values),
         "interpolation": True,  # channels are shared between planes by their overlap
     }
     return bool(conditional.get(name, name in (*_HONOURED, *CLEAN_CONTROLS, *_WITHOUT_EFFECT)))
 
 
-def _stopping(niter: int, nsigma: float, method: str, explicit: bool) -> dict[str, Any]:
+def _size(sides: list[int], method: str | None) -> dict[str, Any]:
+    """kine's fields are square, so its oblong images are cut from one."""
+    if len(set(sides)) > 1 and method != "kine":
+        return {"size": sides[0], "height": sides[1]}
+    return {"size": max(sides, default=None)}
+
+
+def _threshold(value: Any) -> float:
+    """In Jy/beam. A bare number is in Jy."""
+    number, unit = _quantity("".join(items(value)).replace("/beam", "") or "0", "threshold", _JANSKYS, "jy")
+    return number * _JANSKYS[unit]
+
+
+def _stopping(niter: int, nsigma: float, threshold: float, method: str, explicit: bool) -> dict[str, Any]:
     """Any niter above 0 asks for deconvolution, and so does naming a method, whose work it then caps."""
     if niter == 0 and method not in ("auto", "dirty") and explicit:
         raise ValueError(f"niter=0 makes a dirty image, so method={method!r} cannot be honoured")
     if method == "dirty" or (niter == 0 and method == "auto"):
         return {"method": "dirty"}
     if method == "kine":
-        if nsigma:
-            raise ValueError("kine stops on χ², so it cannot honour nsigma (use tolerance=)")
+        if nsigma or threshold:
+            raise ValueError("kine stops on χ², so it cannot honour nsigma or threshold (use tolerance=)")
         return {"steps": niter or None}
     return {
         "passes": niter if method != "auto" and 0 < niter < MOST_PASSES else None,
         "nsigma": nsigma or None,
+        "threshold": threshold or None,
     }
 
 
@@ -190,6 +226,8 @@ def _has_velocity(values: dict[str, Any]) -> bool:
 def _planes(values: dict[str, Any]) -> dict[str, Any]:
     start, width = ("".join(items(values[name])) for name in ("start", "width"))
     count = max(values["nchan"], 0)
+    if str(values["veltype"]).lower() == "optical" and "m/s" in start:
+        start, width = _as_radio(start, width, count)
     return {
         "channels": count,
         "first_channel": start,
@@ -198,6 +236,22 @@ def _planes(values: dict[str, Any]) -> dict[str, Any]:
         "outframe": values["outframe"].lower() if values["specmode"] == "cube" else "data",
         "restfreq": frequency(values["restfreq"]),
     }
+
+
+def _as_radio(start: str, width: str, count: int) -> tuple[str, str]:
+    """Optical velocities as radio ones. The planes are even in frequency, and the first and last are kept."""
+
+    def speed(text: str, name: str) -> float:
+        number, unit = _quantity(text, name, _SPEEDS, "m/s")
+        return number * _SPEEDS[unit]
+
+    def radio(optical: float) -> float:
+        return optical / (1 + optical / SPEED_OF_LIGHT)
+
+    first, steps = speed(start, "start"), max(count - 1, 1)
+    if "m/s" in width:
+        width = f"{(radio(first + steps * speed(width, 'width')) - radio(first)) / steps:.12g}m/s"
+    return f"{radio(first):.12g}m/s", width
 
 
 def _spectrum(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

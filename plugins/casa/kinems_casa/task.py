@@ -19,10 +19,8 @@ from kinems_casa import inputs, ownership
 from kinems_casa.fits_parts import spectral_terms
 from kinems_casa.images import Layout, convert, divide, smooth
 from kinems_casa.parameters import (
-    CLEAN_CONTROLS,
-    SELECTIONS,
     STOKES,
-    changed,
+    departures,
     flags,
     frequency,
     items,
@@ -30,6 +28,7 @@ from kinems_casa.parameters import (
     translate,
 )  # fmt: skip
 from kinems_casa.program import run
+from kinems_casa.selections import imaged_sets, of_each_set
 
 _TCLEAN = inspect.signature(tclean)
 _DEFAULTS = {name: parameter.default for name, parameter in _TCLEAN.parameters.items()}
@@ -102,27 +101,35 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
     )
     is_dirty = options.get("method") == "dirty"
     models = _start_models(names, starts, values["stokes"], is_dirty, scratch)
+    selections = of_each_set(values, len(sets))
     if is_dirty and models:
-        return _save_model(command, models, options, sets)
+        if not options.get("save_model"):
+            raise ValueError(
+                "With niter=0, kinems can only save the existing model; set savemodel='modelcolumn'"
+            )
+        _save_model(command, models, sets, selections)
+        casalog.post("Saved the model; the images are as they were", "INFO", "kinems")
+        return {}
 
     ownership.require_replaceable(
         [*(names.image(*one) for one in names.products), names.corrected], [*sets, *masks, *starts]
     )
-    controls = [key for key in changed(given, _DEFAULTS) if key in CLEAN_CONTROLS and given[key] != "mtmfs"]
-    if controls and not is_dirty:
-        casalog.post(
-            f"kinems does not use CLEAN, so these change nothing: {', '.join(controls)}", "WARN", "kinems"
-        )
+    for line in [] if is_dirty else departures(given, _DEFAULTS):
+        casalog.post(line, "WARN", "kinems")
     if "phase_center" in options:
         options["phase_center"] = inputs.equatorial(options["phase_center"], sets[0])
-    if masks and not is_dirty:
-        if masks[1:] or not inputs.is_image(masks[0]):
-            masks = [inputs.region_mask(masks, command, options, sets, layout, scratch)]
-        options["mask"] = inputs.as_fits(masks[0], scratch / "mask.fits")
-
-    for prefix, stokes, start in zip(names.prefixes, runs, models or [None] * len(runs)):  # noqa: B905
-        settings = {**options, "stokes": stokes, "start": start, "output": prefix, "overwrite": True}
-        run([*command, "image", *flags(settings), "--", *sets])
+    with imaged_sets(sets, values, Path(names.name).absolute().parent) as (imaged, further):
+        saves_later = imaged != sets and options.pop("save_model", False)
+        options.update(further)
+        if masks and not is_dirty:
+            if masks[1:] or not inputs.is_image(masks[0]):
+                masks = [inputs.region_mask(masks, command, options, imaged, layout, scratch)]
+            options["mask"] = inputs.as_fits(masks[0], scratch / "mask.fits")
+        for prefix, stokes, start in zip(names.prefixes, runs, models or [None] * len(runs)):  # noqa: B905
+            settings = {**options, "stokes": stokes, "start": start, "output": prefix, "overwrite": True}
+            run([*command, "image", *flags(settings), "--", *imaged])
+    if saves_later and not is_dirty:
+        _save_model(command, names.fits("model"), sets, selections)
     summary = json.loads(Path(f"{names.prefixes[0]}-summary.json").read_text(encoding="utf-8"))
     ownership.remove(names.corrected)
     _write_images(names, layout, summary, values, is_dirty)
@@ -172,15 +179,11 @@ def _start_models(names: _Names, given: list[str], stokes: str, only_saved: bool
 
 
 def _save_model(
-    command: list[str], models: list[str], options: dict[str, Any], sets: list[str]
-) -> dict[str, Any]:
-    if not options.get("save_model"):
-        raise ValueError("With niter=0, kinems can only save the existing model; set savemodel='modelcolumn'")
-    selection = {key: options[key] for key in SELECTIONS if key in options}
+    command: list[str], models: list[str], sets: list[str], selections: list[dict[str, str]]
+) -> None:
     for model in models:
-        run([*command, "predict", *flags(selection), "--", model, *sets])
-    casalog.post("Saved the model; the images are as they were", "INFO", "kinems")
-    return {}
+        for path, selection in zip(sets, selections):  # noqa: B905
+            run([*command, "predict", *flags(selection), "--", model, path])
 
 
 def _write_images(

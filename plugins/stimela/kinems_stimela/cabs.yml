@@ -105,6 +105,9 @@ cabs:
       continuum:
         info: "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s. Default: none."
         dtype: "str"
+      separate-planes:
+        info: "Deconvolve each plane alone, without line profiles from its neighbours."
+        dtype: "bool"
       restfreq:
         info: "The line's rest frequency. Default: the one that the data record."
         dtype: "str"
@@ -177,6 +180,9 @@ cabs:
         dtype: "int"
       nsigma:
         info: "Stop once the residual's peak is this many times the noise."
+        dtype: "float"
+      threshold:
+        info: "Stop once the residual's peak is below this many Jy/beam."
         dtype: "float"
       data-products:
         info: "Any of vis,amp,logamp,cphase,camp,logcamp. Default: from the data."
