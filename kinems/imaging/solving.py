@@ -161,6 +161,10 @@ class Solver:
             images = model.images.copy()
             images[0, 0, 0] += store["change"][number]
             done = replace(plane.reconstruction, observation=part, model=replace(model, images=images))
+            if "draws" in done.extras:  # which scatter about the model
+                draws = done.extras["draws"].copy()
+                draws[0, 0] += store["change"][number]
+                done = replace(done, extras=done.extras | {"draws": draws})
             solved[number] = replace(plane, gridded=self.restorer.grid(done)).kept(store, number)
             store.release()
 
