@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests import mosaics
 from tests.commands.test_lines import execution
 from tests.peers import ROOT
 from tests.sets import add_feeds, cells, column, edit
@@ -349,3 +350,26 @@ def test_a_script_s_lists_of_selections_optical_velocities_and_threshold_give_tc
     np.testing.assert_allclose(dirty.max(axis=(0, 1)), theirs.max(axis=(0, 1)), atol=0.05)
     assert deep.shape == theirs.shape and deep.argmax() == theirs.argmax()
     assert abs(column("a.ms", "MODEL_DATA")[0, 23, 0]) == pytest.approx(0.65, abs=0.1)
+
+
+def test_a_mosaic_s_cube_has_tclean_s_names_and_the_sky_s_fluxes(peers):
+    data = mosaics.Mosaic(frequency=1e11 + 1e6 * np.arange(2))
+    data.write()
+    corrected, beam, image = peers.python(
+        """
+        import casatools
+        from kinems_casa import kinems
+        kinems(
+            vis="obs.ms", imagename="m", gridder="mosaic", mosweight=True, specmode="cube", imsize=[96, 80],
+            cell=cell, niter=1000, threshold="0.1mJy", pbcor=True, restoringbeam="common", deconvolver="multiscale",
+        )
+        result, tool = [], casatools.image()
+        for name in ("m.image.pbcor", "m.pb", "m.image"):
+            tool.open(name)
+            result.append(tool.getchunk()[:, :, 0].tolist())
+            tool.done()
+        """,
+        cell=f"{mosaics.CELL}arcsec",
+    )
+    assert np.shape(image) == np.shape(beam) == (96, 80, 2)
+    np.testing.assert_allclose(np.max(corrected, axis=(0, 1)), mosaics.POINTS[:, 0].max(), rtol=0.03)

@@ -43,7 +43,9 @@ class Scale:
             values = np.log10(_round_numbers(10**low, 10**high))
         else:
             values = _round_numbers(low, high, smallest=float(self.logarithmic))
-        return [(float(self.place(one)), f"{10**one if self.logarithmic else one + 0:.5g}") for one in values]
+        return [
+            (float(self.place(one)), f"{10.0**one if self.logarithmic else one + 0:.5g}") for one in values
+        ]
 
 
 def _round_numbers(low: float, high: float, smallest: float = 0.0) -> np.ndarray:
