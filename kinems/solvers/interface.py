@@ -64,6 +64,7 @@ class Reconstruction:
     def all_gains(self) -> Jones | None:
         """For a table: `gains` with the hands' ratios."""
         return product_of(self.gains, self.hands if self.hands and (self.hands.gains != 1).any() else None)
+
     evidence: Arrays = field(default_factory=dict)  # with which a cube's planes can improve each other
 
 

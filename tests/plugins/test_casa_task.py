@@ -361,7 +361,7 @@ def test_a_mosaic_s_cube_has_tclean_s_names_and_the_sky_s_fluxes(peers):
         from kinems_casa import kinems
         kinems(
             vis="obs.ms", imagename="m", gridder="mosaic", mosweight=True, specmode="cube", imsize=[96, 80],
-            cell=cell, niter=1000, threshold="0.1mJy", pbcor=True, restoringbeam="common", deconvolver="multiscale",
+            cell=cell, niter=1000, threshold="0.1mJy", pbcor=True, restoringbeam="common",
         )
         result, tool = [], casatools.image()
         for name in ("m.image.pbcor", "m.pb", "m.image"):
