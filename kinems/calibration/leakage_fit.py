@@ -21,6 +21,7 @@ PRIORS = (0.01, 0.02, 0.04, WIDE_PRIOR)  # of which the data choose one
 MEAN_FRACTION = 0.3  # the prior on the whole source's Q/I and U/I
 SKY_PRIORS = tuple(product((0.02, 0.08, 0.3), (2.0, 10.0)))  # their scatter, and its scale in fringes
 NOISE_SCALES, FLOORS = 1.25 ** np.arange(-2, 7), 0.0005 * 1.6 ** np.arange(12)
+USEFUL = 0.015  # a term with a larger error is no better known than it was
 ROUNDS = 4
 DECISIVE = 40.0  # in −2 ln(evidence)
 OTHER_MOUNT = 0.1  # of the χ² that a station's terms explain, which another mount must also gain
@@ -50,7 +51,7 @@ class Solution(NamedTuple):
 
     values: np.ndarray
     errors: np.ndarray
-    doubts: np.ndarray  # the errors that the data alone would leave
+    measured: bool  # the data alone tell the typical term from the sky
     detected: bool  # the data decisively prefer these terms to none
 
 
@@ -225,7 +226,15 @@ class LeakageFit:
 def _solution(system: _System, chosen: np.ndarray, stations: int) -> Solution:
     trials = [system.solved(chosen, prior) for prior in PRIORS]
     values, covariance, cost = min(trials, key=lambda one: one[2])
+    doubt = trials[-1][1]
+    seen = np.diag(system.normal)[chosen].reshape(stations, -1)[:, :4].max(axis=1) > WIDE_PRIOR**-2 / 1e3
+    if len(chosen) > 4 * stations:  # no rotation tells linear feeds that are all askew from the sky's angle
+        askew = np.tile([1.0, 0, -1, 0, 0, 0], stations) * seen.repeat(6)
+        doubt = doubt - np.outer(doubt @ askew, doubt @ askew) / max(askew @ doubt @ askew, 1e-30)
     errors, doubts = (
-        np.sqrt(np.diag(one).reshape(stations, -1, 2).mean(axis=-1)) for one in (covariance, trials[-1][1])
+        np.sqrt(np.diag(one).reshape(stations, -1, 2).mean(axis=-1)) for one in (covariance, doubt)
     )
-    return Solution(values.view(complex).reshape(stations, -1), errors, doubts, bool(cost < -DECISIVE))
+    # The prior alone would hold the mean of N stations' terms to WIDE_PRIOR / √(2N).
+    limit = min(USEFUL, WIDE_PRIOR / np.sqrt(2 * max(seen.sum(), 1)) / 2)
+    measured = bool(seen.any() and np.median(doubts[seen, :2]) < limit)
+    return Solution(values.view(complex).reshape(stations, -1), errors, measured, bool(cost < -DECISIVE))

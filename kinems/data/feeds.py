@@ -63,6 +63,15 @@ class Feeds:
                 offsets[station] = offsets[station] or degrees * DEGREE
         return replace(self, mounts=tuple(mounts), offsets=offsets)
 
+    def right_handed(self, time: np.ndarray, stations: np.ndarray, uvw: np.ndarray) -> "Feeds":
+        """With y negated if these rows' `uvw` in metres show the positions to be mirrored, as in old AIPS."""
+        axes, baselines = self.sky_axes(time), self.positions[stations[:, 0]] - self.positions[stations[:, 1]]
+        stated, mirrored = (
+            np.linalg.norm(abs((axes[:2] * baselines * [1, sign, 1]).sum(axis=-1).T) - abs(uvw[:, :2]))
+            for sign in (1, -1)
+        )
+        return replace(self, positions=self.positions * [1, -1, 1]) if mirrored < stated / 10 else self
+
     def angles(self, time: np.ndarray, stations: np.ndarray) -> np.ndarray:
         """φ in radians, at UTC seconds since MJD 0. The arguments broadcast.
 

@@ -12,6 +12,8 @@ from kinems.io.recording import Recording
 from kinems.io.stations import merge_stations
 from kinems.options import ImageOptions
 
+ROWS_CHECKED = 1000
+
 
 def read_correlations(
     recordings: Sequence[Recording], options: ImageOptions, opened: Callable[..., Visibilities]
@@ -27,6 +29,8 @@ def read_correlations(
     feeds = Feeds(
         visibilities.stokes[2], visibilities.source.centre, visibilities.positions, tuple(mounts), offsets
     )
+    rows = visibilities.chunks[0].read("time", "stations", "uvw")[0]
+    feeds = feeds.right_handed(*(rows[name][:ROWS_CHECKED] for name in ("time", "stations", "uvw")))
     either_hand = uses_either_hand(recordings, options.stokes)
     return Correlations(
         visibilities, feeds.with_known_mounts(), either_hand, options.hand_weights == "smaller"

@@ -118,10 +118,23 @@ def test_leakage_is_solved_for_either_kind_of_feed(names, turning):
     # `record` ignores precession, and linear feeds that are turned by half a degree leak by as much.
     assert rms(solution.values[:, :2] - terms) < (0.006 if turning and names == LINEAR else 0.002)
     assert set(feeds.mounts) == {"alt-az"}
+    assert solution.measured
 
 
-def test_a_wrong_mount_in_the_file_is_found():
+@pytest.mark.parametrize("names", [CIRCULAR, LINEAR])
+def test_feeds_that_do_not_turn_cannot_measure_leakage(names):
+    fringes = record(names)[1]
+    with edit("obs.ms", "ANTENNA") as table:
+        table.putcol("MOUNT", ["EQUATORIAL"] * 10)
+    solution = solved(fringes)[1]
+    assert not solution.measured
+    assert not solution.detected
+
+
+def test_wrong_mounts_and_mirrored_positions_in_the_file_are_found():
     terms, fringes = record(leakage=0.03, nasmyth=[2, 7])
+    with edit("obs.ms", "ANTENNA") as table:
+        table.putcol("POSITION", table.getcol("POSITION") * [1, -1, 1])
     feeds, solution = solved(fringes)
     assert np.flatnonzero(np.array(feeds.mounts) == "nasmyth-r").tolist() == [2, 7]
     assert rms(solution.values - terms) < 0.002
@@ -129,7 +142,7 @@ def test_a_wrong_mount_in_the_file_is_found():
 
 def test_an_image_and_its_calibrated_copy_are_free_of_leakage_and_unequal_hands():
     terms, fringes = record(ratio=0.1, leakage=0.03)
-    options = {"size": 32, "cell": "100uas", "steps": 400, "no_report": True, "save_calibrated": True}
+    options = {"size": 32, "cell": "100uas", "steps": 300, "no_report": True, "save_calibrated": True}
     result = kinems.image("obs.ms", output="out", stokes="IQU", gains="auto", **options)
     with Path("out-leakage.csv").open() as table:
         found = [complex(float(row["real"]), float(row["imaginary"])) for row in csv.DictReader(table)]

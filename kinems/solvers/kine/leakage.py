@@ -24,7 +24,6 @@ from kinems.solvers.kine.plan.planning import Plan
 
 OTHER_RECEIVER = 0.1  # a gap of this share of the frequency parts two sets of terms
 MOST_SAMPLES = 10_000  # of an epoch and band, from which the terms are solved
-USEFUL = 0.015  # a term with a larger error is no better known than it was
 FAR = 1e3  # fringes
 
 
@@ -61,18 +60,17 @@ class LeakageStep:
             np.full((*shape, solutions[0].values.shape[1]), np.nan, complex),
             np.zeros((*shape, 2)),
         )
-        vis, doubts = samples.vis.copy(), []
+        vis = samples.vis.copy()
         for (place, seen), solution in zip(groups.items(), solutions, strict=True):
             present = np.unique(seen.stations[seen.weight[:, 1:3].any(axis=1)])
-            doubts.append(np.median(solution.doubts[present, :2]))
-            if doubts[-1] < USEFUL or solution.detected or self.look.options.leakage == "fit":
+            if solution.measured or solution.detected or self.look.options.leakage == "fit":
                 values[*place, present], errors[place] = solution.values[present], solution.errors[:, :2]
                 own = self._members(samples, *place)
                 vis[own] += self._change(fit, seen, solution) * self.gain[own, None]
                 # A hand that a station lacks has no term.
                 values[*place, :, :2][~_hands_seen(seen, len(stations))] = np.nan
         leakage = Leakage(self._epochs, self._bands, values[..., :2], errors, found)
-        notes = self._notes(leakage, feeds, np.array(doubts))
+        notes = self._notes(leakage, feeds, np.array([not one.measured for one in solutions]))
         if np.isnan(values).all():
             return Unleaked(self.plan, None, notes)
         gains = np.exp(np.nan_to_num(values[..., 2:]) * [0.5, -0.5]) if values.shape[-1] > 2 else None
@@ -175,7 +173,7 @@ class LeakageStep:
         )
         return (after - before)[..., 0].T
 
-    def _notes(self, leakage: Leakage, stated: Feeds, doubts: np.ndarray) -> list[str]:
+    def _notes(self, leakage: Leakage, stated: Feeds, poor: np.ndarray) -> list[str]:
         notes, solved = [], np.isfinite(leakage.terms)
         if solved.any():
             size, error = np.median(abs(leakage.terms[solved])), np.median(leakage.errors[solved])
@@ -183,7 +181,7 @@ class LeakageStep:
         for name, old, new in zip(self._stations, stated.mounts, leakage.feeds.mounts, strict=True):
             if old != new:
                 notes.append(f"The leakage of {name} shows that its mount is {new}, not {old}")
-        if (poor := doubts >= USEFUL).any():
+        if poor.any():
             where = f" in {poor.sum()} of {len(poor)} epochs and bands" * (len(poor) > 1)
             cause = f"The feeds turn too little, or the source is too faint, {LEAKAGE_UNKNOWN}{where}"
             notes.append(f"{cause}. {cost_of_leakage(len(self.look.observation.census.stations))}")
