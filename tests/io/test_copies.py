@@ -246,7 +246,8 @@ def test_casa_reads_both_kinds_of_copy(peers, real):
 @pytest.mark.peers
 def test_eht_imaging_finds_the_fits_chi2_in_the_copy(peers, real):
     path = real.files(M87_DAYS)[-1]
-    summary = kinems.image(path, **M87, save_calibrated=True, output="out").summary
+    kinems.image(path, **M87, save_calibrated=True, output="out")
+    kinems.predict("out-model.fits", "out-calibrated.uvfits", output="model.uvfits")
     code = """
         import ehtim, numpy as np
         from astropy.io import fits
@@ -258,12 +259,10 @@ def test_eht_imaging_finds_the_fits_chi2_in_the_copy(peers, real):
             data = ehtim.obsdata.load_uvfits(path)
             point = ehtim.observing.pulses.deltaPulse2D
             sky = ehtim.image.Image(pixels, cell, data.ra, data.dec, rf=data.rf, pulse=point)
-            data.add_scans()
-            data = data.avg_coherent(0, scan_avg=True).flag_uvdist(uv_min=1e8)
-            result.append([data.chisq(sky, name, ttype="direct") for name in ("vis", "cphase", "logcamp")])
+            result.append([data.chisq(sky, name, ttype="direct") for name in ("vis", "cphase")])
     """
-    (raw, *closures), (calibrated, *same) = peers.python(code, paths=[str(path), "out-calibrated.uvfits"])
-    print(raw, calibrated, closures, same, summary["chi2_thermal"], summary["noise_scale"])
-    assert same == pytest.approx(closures, rel=1e-3)
-    # eht-imaging counts no degrees of freedom for the gains, and takes the weights at their word.
-    assert calibrated < summary["chi2_thermal"]["vis"] * summary["noise_scale"] ** 2 < 2 < raw
+    (raw, closures), (calibrated, same) = peers.python(code, paths=[str(path), "out-calibrated.uvfits"])
+    (data, weight), (model, _) = groups("out-calibrated.uvfits"), groups("model.uvfits")
+    residual, weight = (data - model)[..., :2].mean(axis=-1), 4 / (1 / weight[..., :2]).sum(axis=-1)
+    assert calibrated == pytest.approx(np.mean(weight * abs(residual) ** 2) / 2, rel=1e-4)
+    assert same == pytest.approx(closures, rel=1e-4) and raw > calibrated

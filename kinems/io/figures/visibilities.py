@@ -88,7 +88,8 @@ class DataFigures:
         present = np.flatnonzero(np.isfinite(table).any(axis=0))[::-1]
         values, names = table[:, present].T, [self.excerpt.stations[one] for one in present]
         rows, columns = values.shape
-        stretch = Stretch(-1, 1, None, SIGNED)
+        decades = max(1.0, float(np.ceil(np.log10(np.nanmax(values.clip(1e-9))))))
+        stretch = Stretch(-decades, decades, None, SIGNED)
         blank = "".join(f"M{x} {rows - 1 - y}h1v1h-1z" for y, x in np.argwhere(np.isnan(values)).tolist())
         content = (
             f'<g transform="scale({SIDE / columns:.6g} {SIDE / rows:.6g})">'
@@ -109,7 +110,9 @@ class DataFigures:
             f"1 is a fit to the noise, and grey has no data. The worst is {values[row, column]:.4g},"
             f" for {names[row]} in the scan at {starts[column]:.3g}."
         )
-        key = stretch.key(words, ("≤ 0.1", "0.32", "1", "3.2", "≥ 10"))
+        key = stretch.key(
+            words, tuple(f"{float(f'{one:.2g}'):g}" for one in np.logspace(-decades, decades, 5))
+        )
         return [figure("χ² by station and scan", x, y, content, key)]
 
     def _rings(self) -> str:

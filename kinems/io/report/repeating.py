@@ -46,7 +46,8 @@ def repeating(summary: dict[str, Any], axes: Axes) -> str:
         f'<p class="controls"><code id="command">{escape(command)}</code>'
         '<button type="button" id="copy">Copy</button></p>'
         + listed("typed", "Options that were typed", typed)
-        + f'<h3>Options chosen from the data</h3><div id="chosen">{table(chosen)}</div>'
+        + "<h3>Options chosen from the data</h3>"
+        + f'<div id="chosen">{table(chosen) if chosen else "None."}</div>'
         + listed("defaults", "Defaults that had an effect", defaults)
     )
 

@@ -12,12 +12,12 @@ from kinems.sky.cube import Axes, SkyCube
 from kinems.units import ANGLE, FREQUENCY
 
 PRODUCTS = {
-    "vis": "visibilities",
-    "amp": "amplitudes",
-    "logamp": "log amplitudes",
-    "cphase": "closure phases",
-    "camp": "closure amplitudes",
-    "logcamp": "log closure amplitudes",
+    "vis": "the visibilities",
+    "amp": "the amplitudes",
+    "logamp": "the log amplitudes",
+    "cphase": "the closure phases",
+    "camp": "the closure amplitudes",
+    "logcamp": "the log closure amplitudes",
     **{f"vis_{name}": f"Stokes {name}" for name in "QUV"},
 }
 GOOD_CHI2 = 1.3
@@ -73,7 +73,7 @@ def _fit(summary: dict[str, Any]) -> str:
         return ""
 
     def listed(chi2: dict[str, float]) -> str:
-        return ", ".join(f"{value:.3g} for the {PRODUCTS.get(name, name)}" for name, value in chi2.items())
+        return ", ".join(f"{value:.3g} for {PRODUCTS.get(name, name)}" for name, value in chi2.items())
 
     worst = max(budgeted.values())
     verdict = (
@@ -81,6 +81,7 @@ def _fit(summary: dict[str, Any]) -> str:
         if worst < GOOD_CHI2
         else f"with residuals of up to {worst**0.5:.2g} times the noise"
     )
+    verdict += " and its budget" * (summary["chi2_thermal"] != budgeted)
     where = " in the worst plane" * ("planes" in summary)
     fit = next((plane for plane in summary.get("planes", ()) if "noise_scale" in plane), summary)
     noise = "what the weights state, since these data cannot measure it"
