@@ -58,14 +58,13 @@ class Reconstruction:
     noise_scale: float = 1.0  # the thermal noise of an image, over what the weights state
     sample_noise: float = 1.0  # that of one of `observation`'s samples, likewise
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
+    evidence: Arrays = field(default_factory=dict)  # with which a cube's planes can improve each other
     hands: Jones | None = None  # taken out before `gains`: the hands' ratios, leakage, and feed rotation
 
     @property
     def all_gains(self) -> Jones | None:
         """For a table: `gains` with the hands' ratios."""
         return product_of(self.gains, self.hands if self.hands and (self.hands.gains != 1).any() else None)
-
-    evidence: Arrays = field(default_factory=dict)  # with which a cube's planes can improve each other
 
 
 @dataclass(frozen=True)
