@@ -63,7 +63,8 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     # A bright sky spoils those, but is smooth on short baselines. They are few, so this must win clearly.
     for short in found.short_in_time, found.short_in_frequency:
         if (smooth := _scale(short)) and smooth * (1 + 6 / np.sqrt(len(short))) < min(scale, limit):
-            scale = smooth
+            # Nor can so few tell a small error in the weights from chance.
+            scale = 1.0 if abs(np.log(smooth)) < 4 / np.sqrt(len(short)) else smooth
     if not np.isfinite(scale):
         return Noise(limit if limit < 0.8 else None, limit if np.isfinite(limit) else None)
     # Fringes also link neighbouring channels, so this is measured only where they are slow and faint.
