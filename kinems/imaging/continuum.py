@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kinems.calibration.jones import Jones
 from kinems.data.census import Census
@@ -32,10 +33,16 @@ class Continuum:
             line_free = _line_free(observation, solver, grid)
             part = _line_free_part(observation, line_free)
         log.info(f"The continuum, from {part.census.samples[0]:,} line-free samples")
-        still = {"channels": 1, "first_channel": None, "width": None, "continuum": "none", "start": None}
+        still: dict[str, Any] = {
+            "channels": 1,
+            "first_channel": None,
+            "width": None,
+            "continuum": "none",
+            "start": None,
+        }
         options = replace(
             solver.options, **still, method=solver.method, size=grid.shape[1], height=grid.shape[0]
-        )  # type: ignore[arg-type]
+        )
         job = replace(solver.job, choices=Choices(for_one_plane=True), mask=None)
         own = replace(solver, options=options, start=None, job=job)
         solved = own.solve_image(own.imager(part), part, grid, watch)

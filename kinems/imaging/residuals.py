@@ -122,7 +122,7 @@ class PlaneData:
             natural, flat = sums[0].weights(~held_out)
             return np.array([natural, *[flat] * terms, *sums[0].weights(held_out)][:images])
 
-        settings = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
+        settings: dict[str, Any] = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
         found = measurement.adjoint(self.observation, grids, models, images, weigh, **settings)[self.frame]
         tally, moment, *gain_sums = found[len(grids) :]
         return Residuals(

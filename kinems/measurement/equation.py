@@ -9,7 +9,7 @@ identity.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -22,7 +22,7 @@ from kinems.data.chunks import CHUNK_SAMPLES, batched
 from kinems.data.observation import Observation
 from kinems.measurement.folding import predicted
 from kinems.measurement.mosaic_pass import over_pointings
-from kinems.measurement.mosaic_view import FieldBeams, MosaicView
+from kinems.measurement.mosaic_view import FieldBeams
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.measurement.scattered import predicted_points
 from kinems.measurement.streaming import GriddingPass, Sums
@@ -133,19 +133,9 @@ class Measurement:
 
         vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.result_type(model.images, 1j))
         if self.beams:
-            mosaic, plain = self.beams.mosaic, replace(self, beams=None)
-            view = MosaicView.of(
-                mosaic, grid, min(frequency[0], mosaic.band[0]), max(frequency[-1], mosaic.band[1])
-            )
-            for number, baselines in self.beams.pointings:
-                rows = (
-                    np.arange(len(uvw))
-                    if baselines is None
-                    else np.flatnonzero(baselines[*np.transpose(stations)])
-                )
-                if len(rows) and (seen := view.seen(number, model)):
-                    vis[:, rows] = plain.transform(seen, uvw[rows], frequency, time[rows])
-            return vis * mosaic.peak(frequency)
+            for rows, seen in self.beams.seen(model, frequency, len(uvw), stations):
+                vis[:, rows] = replace(self, beams=None).transform(seen, uvw[rows], frequency, time[rows])
+            return vis * self.beams.mosaic.peak(frequency)
 
         weights = model.basis.spectral(frequency, model.terms).astype(model.images.dtype)
         for plane, rows, channels in model.basis.planes(time, frequency):
@@ -191,7 +181,11 @@ class Measurement:
         gives the weight behind each of its `count` images, so that a point reads the same everywhere.
         """
         visibilities = observation.visibilities
-        one_pass = partial(self._pass, observation, count, weigh, frames, stokes, bool(models), **settings)
+
+        def one_pass(grids: Sequence[ImageGrid], seen: Sequence[SkyModel], **more: Any) -> GriddingPass:
+            what = observation, count, weigh, frames, stokes, bool(models)
+            return self._pass(*what, grids, seen, **settings, **more)
+
         if visibilities.mosaic:
             return over_pointings(visibilities, grids, models, one_pass, totals)
         return one_pass(grids, models).over(visibilities)

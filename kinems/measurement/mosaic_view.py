@@ -4,7 +4,7 @@ Each pointing works on its own box of pixels, so that the cost is that of the po
 The symbols are those of `kinems.sky.mosaic`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -48,6 +48,20 @@ class FieldBeams(NamedTuple):
             return None
         every, field = enumerate(visibilities.pointing_rows), window.attrs["field"]
         return cls(visibilities.mosaic, [(n, rows.baselines) for n, rows in every if field in rows.fields])
+
+    def seen(
+        self, model: SkyModel, frequency: np.ndarray, count: int, stations: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, SkyModel]]:
+        """For each pointing, which of `count` rows are its own, and the model times its a_f."""
+        low, high = self.mosaic.band
+        view = MosaicView.of(self.mosaic, model.grid, min(frequency[0], low), max(frequency[-1], high))
+        for number, baselines in self.pointings:
+            rows = np.arange(count)
+            if baselines is not None:
+                assert stations is not None
+                rows = rows[baselines[*stations.T]]
+            if len(rows) and (own := view.seen(number, model)):
+                yield rows, own
 
 
 @dataclass(frozen=True)
