@@ -7,7 +7,7 @@ from typing import Any
 
 from kinems.imaging.contours import contour_figures, restored_beside
 from kinems.imaging.inputs import Inputs, observe, open_inputs
-from kinems.imaging.inspection import compared
+from kinems.imaging.inspection import beams_for, compared
 from kinems.imaging.products import claimed_prefix
 from kinems.io.figures import write_figures
 from kinems.io.figures.visibilities import DataFigures
@@ -47,9 +47,10 @@ def plot(vis: Inputs, options: PlotOptions, progress: Progress = no_progress) ->
     with claimed_prefix(prefix, options.overwrite, inputs, names.values(), [names["coverage"]]) as output:
         with running(options) as resources, damage_refused(*(one.path for one in recordings)):
             observation = observe(recordings, wanted, Choices(), resources)
+            beams = beams_for(model, recordings, observation, options) if model else None
             contours = contour_figures(image, model, observation)
             progress("Averaging", 0, None)
-            excerpt = compared(observation, model, options, MOST_POINTS)
+            excerpt = compared(observation, model, beams, options, MOST_POINTS)
         progress("Drawing", 0, None)
         data = DataFigures(excerpt, MOST_POINTS)
         in_time = data.against_time(MOST_PANELS)

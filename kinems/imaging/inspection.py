@@ -1,7 +1,7 @@
 """Comparing any data with any model, for `kinems plot`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -14,8 +14,11 @@ from kinems.data.chunks import Stream
 from kinems.data.noise import MOST_CHUNKS, measured_noise
 from kinems.data.observation import Observation
 from kinems.errors import InputError
+from kinems.imaging.mosaics import field_beams, is_mosaic
 from kinems.imaging.placement import Observer, Placement
 from kinems.io.fits_models import FitsModel
+from kinems.io.recording import Recording
+from kinems.io.selection import choose_fields
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.excerpt import LONGEST_AVERAGE, WIDEST_BAND, CellSums, Excerpt, Excerpter
 from kinems.measurement.mosaic_view import FieldBeams
@@ -41,8 +44,26 @@ def placed(model: FitsModel, observation: Observation) -> Placement:
     return placement
 
 
+def beams_for(
+    model: FitsModel, recordings: Sequence[Recording], observation: Observation, options: PlotOptions
+) -> FieldBeams | None:
+    """Those through which the data's one pointing sees the model, if that is a mosaic's."""
+    fields = [choose_fields(one, options.field, options.intent) for one in recordings]
+    if is_mosaic(recordings, fields, observation.visibilities.frequency_range[1]):
+        raise InputError(
+            "Each pointing of a mosaic sees the model through its own beam", "Choose one with --field"
+        )
+    if model.mosaic and recordings[1:]:
+        raise InputError("A mosaic's model is compared with one input at a time", "Plot them separately")
+    return field_beams(model.mosaic, recordings[0], fields[0][0]) if model.mosaic else None
+
+
 def compared(
-    observation: Observation, model: FitsModel | None, options: PlotOptions, most_cells: int
+    observation: Observation,
+    model: FitsModel | None,
+    beams: FieldBeams | None,
+    options: PlotOptions,
+    most_cells: int,
 ) -> Excerpt:
     """The data's averages, beside the model's and with χ² if there is a model."""
     visibilities, sky, jones = observation.visibilities, None, None
@@ -54,14 +75,14 @@ def compared(
         if noise
         else "The weights give the noise"
     )
+    measurement = Measurement(visibilities.source.centre, threads=options.threads, beams=beams)
     if model:
         placement = placed(model, observation)
         sky = placement.sky()
         sky = replace(
             sky, images=sky.images[:, :, :1], basis=placement.basis(visibilities.source.spectral_frame)
         )
-        jones = _gains(observation, sky, options, noise or 1.0)
-    measurement = Measurement(visibilities.source.centre, threads=options.threads)
+        jones = _gains(observation, measurement, sky, options, noise or 1.0)
     beams = [FieldBeams.of(visibilities, window) for window in visibilities.windows]
 
     def predicted(sky: SkyModel, stream: Stream) -> Iterator[tuple[Block, np.ndarray]]:
@@ -114,7 +135,9 @@ def _coherent(
     return excerpter
 
 
-def _gains(observation: Observation, sky: SkyModel, options: PlotOptions, noise: float) -> Jones | None:
+def _gains(
+    observation: Observation, measurement: Measurement, sky: SkyModel, options: PlotOptions, noise: float
+) -> Jones | None:
     """Against the model. VLBI phases are seldom calibrated, and would hide every other misfit."""
     kind = options.gains
     if kind == "auto":
@@ -136,11 +159,10 @@ def _gains(observation: Observation, sky: SkyModel, options: PlotOptions, noise:
 
     averager = Averager(observation.visibilities, observation.census, observation.frames, noise)
     averaged = averager.coherent(LONGEST_AVERAGE / 10, WIDEST_BAND / 5)
-    samples, measurement = (
-        averaged.samples,
-        Measurement(observation.visibilities.source.centre, threads=options.threads),
-    )
+    samples = averaged.samples
     predicted = samples.vis[:, 0].copy()
     for chosen, uvw, frequency in samples.bands():
-        predicted[chosen] = measurement.transform(sky, uvw, frequency, samples.time[chosen])[0, :, 0]
+        predicted[chosen] = measurement.transform(
+            sky, uvw, frequency, samples.time[chosen], samples.stations[chosen]
+        )[0, :, 0]
     return self_calibrate(samples, predicted, GAIN_ERRORS[kind], averaged.unit_gains)[0]

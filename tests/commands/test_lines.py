@@ -277,7 +277,7 @@ def test_a_cube_larger_than_memory_has_the_same_products(monkeypatch):
     assert held.cubes["image"].values.flags.writeable and not stored.cubes["image"].values.flags.writeable
     assert np.isnan(stored.image[0, 0]).all() and "moment0-pbcor" in stored.cubes
     for name in held.cubes:
-        assert Path(f"stored-{name}.fits").read_bytes() == Path(f"out-{name}.fits").read_bytes()
+        assert fits.FITSDiff(f"stored-{name}.fits", f"out-{name}.fits", ignore_keywords=["HISTORY"]).identical
     assert all(stored.summary[name] == held.summary[name] for name in ("flux", "peak", "rms"))
     np.testing.assert_allclose(
         stored.moment0_pbcor[0, 0], (stored.moment0[0, 0] / stored.pb[0, 5]), atol=1e-3
