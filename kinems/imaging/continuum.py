@@ -39,6 +39,7 @@ class Continuum:
             "width": None,
             "continuum": "none",
             "start": None,
+            "draws": 0,
         }
         options = replace(
             solver.options, **still, method=solver.method, size=grid.shape[1], height=grid.shape[0]
