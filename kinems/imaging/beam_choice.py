@@ -71,7 +71,7 @@ def choose_primary_beam(
     log.info(f"The primary beam is that of {beam.name}{where}")
     if len({one.dishes for one in beam.pointings}) > 1:
         log.warning(
-            "Unlike dishes see different apparent skies, and one is fitted to them all. The mean beam "
+            "Unlike dishes see different apparent skies, and kine fits one to them all. The mean beam "
             "corrects compact sources; far from the pointing, extended ones can be off"
         )
     return beam

@@ -35,10 +35,14 @@ IN_FIELD = 0.1  # of a pointing's beam; one that sees less of the image only bri
 def as_mosaic(
     recordings: Sequence[Recording], visibilities: Visibilities, options: ImageOptions
 ) -> Visibilities:
-    """With their `mosaic`, if they are several pointings that are seen through a beam."""
+    """With their `mosaic`, if they were seen through several beams: other pointings, or unlike dishes."""
     fields = [choose_fields(one, options.field, options.intent) for one in recordings]
     band = visibilities.frequency_range
-    if options.primary_beam.strip().casefold() == "none" or not is_mosaic(recordings, fields, band[1]):
+    if options.primary_beam.strip().casefold() == "none":
+        return visibilities
+    if not (
+        is_mosaic(recordings, fields, band[1]) or _has_unlike_dishes(recordings, fields, options, band[0])
+    ):
         return visibilities
     found: dict[tuple, tuple[Direction, PrimaryBeam, np.ndarray | None]] = {}
     members, count = defaultdict(set), len(visibilities.stations)
@@ -72,7 +76,7 @@ def as_mosaic(
     mosaic = Mosaic([replace(pointings[n], share=weights[n] / weights[kept].sum()) for n in kept], band)
     unseen = len({one.direction for one in pointings}) - (used := len({pointings[n].direction for n in kept}))
     more = f"; {unseen} more have no usable data, or lie outside the image" * bool(unseen)
-    log.info(f"A mosaic of {used} pointings, with the primary beam of {mosaic.name}{more}")
+    log.info(f"A mosaic of {used} pointing{'s' * (used > 1)}, with the primary beam of {mosaic.name}{more}")
     windows = tuple(one for one in visibilities.windows if one.attrs["field"] in wanted)
     return replace(visibilities, windows=windows, mosaic=mosaic, pointing_rows=tuple(rows[n] for n in kept))
 
@@ -92,6 +96,21 @@ def is_mosaic(recordings: Sequence[Recording], fields: Sequence[Sequence[Field]]
         for recording, own in zip(recordings, fields, strict=True)
         for field in own
     )
+
+
+def _has_unlike_dishes(
+    recordings: Sequence[Recording], fields: Sequence[Sequence[Field]], options: ImageOptions, lowest: float
+) -> bool:
+    """Whose beams are all known. kine fits one apparent sky to them, and a FITS beam stands for them all."""
+    is_kine = options.method == "kine" or options.given("kine")
+    if is_kine or options.primary_beam_file or any(one.is_vlbi for one in recordings):
+        return False
+    dishes = {
+        dish
+        for recording, own in zip(recordings, fields, strict=True)
+        for dish in dishes_of(recording, own[0], np.flatnonzero(recording.has_data), lowest).values()
+    }
+    return len(dishes) > 1 and None not in dishes
 
 
 def beams_of(recording: Recording, field: Field, stored: FitsBeam | None, lowest: float) -> Beams:

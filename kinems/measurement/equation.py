@@ -183,8 +183,10 @@ class Measurement:
         visibilities = observation.visibilities
 
         def one_pass(grids: Sequence[ImageGrid], seen: Sequence[SkyModel], **more: Any) -> GriddingPass:
-            what = observation, count, weigh, frames, stokes, bool(models)
-            return self._pass(*what, grids, seen, **settings, **more)
+            has_sky = bool(models)
+            return self._pass(
+                observation, count, weigh, frames, stokes, has_sky, grids, seen, **settings | more
+            )
 
         if visibilities.mosaic:
             return over_pointings(visibilities, grids, models, one_pass, totals)

@@ -104,13 +104,10 @@ def test_uvfits_states_its_pointing():
     assert np.unravel_index(np.nanargmax(beam), beam.shape) == (32 + 6, 32)
 
 
-def test_unlike_dishes_give_the_weighted_mean_of_their_voltage_products(caplog):
+def test_unlike_dishes_give_the_weighted_rms_of_their_voltage_products():
     named_set("ALMA", [12, 12, 12, 12, 7, 7, 7], windows=([4e9],))
     large, small = (airy(radii() + 1e-9, 4e9, diameter) for diameter in (10.7, 6.25))
-    main_lobe = large > 0
-    found = dirty().pb.to_numpy().squeeze()
-    assert_beam(found[main_lobe], ((6 * large**2 + 12 * large * small + 3 * small**2) / 21)[main_lobe])
-    assert "Unlike dishes" in caplog.text
+    assert_beam(dirty().pb, np.sqrt((6 * large**4 + 12 * (large * small) ** 2 + 3 * small**4) / 21))
     assert_beam(dirty(antenna="ea04,ea05,ea06&").pb, small**2)
 
 
@@ -118,7 +115,14 @@ def test_two_arrays_in_two_sets_are_weighted_by_their_data():
     sets = [named_set("ALMA", size, f"{size}.ms", ([4e9],)) for size in (12, 7)]
     change("WEIGHT", lambda weight: weight.__imul__(0.25), "7.ms")
     large, small = (airy(radii() + 1e-9, 4e9, diameter) ** 2 for diameter in (10.7, 6.25))
-    assert_beam(dirty(sets).pb, 0.8 * large + 0.2 * small)
+    assert_beam(dirty(sets).pb, np.sqrt(0.8 * large**2 + 0.2 * small**2))
+
+
+def test_pointings_that_nearly_agree_have_their_mean_beam():
+    sets = [named_set("EVLA", path=path) for path in ("a.ms", "b.ms")]
+    change("REFERENCE_DIR", lambda values: values.__iadd__([0, 2 * ARCMIN]), "b.ms/FIELD")
+    change("WEIGHT", lambda weight: weight.__imul__(0.25), "b.ms")
+    assert_beam(dirty(sets).pb, 0.8 * vla_beam(radii(), 1.488e9) + 0.2 * vla_beam(radii(0, 2), 1.488e9))
 
 
 @pytest.mark.parametrize(("telescope", "diameter"), [("LOFAR", 30), ("", 25), ("ALMA", 0)])

@@ -48,7 +48,8 @@ class Estimate(NamedTuple):
 
 def _triangle(rows: int, columns: int) -> Array:
     """The share of an image's pixel pairs that lie at each lag."""
-    return jnp.outer(*(1 - abs(jnp.arange(2 * side) - side) / side for side in (rows, columns)))
+    up, across = (1 - abs(jnp.arange(2 * side) - side) / side for side in (rows, columns))
+    return jnp.outer(up, across)
 
 
 def _profile(psfs: Array, fill: Array) -> Array:
