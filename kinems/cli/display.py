@@ -84,10 +84,10 @@ def show(result: Any) -> None:
         _out.print(f"χ²: {', '.join(f'{name} {value:.3g}' for name, value in summary['chi2'].items())}")
     elif "chi2" in summary:
         both = (
-            f"{name} {value:.3g} ({summary['chi2_thermal'][name]:.3g})"
+            f"{name} {summary['chi2_thermal'][name]:.3g} ({value:.3g})"
             for name, value in summary["chi2"].items()
         )
-        _out.print(f"χ², and in brackets without the noise budget: {', '.join(both)}")
+        _out.print(f"χ², and in brackets with the noise budget: {', '.join(both)}")
     figures = {"flux": "Jy", "peak": "Jy/beam", "rms": "Jy/beam"}
     if line := ", ".join(
         f"{name} {summary[name]:.4g} {unit}" for name, unit in figures.items() if name in summary
@@ -96,7 +96,7 @@ def show(result: Any) -> None:
     if "flux_error" in summary:
         _out.print(f"The flux's error is {summary['flux_error']:.2g} Jy")
     if "rms_over_thermal" in summary:
-        _out.print(f"The residual is {summary['rms_over_thermal']:.3g} times the thermal noise")
+        _out.print(f"The rms is {summary['rms_over_thermal']:.3g} times the thermal noise")
     if summary.get("components"):
         _table("Components", summary["components"])
     _out.print("Wrote", *result.files, sep="\n  ")

@@ -37,10 +37,8 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
     if method == "kine":
         if observation.visibilities.mosaic:
             raise InputError("kine images one pointing", "Use --method gunet, or choose one --field")
-        if options.solint:
-            raise InputError(
-                "kine solves gains for each average, so it would ignore --solint", "Use --average"
-            )
+        if options.solint and options.gains == "none":
+            raise InputError("--gains none would ignore --solint", "Leave one of them out")
         from kinems.solvers.kine import Kine  # its parts of SciPy are slow to import
 
         return Kine(options, job)

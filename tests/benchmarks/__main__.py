@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import features, learned, mosaics, observations, scale, strategies, troubles, validation
+from tests.benchmarks import features, learned, mosaics, observations, scale, strategies, troubles, validation, vlbi
 
 BENCHMARKS = {
     "features": features.features,
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "connected": learned.connected,
     "troubles": troubles.compare,
     "mosaics": mosaics.scaling,
+    "vlbi": vlbi.trials,
     "large": learned.large,
     "strategies": strategies.compare,
 }

@@ -13,6 +13,7 @@ from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.model.spectrum import Spectrum
 
 GAIN_STEPS = 60
+FAR_OFF = 0.3  # in ln |g|
 
 
 def predict(samples: Samples, model: SkyModel) -> np.ndarray:
@@ -41,6 +42,22 @@ def self_calibrate(
     gains = np.full(like.gains.shape, np.nan, complex)
     gains[interval[:, None], band[:, None], samples.stations, 0] = np.concatenate(parts)
     return replace(like, gains=gains), round(2 * len(samples) - freedom)
+
+
+def flux_in_gains(jones: Jones, frames: Spans) -> np.ndarray:
+    """The factor on each frame's flux that all stations' gains have in common, (frame,).
+
+    Multiplying the sky by f, and every gain by f^(−1/2), changes no visibility, so only the recorded
+    amplitudes give the scale. Each station counts once, by its median, and one that is far off does not count.
+    """
+    factors = np.ones(len(frames))
+    for frame, own in frames.members(jones.intervals.middle):
+        by_station = np.log(abs(jones.gains[own, ..., 0])).reshape(-1, len(jones.stations)).T
+        levels = np.array([np.nanmedian(one) for one in by_station if np.isfinite(one).any()])
+        if len(levels):
+            distance = abs(levels - np.median(levels))
+            factors[frame] = np.exp(2 * levels[distance <= max(FAR_OFF, 3 * np.median(distance))].mean())
+    return factors
 
 
 def spectrum_in_gains(jones: Jones, frames: Spans, spectrum: Spectrum) -> np.ndarray:

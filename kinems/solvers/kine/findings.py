@@ -14,12 +14,14 @@ from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, advice, unexplained
 from kinems.solvers.kine.judging import Prediction
 from kinems.solvers.kine.plan.planning import Plan
+from kinems.solvers.kine.stations import ODD
 from kinems.validation.verdict import OVERFITTED, Verdict
 
 log = logging.getLogger(__name__)
 
 # Held-out over fitted χ². Each baseline of a small array sees what no other does, so right images reach 5.
 FEW_HELD_OUT, SPARSELY_OVERFITTED = 20, 10.0
+MOSTLY_SEEN, LEAST_SEEN = 0.5, 0.3  # of the flux; below them, a fit is doubted and fails
 BEYOND_BUDGET = "errors or emission remain beyond the noise budget"
 LEAKAGE_UNKNOWN = "to tell leakage from the sky"
 EXTRAPOLATED = "so the total flux rests on the start image"
@@ -38,6 +40,9 @@ class Findings:
 
     def failure(self) -> Failure | None:
         """The noise budget counts as noise here."""
+        if (seen := self._seen_share) is not None and seen < LEAST_SEEN:
+            cause = f"No baseline sees over {seen:.0%} of the model, so the data do not give its flux"
+            return Failure(cause, "Give --flux, or another --start")
         if not self._baselines:
             return None
         verdict, empty = self._trial_verdicts(self._budget)
@@ -51,6 +56,7 @@ class Findings:
         return {
             "validation": {"held_out_baselines": self._baselines} | verdict.describe(empty),
             "limited_by": limit,
+            "seen_share": self._seen_share,
             "notes": list(self._notes(verdict, limit)),
         }
 
@@ -75,12 +81,15 @@ class Findings:
         """Why the image is not at the thermal noise; None if it is."""
         if self._final_verdict(self._budget).fitted.chi2 > UNEXPLAINED_CHI2 * self.noise.smoothing**2:
             return f"{BEYOND_BUDGET}. {advice(self.plan)}"
-        if self._final_verdict(0.0).at_noise:
+        if (verdict := self._final_verdict(0.0)).at_noise:
             return None
-        return "small errors remain, in the calibration or in the model"
+        return f"errors within the noise budget remain, and give a χ² of {verdict.fitted.chi2:.3g} without it"
 
-    def _seen_share(self) -> float:
-        """The highest recorded amplitude over the model's flux, in the median frame."""
+    @cached_property
+    def _seen_share(self) -> float | None:
+        """The highest recorded amplitude over the model's flux, in the median frame, if gains are solved too."""
+        if not self.plan.free_flux or self.plan.gains == "none":
+            return None
         seen = [frame.amplitude.max() for frame in self.plan.unit_samples().by_frame()]
         return float(np.median(seen / self.flux))
 
@@ -90,18 +99,20 @@ class Findings:
             yield f"χ² was {held:.3g} on {self._baselines} held-out baselines, {fitted:.3g} on the rest"
         else:
             yield "No baseline was held out, so nothing tests the image on data that it was not fitted to"
-        if self.plan.free_flux and self.plan.gains != "none" and (seen := self._seen_share()) < 0.5:
+        if (seen := self._seen_share) is not None and seen < MOSTLY_SEEN:
             yield f"No baseline sees over {seen:.0%} of the model, {EXTRAPOLATED}. Give --flux if it is known"
         if limit:
             yield f"The image does not reach the thermal noise: {limit}"
         else:
-            yield "The fit takes some noise out of the residual, so the image's error is at least thermal_rms"
+            yield "The fit takes some noise out of the residual, so the image's rms is given as at least the thermal"
+
+
+def is_mostly_unseen(figures: dict[str, Any]) -> bool:
+    return figures["seen_share"] is not None and figures["seen_share"] < MOSTLY_SEEN
 
 
 def log_notes(done: Reconstruction, brief: bool) -> None:
     """A cube's planes are many, so they are `brief`, and speak only of trouble."""
     for note in done.fit["notes"]:
-        is_trouble = (
-            LEAKAGE_UNKNOWN in note or BEYOND_BUDGET in note or EXTRAPOLATED in note
-        ) and not done.failure
+        is_trouble = any(sign in note for sign in (LEAKAGE_UNKNOWN, BEYOND_BUDGET, EXTRAPOLATED, ODD)) and not done.failure
         log.log(logging.WARNING if is_trouble else logging.DEBUG if brief else logging.INFO, note)

@@ -12,11 +12,12 @@ from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
-from kinems.solvers.kine.calibration import predict, self_calibrate, spectrum_in_gains
+from kinems.solvers.kine.calibration import flux_in_gains, predict, self_calibrate, spectrum_in_gains
+from kinems.solvers.kine.core_shift import core_shift, describe
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
-from kinems.solvers.kine.findings import Findings, log_notes
+from kinems.solvers.kine.findings import Findings, is_mostly_unseen, log_notes
 from kinems.solvers.kine.judging import held_out_samples
 from kinems.solvers.kine.leakage import LeakageStep, Unleaked
 from kinems.solvers.kine.model.field import FittedField
@@ -25,6 +26,7 @@ from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.coarse_images import gains_help
 from kinems.solvers.kine.plan.first_look import FirstLook
 from kinems.solvers.kine.plan.planning import Plan, Planner
+from kinems.solvers.kine.stations import odd_stations
 from kinems.solvers.kine.training.position import displacement
 from kinems.solvers.kine.training.recipes import BLOCK, recipe_for
 from kinems.solvers.kine.training.video import VideoFit
@@ -33,6 +35,8 @@ from kinems.units import MAS
 log = logging.getLogger(__name__)
 
 IN_PLACE = 0.1  # pixels
+UNCHANGED = 0.2  # the χ² a sample by which moving a field may change its amplitudes
+AS_GOOD, LESS_FLUX = 1.3, 0.75  # of a Gaussian start's χ² and flux, under which another start replaces it
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Reconstructor:
         if plan.provisional and self._needs_gains(plan, reconstruction):
             plan = planner.plan(grid, "a first fit without them left errors that they explain")
             reconstruction = self._fit(plan)
+        if plan.steadiness and not self.look.options.start and is_mostly_unseen(reconstruction.fit):
+            plan, reconstruction = self._without_pedestal(planner, plan, reconstruction)
         moves = self._moves(plan, reconstruction) if plan.adrift else None
         if moves is not None and abs(moves).max() > IN_PLACE * grid.cell:
             log.info("The recorded phases give the source's position; fitting it again there")
@@ -57,6 +63,25 @@ class Reconstructor:
         log_notes(reconstruction, brief=self.look.options.is_cube)
         return reconstruction
 
+    def _without_pedestal(
+        self, planner: Planner, plan: Plan, done: Reconstruction
+    ) -> tuple[Plan, Reconstruction]:
+        """A Gaussian start can grow flux that no baseline sees. The coarse images may do without it."""
+        log.info("No baseline sees half of the model's flux; fitting again from a quick sparse image")
+        choices = self.look.job.choices
+        recorded = dict(choices.values), dict(choices.reasons)
+        other_plan = planner.plan(plan.grid, "so few stations cannot show that they are calibrated", True)
+        other = self._fit(other_plan)
+        chi2, other_chi2 = (np.mean(one.fit["chi2_by_frame"]) for one in (done, other))
+        has_less = done.fit["seen_share"] < LESS_FLUX * other.fit["seen_share"]
+        if has_less and not other.failure and other_chi2 < AS_GOOD * max(chi2, 1):
+            choices.values["start"] = None
+            choices.reasons.pop("start", None)
+            return other_plan, other
+        choices.values.update(recorded[0])
+        choices.reasons.update(recorded[1])
+        return plan, done
+
     def station_phases(self, grid: ImageGrid) -> Jones | None:
         """The phases that a fit finds; None if it fails, or if the recorded phases give the position."""
         plan = Planner(self.look).plan(grid)
@@ -66,6 +91,23 @@ class Reconstructor:
         if done.failure or done.gains is None or self._moves(plan, done) is not None:
             return None
         return phases_of(done.gains)
+
+    def _in_place(self, plan: Plan, field: FittedField, trial: FittedField) -> tuple[FittedField, FittedField]:
+        """A still and its trial, moved to where the recorded phases put them, which saves a second fit.
+
+        They stay if the phases give no position, or if the move takes emission across the field's edge.
+        """
+        samples = plan.unit_samples().with_noise_budget(self.look.options.noise_budget)
+        before = self._predict(plan, _rendered(field, plan)[0])[:, 0]
+        if (move := displacement(plan.prepared.samples, before, plan.grid)) is None:
+            return field, trial
+        pixels = move[::-1] * [1, -1] / plan.grid.cell
+        moved = field.moved(pixels)
+        after = self._predict(plan, _rendered(moved, plan)[0])[:, 0]
+        if np.mean(((abs(after) - abs(before)) / samples.sigma[:, 0]) ** 2) > UNCHANGED:
+            return field, trial
+        log.info("The recorded phases give the source's position, and the image is moved there")
+        return moved, trial.moved(pixels)
 
     def _moves(self, plan: Plan, done: Reconstruction) -> np.ndarray | None:
         """What takes each frame to where the recorded phases put it, (frame, 2); None if they do not."""
@@ -111,12 +153,18 @@ class Reconstructor:
         field, trial, history = video.train(
             "Fitting", video.untrained(), prepared.samples, data_model, held_out
         )
+        if plan.adrift and len(times) == 1 and not architecture.published and job.mask is None:
+            field, trial = self._in_place(plan, field, trial)
         model, cubes = _rendered(field, plan)
         predicted = self._predict(plan, model)
         jones, solved = self._calibrate(plan, prepared.samples, predicted)
-        if model.terms > 1 and plan.gains != "none":
-            absorbed = spectrum_in_gains(jones, prepared.frames, plan.data_model.spectrum)
-            field = field.tilted(times, absorbed).spanning(plan.band)
+        rescales = plan.free_flux and not prepared.rapid
+        if plan.gains != "none" and (model.terms > 1 or rescales):
+            if model.terms > 1:
+                absorbed = spectrum_in_gains(jones, prepared.frames, plan.data_model.spectrum)
+                field = field.tilted(times, absorbed).spanning(plan.band)
+            if rescales:
+                field = field.scaled(times, flux_in_gains(jones, prepared.frames))
             model, cubes = _rendered(field, plan)
             predicted = self._predict(plan, model)
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
@@ -150,6 +198,13 @@ class Reconstructor:
             "alignment_mas": (plan.offsets / MAS).tolist(),
         }
         figures["notes"] += unleaked.notes
+        names = observation.visibilities.stations
+        odd = odd_stations(plan.unit_samples(), predicted[:, 0], prepared.samples.gain(jones), names)
+        figures["notes"] += [] if failure else list(odd)
+        low, high = (float(end(prepared.samples.frequency)) for end in (np.min, np.max))
+        fringe = 1 / prepared.samples.length[prepared.samples.frequency == low].max()
+        if observation.census.is_vlbi and not failure and (shift := core_shift(model, low, high, fringe)):
+            figures |= {"core_shift": shift, "notes": [*figures["notes"], describe(shift)]}
         if plan.offsets.any():  # the table is for the data as they are on disk
             jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
         gains = None if plan.gains == "none" else jones

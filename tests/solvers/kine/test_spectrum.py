@@ -74,3 +74,17 @@ def test_the_spectrum_that_all_gains_share_is_told_from_each_stations_own():
 def test_a_spectrum_needs_several_frequencies():
     with pytest.raises(kinems.InputError, match="--nterms 2"):
         kinems.image(observe("q.ms", jet, frequency="43GHz"), nterms=2, **GRID)
+
+
+def test_the_core_shift_of_two_uncalibrated_bands_is_measured_against_the_jet():
+    def sky(_, frequency):
+        thin = (frequency / 60e9) ** -0.8
+        return [(1, 30 * (frequency < 60e9), 0, 60), (0.4 * thin, 380, 100, 110)]
+
+    paths = [
+        observe(path, sky, frequency=band, gain_error=0.05, phase_error=3)
+        for path, band in (("q.ms", "43GHz"), ("ww.ms", "86GHz"))
+    ]
+    shift = kinems.image(paths, reffreq="60GHz", **GRID).summary["core_shift"]
+    print(shift)
+    assert [shift["east_mas"], shift["north_mas"]] == pytest.approx([0.03, 0], abs=0.007)

@@ -158,7 +158,7 @@ def test_bad_weights_are_refused(make, options, message):
     ("options", "message"),
     [
         ({"method": "dirty", "gains": "fit"}, "would ignore --gains"),
-        ({"method": "kine", "solint": "1min"}, "would ignore --solint"),
+        ({"method": "kine", "gains": "none", "solint": "1min"}, "would ignore --solint"),
         ({"nterms": 6}, "needs as many frequencies"),
         ({"method": "kine", "passes": 3}, "would ignore --passes"),
         ({"cell": "10mas"}, "across the finest fringe"),

@@ -1,7 +1,8 @@
 """Station gains against a model, with V = g₁ g₂* M.
 
 In ln V the gains are linear and the noise is σ/|V|, so the normal matrices depend on the data
-alone. They are inverted once, and a solve then costs less than one step of the fit.
+alone. They are inverted once, and a solve then costs less than one step of the fit. Noise biases a weak
+sample's logarithm upwards, so weak samples are compared as complex numbers, by the same matrices.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +13,10 @@ from kinems.solvers.kine.data.data_products import FLOOR
 from kinems.solvers.kine.data.samples import Samples
 
 Array = Any  # NumPy's or, inside a fit, JAX's
+
+STRONG_SNR = 20.0  # above it, noise raises ln |V| by under 0.5%
+BRIGHTEST_MODEL = 2.0  # over a weak sample; beyond it, a step by the data's matrices would overshoot
+TAILS = 9.0  # of ln |g|'s prior, which is Gaussian out to about the root of this many sigmas
 
 
 class GainProblem(NamedTuple):
@@ -30,7 +35,7 @@ class GainProblem(NamedTuple):
 
 
 def gain_problem(samples: Samples, amplitude_error: float, steady_share: float = 0.0) -> GainProblem:
-    """Phases are free; ln |g| has a Gaussian prior about 0 of width `amplitude_error`.
+    """Phases are free; ln |g| has a prior about 0 of width `amplitude_error`, with tails for bad scans.
 
     `steady_share` of that variance is common to all of a station's slots.
     """
@@ -88,15 +93,16 @@ def log_misfit(problem: GainProblem, model: Array) -> Array:
 
 
 def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: int) -> Array:
-    """Improve ln g, given ln(V / M). No step worsens the amplitudes or the phases."""
-    data_pull, xp = (
-        (abs(problem.weight) * misfit.real[problem.sample]).sum(axis=1),
-        misfit.__array_namespace__(),
-    )
+    """Improve ln g, given ln(V / M)."""
+    xp = misfit.__array_namespace__()
     for _ in range(steps):
-        left = misfit - on_baselines(problem, log_gains)
-        amplitude_pull = data_pull + problem.prior * _steady_part(problem, log_gains)
-        phase_pull = (problem.weight * xp.sin(left.imag)[problem.sample]).sum(axis=1)
+        solved = on_baselines(problem, log_gains)
+        left = misfit - solved
+        power, ratio, shortfall = _amplitudes(problem, left)
+        wanted = solved.real + ratio * (shortfall - 2 * power * xp.sin(left.imag / 2) ** 2)
+        amplitude_pull = (abs(problem.weight) * wanted[problem.sample]).sum(axis=1)
+        amplitude_pull += problem.prior * sum(_excused(problem, log_gains))
+        phase_pull = (problem.weight * (ratio * xp.sin(left.imag))[problem.sample]).sum(axis=1)
         amplitude = (problem.amplitude_inverse * amplitude_pull).sum(axis=1)
         log_gains = amplitude + 1j * (log_gains.imag + (problem.phase_inverse * phase_pull).sum(axis=1))
     return log_gains
@@ -105,14 +111,39 @@ def solve_gains(problem: GainProblem, misfit: Array, log_gains: Array, steps: in
 def gain_misfit(problem: GainProblem, misfit: Array, log_gains: Array) -> tuple[Array, Array]:
     """The summed χ² of the visibilities, and its degrees of freedom."""
     left = misfit - on_baselines(problem, log_gains)
-    chi2 = problem.precision @ (left.real**2 + 4 * left.__array_namespace__().sin(left.imag / 2) ** 2)
+    _, ratio, shortfall = _amplitudes(problem, left)
+    chi2 = problem.precision @ (shortfall**2 + 4 * ratio * left.__array_namespace__().sin(left.imag / 2) ** 2)
     return chi2, problem.freedom
 
 
 def prior_misfit(problem: GainProblem, log_gains: Array) -> Array:
     """The χ² of the amplitudes against their prior."""
-    return problem.prior * (log_gains.real * (log_gains.real - _steady_part(problem, log_gains))).sum()
+    steady, wild = _excused(problem, log_gains)
+    tame = log_gains.real - wild
+    return problem.prior * (tame * (tame - steady)).sum()
 
 
-def _steady_part(problem: GainProblem, log_gains: Array) -> Array:
-    return (problem.steady > 0) * (problem.steady * log_gains.real).sum(axis=1, keepdims=True)
+def _amplitudes(problem: GainProblem, left: Array) -> tuple[Array, Array, Array]:
+    """λ, r = |g₁g₂* M / V|^λ and (1 − r) / λ, given ln(V / g₁g₂* M).
+
+    With λ = 1, χ² is exactly |V − g₁g₂* M|² / σ². As λ falls to 0 for strong samples it becomes that of
+    ln V, which converges from farther away. Past BRIGHTEST_MODEL, the misfit grows as the logarithm.
+    """
+    xp = left.__array_namespace__()
+    power = 1 / (1 + problem.precision / STRONG_SNR**2)
+    exponent = xp.minimum(-power * left.real, np.log(BRIGHTEST_MODEL).item())
+    ratio = xp.exp(exponent)
+    return power, ratio, (ratio * (exponent + power * left.real) - xp.expm1(exponent)) / power
+
+
+def _excused(problem: GainProblem, log_gains: Array) -> tuple[Array, Array]:
+    """The parts of ln |g| that the prior does not pull on: its station's steady value, and a bad scan's.
+
+    A distance d from the steady value is pulled on as d / (1 + d² / (TAILS σ²)), as in Student's law.
+    """
+    steady = wild = 0 * log_gains.real
+    for _ in range(3):
+        steady = (problem.steady > 0) * (problem.steady * (log_gains.real - wild)).sum(axis=1, keepdims=True)
+        distance = log_gains.real - steady
+        wild = distance - distance / (1 + problem.prior * distance**2 / TAILS)
+    return steady, wild

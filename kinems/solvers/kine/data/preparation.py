@@ -97,11 +97,14 @@ class Preparer:
         averager = Averager(
             observation.visibilities, observation.census, observation.frames, self.noise_scale, self.phases
         )
-        if options.average == "auto":
+        solint = options.quantity("solint") or np.inf  # each average has gains of its own
+        if options.average == "auto" and options.solint:
+            averaged = averager.average(min(max(seconds, 1e-3), solint), fraction)
+        elif options.average == "auto":
             averaged = averager.coherent(max(seconds, 1e-3), fraction)
         else:
             seconds = options.quantity("average") or {"scan": 1e9, "none": 1e-3}[options.average]
-            averaged = averager.average(seconds, fraction)
+            averaged = averager.average(min(seconds, solint), fraction)
         samples = averaged.samples
         between_sites = samples.length >= self._shortest_between_sites(samples, width)
         long_enough = between_sites
@@ -129,6 +132,13 @@ class Preparer:
                 log.info(f"The data are averaged for {DURATION.format(prepared.averaged.seconds, 2)}, {why}")
             else:
                 choices.record("average", duration, why)
+        if solint := options.quantity("solint"):
+            wanted = Timeline(self.observation.census.stamps).solution_intervals(solint)
+            if (count := len(prepared.averaged.unit_gains.intervals)) > len(wanted):
+                log.warning(
+                    f"kine solves gains for each of its {count} averages, which are shorter than --solint:"
+                    " they end with each scan and frame, and where --smearing or --average says"
+                )
         if options.min_baseline == "auto" and len(prepared.within_sites):
             cut = BASELINE.format(
                 np.sqrt(prepared.within_sites.length.max() * prepared.samples.length.min()), 2

@@ -115,6 +115,15 @@ class Architecture:
             outputs["share"] = jax.nn.sigmoid(LOG_GAIN * params["share"][0, 0])
         return outputs, updated.get("batch_stats", {})
 
+    def moved(self, params: dict[str, Any], pixels: Array) -> dict[str, Any]:
+        """The weights that move a fast field by (y, x) `pixels`, if its core moves too.
+
+        The plain coordinates enter the first layer linearly, so its bias takes up the move.
+        """
+        first = jnp.asarray(params["dynamic"]["first"])
+        first = first.at[-1].add(-pixels / SMOOTH_PIXELS @ first[:2])
+        return params | {"dynamic": params["dynamic"] | {"first": jax.device_get(first)}}
+
     def log_intensity(self, output: Array) -> Array:
         """Absolute if `published`; otherwise up to a constant, which `frames` removes."""
         return jnp.log(jax.nn.softplus(output - 10) + 1e-30) if self.published else LOG_GAIN * output

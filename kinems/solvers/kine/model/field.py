@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from scipy.ndimage import shift
 
 from kinems.measurement.resampling import resample
 from kinems.runtime.checkpoints import Arrays
@@ -41,6 +42,16 @@ class Segment:
         return Placement(
             self.sampling, self.core, *(one.astype(np.float32) for one in (phase, steady, spectrum))
         )
+
+    def moved(self, architecture: Architecture, pixels: np.ndarray) -> "Segment":
+        """The same sky, (y, x) `pixels` farther along."""
+        sampling = self.sampling
+        if sampling.chosen:
+            image = shift(self.at(architecture, self.times[0])[0][0], pixels, order=1)
+            sampling = Sampling.adapted(image, tuple(map(len, sampling.chosen)))
+        params = architecture.moved(self.variables["params"], jax.numpy.asarray(pixels))
+        core = (self.core + pixels).astype(np.float32)
+        return replace(self, variables=self.variables | {"params": params}, core=core, sampling=sampling)
 
     def render(self, architecture: Architecture, time: float, length: int) -> np.ndarray:
         """The first `length` terms in ln(ν/ν₀), as (term, stokes + 1, y, x) in Jy/pixel.
@@ -80,6 +91,18 @@ class FittedField:
             ]
             for member in self.members
         ]
+        return replace(self, members=members)
+
+    def scaled(self, times: np.ndarray, factors: np.ndarray) -> "FittedField":
+        """With the flux multiplied by `factors` (frame,), at the fitted frames' `times`."""
+        members = [
+            [replace(one, flux=one.flux * factors[times.searchsorted(one.times)]) for one in member]
+            for member in self.members
+        ]
+        return replace(self, members=members)
+
+    def moved(self, pixels: np.ndarray) -> "FittedField":
+        members = [[one.moved(self.architecture, pixels) for one in member] for member in self.members]
         return replace(self, members=members)
 
     def spanning(self, ends: np.ndarray) -> "FittedField":

@@ -32,6 +32,7 @@ CALIBRATED = 1.3  # the factor by which gains may lower the reduced χ² of cali
 ROUGH_CHI2 = 5.0  # the most that a coarse image of calibrated data leaves
 COARSE_BUDGET = 0.02
 COARSE_GAIN_ERROR = 0.05
+BAD_SCAN = 0.3  # the least departure of ln |g| from its station's median that counts as one
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,11 @@ def gains_help(before: float, after: float, spent: float) -> bool:
 
 
 def _scatters(log_gains: np.ndarray) -> tuple[float, float]:
+    """The rms of ln |g|, and the same about each station's mean. Bad scans are left out of both."""
     solved = [station.real[station != 0] for station in log_gains if station.any()]
+    drifts = [abs(one - np.median(one)) for one in solved]
+    limit = max(BAD_SCAN, 5 * np.median(np.concatenate([*drifts, [0]])))
+    solved = [one[drift <= max(limit, drift.min())] for one, drift in zip(solved, drifts, strict=True)]
     total, drift = sum(one @ one for one in solved), sum(one.var() * len(one) for one in solved)
     count = sum(map(len, solved))
     return float(np.sqrt(total / max(1, count))), float(np.sqrt(drift / max(1, count - len(solved))))

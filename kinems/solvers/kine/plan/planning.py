@@ -26,7 +26,9 @@ COMPACT_START = 0.65  # coherence losses make a source look wider, and a wide pr
 SHAPE_ENTROPY = 400.0
 IMAGE_ENTROPY = 20.0  # a start made from the same data is weaker evidence than a prior
 HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors in a pedestal
-THRESHOLD = 0.8  # sigmas; in faint data, a positive model would otherwise gather every peak of the noise
+THRESHOLD = 2.0  # sigmas; a positive model would otherwise gather every peak of the noise
+THRESHOLD_WITH_GAINS = 0.7  # they take part of the noise out of the residual, and of a faint knot too
+FULL_PRIOR_SNR, WEAKEST_PRIOR = 150.0, 0.05  # a fainter source's data would lose to priors that broaden it
 DETECTED = 5.0  # sigmas, in a dirty image
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 
@@ -85,17 +87,22 @@ class Plan:
 class Planner:
     look: FirstLook
 
-    def plan(self, grid: ImageGrid, doubt: str | None = None) -> Plan:
-        """`doubt` is a reason to solve for gains even if the quick images find none needed."""
+    def plan(self, grid: ImageGrid, doubt: str | None = None, has_core: bool = False) -> Plan:
+        """`doubt` is a reason to solve for gains even if the quick images find none needed.
+
+        With `has_core`, even a sparse array starts from those images.
+        """
         prepared, census = self.look.prepare(grid.width), self.look.observation.census
         if doubt is None:
             self.look.explain(prepared)
         epochs = self.look.unit_epochs(prepared)
-        sparse = self.look.is_sparse(epochs)
+        sparse = self.look.is_sparse(epochs) and not has_core
         if unsure := sparse and self.look.trusted(epochs) is None:
             doubt = "so few stations cannot show that they are calibrated"
         if self.look.options.gain_error and self.look.options.gains == "auto":
             doubt = "--gain-error is given"
+        if self.look.options.solint and self.look.options.gains == "auto":
+            doubt = "--solint is given"
         trust = doubt is None and self.look.trusted(epochs) is not None
         needless = (
             unsure and self.look.options.align in ("auto", "none") and not self.look.has_wide_band(epochs)
@@ -130,7 +137,7 @@ class Planner:
             window = Window.around(emission_bounds(images, coarse_grid), grid, fringe)
         if from_coarse and core and gains != "none" and not anchored and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
-        offsets = offsets[prepared.epoch]
+        offsets, strength = offsets[prepared.epoch], _prior_strength(epochs)
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
@@ -141,10 +148,10 @@ class Planner:
             flux=flux,
             free_flux=free_flux,
             start=first / first.sum(axis=(1, 2), keepdims=True),
-            entropy=self._given("entropy", entropy),
-            smoothness=self._given("smoothness", float(fast)),
+            entropy=self._given("entropy", entropy * (strength if from_coarse else 1)),
+            smoothness=self._given("smoothness", fast * strength),
             haze=HAZE * (fast and free_flux),
-            threshold=THRESHOLD * faint,
+            threshold=(THRESHOLD if gains == "none" else THRESHOLD_WITH_GAINS) * (fast and free_flux and not prepared.rapid),
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
@@ -222,6 +229,12 @@ class Planner:
             log.info("The fit starts from a quick sparse image, blurred")
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
+
+
+def _prior_strength(epochs: list[Samples]) -> float:
+    """1 for a bright source. For a faint one it follows the χ² that the source itself is worth."""
+    signal = np.median([np.sum(epoch.snr**2 - 2) for epoch in epochs])
+    return round(float(np.clip(signal / FULL_PRIOR_SNR**2, WEAKEST_PRIOR, 1)), 2)
 
 
 def _most_flux(samples: Samples, grid: ImageGrid) -> float:

@@ -153,9 +153,10 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     # Beside ln χ², a cost weighs χ² times as much. That of haze would then put out real emission, which
     # the shortest baselines resolve, before the fit had found that the data demand it.
     settled = 1 / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
-    penalty = prior.penalty(
-        frames, jnp.array(list(fit.freedom.values())).sum(), excess, settled * fit.unseen, data.nodes
-    )
+    freedom = jnp.array(list(fit.freedom.values())).sum()
+    penalty = prior.penalty(frames, freedom, excess, settled * fit.unseen, data.nodes)
+    scatter = jax.lax.stop_gradient(jnp.maximum(fit.by_frame(), data.thermal))
+    penalty += prior.undetected(frames, scatter) / freedom
     penalty += fit.displaced.mean()
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()

@@ -15,6 +15,7 @@ ROUGHNESS_COST = 15.0  # χ² for each square fringe of rough emission
 DARK = 3.6e-4  # of the flux in a square fringe; fainter emission is never rough
 ROUGH = 11.0  # the curvature of log intensity, per square fringe, at which the cost levels off
 FAR_CHI2, STRAYING_COST = 10.0, 10.0  # the cost is in units of ln χ²
+BEAM = 0.5  # the sigma of a naturally weighted beam, in fringes
 INDEX_STEP = 1.0  # the expected change of the spectral index over a fringe
 INDEX_SPREAD = 3.0  # and its expected distance from the whole source's
 
@@ -27,7 +28,8 @@ class Prior(NamedTuple):
     steadiness: Any  # χ² a nat of divergence from the frames' mean, or None
     smoothness: Any  # a factor on the cost of roughness, or None
     haze: Any  # the sigmas at which flux beyond what the shortest baselines show must be detected
-    flux_cost: Any  # χ² for each unit of flux
+    threshold: Any  # the sigmas that the residual must reach to put flux where none is detected
+    noise: Any  # of a naturally weighted image, in units of the flux and with the noise budget
     pixel_area: Any  # in square fringes
     free_flux: Any  # 1 if the flux is fitted and 0 if it is held
     free_spectrum: Any  # (frame, term − 1), the same for each coefficient of the whole source's spectrum
@@ -44,7 +46,6 @@ class Prior(NamedTuple):
         log_shape = frames.log_shape_at(band[:, 0])
         shape = jnp.exp(log_shape)
         chi2 = self.entropy @ _divergence(log_shape, self.log_start) + self.haze @ unseen
-        chi2 += self.flux_cost @ frames.flux
         if self.smoothness is not None:
             chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
         if self.steadiness is not None and len(shape) > 1:
@@ -54,6 +55,20 @@ class Prior(NamedTuple):
             chi2 += self.spectral_pull @ jax.vmap(_unevenness)(frames.spectrum, shape, self.pixel_area)
         drift = (self.pinned * jax.vmap(_tilt)(frames.log_shape, self.pin)).mean()
         return chi2 / freedom + PIN_COST * drift - DYNAMIC_COST * frames.static.sum() / len(shape)
+
+    def undetected(self, frames: Frames, chi2: Array) -> Array:
+        """The χ² of flux where the sky is too faint to detect, given each frame's reduced `chi2`.
+
+        A flux F costs 2 T F / σ in the dark, which puts none under a residual peak of less than T sigmas.
+        The cost fades where the model at the beam's resolution passes that level, so sources keep their flux.
+        """
+        image = frames.flux[:, None, None] * jnp.exp(frames.log_shape)
+        pixels = jnp.arange(image.shape[-1])
+        beam = jnp.exp(-0.5 * (pixels[:, None] - pixels) ** 2 * self.pixel_area[0] / BEAM**2)
+        noise, threshold = (self.noise * jnp.sqrt(chi2))[:, None, None], self.threshold[:, None, None]
+        detection = jax.lax.stop_gradient(beam @ image @ beam) / (noise * threshold + 1e-12)
+        cost = (2 * threshold / noise * image / (1 + detection**2)).sum(axis=(1, 2))
+        return cost @ (1 / jnp.maximum(chi2, 1))  # a knot that an early model puts out would stay dark
 
 
 def dimming(log_shape: Array, log_start: Array) -> Array:

@@ -192,14 +192,15 @@ class VideoFit:
         each = np.ones(len(epoch), np.float32)
         share = (1 / np.bincount(epoch)[epoch]).astype(np.float32)
         pin = np.tile(np.subtract(plan.pin or (0, 0), plan.window.corner, dtype=np.int32), (len(epoch), 1))
-        noise = np.array([frame.image_noise for frame in plan.unit_samples().by_frame()])
+        frames = plan.unit_samples().with_noise_budget(plan.data_model.noise_budget[0]).by_frame()
         return Prior(
             log_start=np.log(self.start).astype(np.float32),
             entropy=plan.entropy * share,
             steadiness=plan.steadiness * share if plan.steadiness else None,
             smoothness=plan.smoothness * share if plan.smoothness else None,
             haze=plan.haze * each,
-            flux_cost=(2 * plan.threshold / noise).astype(np.float32),
+            threshold=plan.threshold / min(len(epoch), SEGMENT_EPOCHS) ** 0.5 * each,  # frames share evidence
+            noise=np.array([frame.image_noise for frame in frames], np.float32),
             pixel_area=float(plan.grid.cell * plan.prepared.samples.length.max()) ** 2 * each,
             free_flux=plan.free_flux * each,
             free_spectrum=plan.free_spectrum.astype(np.float32),
