@@ -91,7 +91,9 @@ class Trial:
         """(scan, station). The mean of ln |g| is zero but for bad scans, since nothing could reveal it."""
         shape = SCANS, self.stations
         amplitude = rng.uniform(0.02, 0.1) * (rng.normal(size=shape[1]) + 0.4 * rng.normal(size=shape))
-        phase = rng.normal(size=shape) * (np.radians(rng.uniform(3, 12)) if self.phases == "referenced" else 9)
+        phase = rng.normal(size=shape) * (
+            np.radians(rng.uniform(3, 12)) if self.phases == "referenced" else 9
+        )
         gains = np.exp((amplitude - amplitude.mean() + 1j * phase) * (self.phases != "calibrated"))
         start, station = rng.integers(SCANS - 1), rng.integers(self.stations)
         gains[start : start + 2, station] *= {"none": 1, "weak scans": 0.3, "dead scans": 0}[self.scans]

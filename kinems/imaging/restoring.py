@@ -247,7 +247,7 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
     squares = [np.mean(plane**2, dtype=float) for plane in plane_by_plane(residual.values[:, 0])]
     rms = float(np.sqrt(np.nanmean(squares)))
     thermal = float(np.sqrt(np.nanmean(noise**2)))
-    if "model" in cubes:  # the noise that a fit takes out of the residual is in the model, and so in the image
+    if "model" in cubes:  # noise that a fit takes out of the residual is in the model, and so in the image
         figures, rms = figures | {"residual_rms": rms}, max(rms, thermal)
     figures |= {"peak": float(np.nanmax(image.peaks())), "rms": rms, "thermal_rms": thermal}
     return figures | ({"rms_over_thermal": rms / thermal} if "model" in cubes else {})

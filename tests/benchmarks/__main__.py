@@ -4,7 +4,17 @@ import argparse
 import contextlib
 import tempfile
 
-from tests.benchmarks import features, learned, mosaics, observations, scale, strategies, troubles, validation, vlbi
+from tests.benchmarks import (
+    features,
+    learned,
+    mosaics,
+    observations,
+    scale,
+    strategies,
+    troubles,
+    validation,
+    vlbi,
+)
 
 BENCHMARKS = {
     "features": features.features,

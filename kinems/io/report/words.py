@@ -75,7 +75,7 @@ def _fit(summary: dict[str, Any]) -> str:
     def listed(chi2: dict[str, float]) -> str:
         return ", ".join(f"{value:.3g} for {PRODUCTS.get(name, name)}" for name, value in chi2.items())
 
-    worst = max(budgeted.values())
+    worst = max(summary["chi2_thermal"].values())
     verdict = (
         "to within the noise"
         if worst < GOOD_CHI2

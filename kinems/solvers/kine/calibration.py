@@ -48,7 +48,7 @@ def flux_in_gains(jones: Jones, frames: Spans) -> np.ndarray:
     """The factor on each frame's flux that all stations' gains have in common, (frame,).
 
     Multiplying the sky by f, and every gain by f^(−1/2), changes no visibility, so only the recorded
-    amplitudes give the scale. Each station counts once, by its median, and one that is far off does not count.
+    amplitudes give the scale. Each station counts once, by its median, unless it is far off.
     """
     factors = np.ones(len(frames))
     for frame, own in frames.members(jones.intervals.middle):

@@ -48,8 +48,8 @@ def core_shift(model: SkyModel, low: float, high: float, fringe: float) -> dict[
 def describe(shift: dict[str, float]) -> str:
     low, high = (FREQUENCY.format(shift[name], 3) for name in ("low_hz", "high_hz"))
     return (
-        f"The core at {low} lies {shift['east_mas']:.3f} mas east and {shift['north_mas']:.3f} mas north of that"
-        f" at {high}, measured against the jet. The model registers the jet to"
+        f"The core at {low} lies {shift['east_mas']:.3f} mas east and {shift['north_mas']:.3f} mas north"
+        f" of that at {high}, measured against the jet. The model registers the jet to"
         f" {shift['misregistration_mas']:.3f} mas between them"
     )
 

@@ -83,11 +83,11 @@ class Findings:
             return f"{BEYOND_BUDGET}. {advice(self.plan)}"
         if (verdict := self._final_verdict(0.0)).at_noise:
             return None
-        return f"errors within the noise budget remain, and give a χ² of {verdict.fitted.chi2:.3g} without it"
+        return f"small errors remain, and χ² is {verdict.fitted.chi2:.3g} without the noise budget"
 
     @cached_property
     def _seen_share(self) -> float | None:
-        """The highest recorded amplitude over the model's flux, in the median frame, if gains are solved too."""
+        """The highest recorded amplitude over the model's flux, in the median frame; None if it is sure."""
         if not self.plan.free_flux or self.plan.gains == "none":
             return None
         seen = [frame.amplitude.max() for frame in self.plan.unit_samples().by_frame()]
@@ -114,5 +114,8 @@ def is_mostly_unseen(figures: dict[str, Any]) -> bool:
 def log_notes(done: Reconstruction, brief: bool) -> None:
     """A cube's planes are many, so they are `brief`, and speak only of trouble."""
     for note in done.fit["notes"]:
-        is_trouble = any(sign in note for sign in (LEAKAGE_UNKNOWN, BEYOND_BUDGET, EXTRAPOLATED, ODD)) and not done.failure
+        is_trouble = (
+            any(sign in note for sign in (LEAKAGE_UNKNOWN, BEYOND_BUDGET, EXTRAPOLATED, ODD))
+            and not done.failure
+        )
         log.log(logging.WARNING if is_trouble else logging.DEBUG if brief else logging.INFO, note)

@@ -92,7 +92,9 @@ class Reconstructor:
             return None
         return phases_of(done.gains)
 
-    def _in_place(self, plan: Plan, field: FittedField, trial: FittedField) -> tuple[FittedField, FittedField]:
+    def _in_place(
+        self, plan: Plan, field: FittedField, trial: FittedField
+    ) -> tuple[FittedField, FittedField]:
         """A still and its trial, moved to where the recorded phases put them, which saves a second fit.
 
         They stay if the phases give no position, or if the move takes emission across the field's edge.

@@ -86,5 +86,4 @@ def test_the_core_shift_of_two_uncalibrated_bands_is_measured_against_the_jet():
         for path, band in (("q.ms", "43GHz"), ("ww.ms", "86GHz"))
     ]
     shift = kinems.image(paths, reffreq="60GHz", **GRID).summary["core_shift"]
-    print(shift)
     assert [shift["east_mas"], shift["north_mas"]] == pytest.approx([0.03, 0], abs=0.007)

@@ -17,7 +17,9 @@ def solved_amplitudes(gains, sigma, gain_error):
     vis = gains[slot[:, None], pairs].prod(axis=1) + sigma * rng.normal(size=(len(pairs), 2)) @ [1, 1j]
     samples = Samples(vis[:, None], np.full((len(vis), 1), sigma), zeros, pairs, slot, zeros, zeros, zeros)
     problem = gain_problem(samples, gain_error)
-    return np.exp(solve_gains(problem, log_misfit(problem, np.ones(len(vis))), unit_gains(problem), 60).real.T)
+    return np.exp(
+        solve_gains(problem, log_misfit(problem, np.ones(len(vis))), unit_gains(problem), 60).real.T
+    )
 
 
 def test_noise_does_not_raise_the_gains_of_weak_samples():

@@ -151,7 +151,8 @@ class Planner:
             entropy=self._given("entropy", entropy * (strength if from_coarse else 1)),
             smoothness=self._given("smoothness", fast * strength),
             haze=HAZE * (fast and free_flux),
-            threshold=(THRESHOLD if gains == "none" else THRESHOLD_WITH_GAINS) * (fast and free_flux and not prepared.rapid),
+            threshold=(THRESHOLD if gains == "none" else THRESHOLD_WITH_GAINS)
+            * (fast and free_flux and not prepared.rapid),
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
