@@ -104,7 +104,7 @@ class Findings:
         if limit:
             yield f"The image does not reach the thermal noise: {limit}"
         else:
-            yield "The fit takes some noise out of the residual, so the image's rms is given as at least the thermal"
+            yield "The fit takes some noise out of the residual, so rms is at least thermal_rms"
 
 
 def is_mostly_unseen(figures: dict[str, Any]) -> bool:
