@@ -47,7 +47,7 @@ def plot(vis: Inputs, options: PlotOptions, progress: Progress = no_progress) ->
     with claimed_prefix(prefix, options.overwrite, inputs, names.values(), [names["coverage"]]) as output:
         with running(options) as resources, damage_refused(*(one.path for one in recordings)):
             observation = observe(recordings, wanted, Choices(), resources)
-            beams = beams_for(model, recordings, observation, options) if model else None
+            beams = beams_for(model, recordings, options)
             contours = contour_figures(image, model, observation)
             progress("Averaging", 0, None)
             excerpt = compared(observation, model, beams, options, MOST_POINTS)

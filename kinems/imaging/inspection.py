@@ -14,11 +14,12 @@ from kinems.data.chunks import Stream
 from kinems.data.noise import MOST_CHUNKS, measured_noise
 from kinems.data.observation import Observation
 from kinems.errors import InputError
-from kinems.imaging.mosaics import field_beams, is_mosaic
+from kinems.imaging.mosaics import field_beams
 from kinems.imaging.placement import Observer, Placement
 from kinems.io.fits_models import FitsModel
 from kinems.io.recording import Recording
 from kinems.io.selection import choose_fields
+from kinems.io.stations import merge_stations
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.excerpt import LONGEST_AVERAGE, WIDEST_BAND, CellSums, Excerpt, Excerpter
 from kinems.measurement.mosaic_view import FieldBeams
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 
 COHERENT = 0.97  # the share of the amplitude that averaging must keep
 GAIN_ERRORS = {"phase": 0.0, "fit": 0.2}  # by which a station's amplitude is expected to be off
+
+Beams = dict[tuple[int, int], FieldBeams]  # by the input's place and the field's number
 
 
 def placed(model: FitsModel, observation: Observation) -> Placement:
@@ -44,24 +47,25 @@ def placed(model: FitsModel, observation: Observation) -> Placement:
     return placement
 
 
-def beams_for(
-    model: FitsModel, recordings: Sequence[Recording], observation: Observation, options: PlotOptions
-) -> FieldBeams | None:
-    """Those through which the data's one pointing sees the model, if that is a mosaic's."""
-    fields = [choose_fields(one, options.field, options.intent) for one in recordings]
-    if is_mosaic(recordings, fields, observation.visibilities.frequency_range[1]):
-        raise InputError(
-            "Each pointing of a mosaic sees the model through its own beam", "Choose one with --field"
-        )
-    if model.mosaic and recordings[1:]:
-        raise InputError("A mosaic's model is compared with one input at a time", "Plot them separately")
-    return field_beams(model.mosaic, recordings[0], fields[0][0]) if model.mosaic else None
+def beams_for(model: FitsModel | None, recordings: Sequence[Recording], options: PlotOptions) -> Beams:
+    """Those through which each field sees the model; none unless that is a mosaic's."""
+    if not (model and model.mosaic):
+        return {}
+    (names, _, station_maps), found = merge_stations(recordings), {}
+    for number, (recording, stations) in enumerate(zip(recordings, station_maps, strict=True)):
+        antenna = np.zeros(len(names), int)  # of each station
+        antenna[stations[recording.has_data]] = np.flatnonzero(recording.has_data)
+        for field in choose_fields(recording, options.field, options.intent):
+            mosaic, pointings = field_beams(model.mosaic, recording, field)
+            by_station = [(n, None if own is None else own[np.ix_(antenna, antenna)]) for n, own in pointings]
+            found[number, field.id] = FieldBeams(mosaic, by_station)
+    return found
 
 
 def compared(
     observation: Observation,
     model: FitsModel | None,
-    beams: FieldBeams | None,
+    beams: Beams,
     options: PlotOptions,
     most_cells: int,
 ) -> Excerpt:
@@ -69,13 +73,17 @@ def compared(
     visibilities, sky, jones = observation.visibilities, None, None
     if model is None and options.gains in GAIN_ERRORS:
         raise InputError(f"--gains {options.gains} needs a sky to calibrate against", "Give --model")
+    if len(beams) > 1 and options.gains in GAIN_ERRORS:
+        raise InputError(f"--gains {options.gains} takes one pointing of a mosaic", "Choose one with --field")
     noise = measured_noise(visibilities).scale
     log.info(
         f"The measured noise is {noise:.3g} times what the weights state"
         if noise
         else "The weights give the noise"
     )
-    measurement = Measurement(visibilities.source.centre, threads=options.threads, beams=beams)
+    measurement = Measurement(
+        visibilities.source.centre, threads=options.threads, beams=next(iter(beams.values()), None)
+    )
     if model:
         placement = placed(model, observation)
         sky = placement.sky()
@@ -83,19 +91,19 @@ def compared(
             sky, images=sky.images[:, :, :1], basis=placement.basis(visibilities.source.spectral_frame)
         )
         jones = _gains(observation, measurement, sky, options, noise or 1.0)
-    beams = [FieldBeams.of(visibilities, window) for window in visibilities.windows]
 
     def predicted(sky: SkyModel, stream: Stream) -> Iterator[tuple[Block, np.ndarray]]:
         """A mosaic's model is seen through each window's own beam."""
         for chunk in stream.chunks:
             for piece, block in zip(chunk.pieces, chunk.blocks(), strict=True):
-                yield from replace(measurement, beams=beams[piece.window]).predict(sky, [block])
+                own = beams[visibilities.windows[piece.window].attrs["field"]]
+                yield from replace(measurement, beams=own).predict(sky, [block])
 
     def comparisons(stream: Stream) -> Iterator[Comparison]:
         blocks = (block for chunk in stream.chunks for block in chunk.blocks())
         pairs: Iterator[tuple[Block, np.ndarray | None]] = ((block, None) for block in blocks)
         if sky:
-            pairs = predicted(sky, stream) if visibilities.mosaic else measurement.predict(sky, blocks)
+            pairs = predicted(sky, stream) if beams else measurement.predict(sky, blocks)
         return (
             Comparison(block, values, jones.of(block)[None] if jones else None, None)
             for block, values in pairs

@@ -26,10 +26,9 @@ def test_fluxes_beam_and_noise_are_right_and_the_model_is_saved():
     assert result.summary["thermal_rms"] == pytest.approx(2e-4 / sensitivity.max(), rel=0.05)
     assert result.summary["rms_over_thermal"] == pytest.approx(1, abs=0.1)
     assert_model_saved(data)
-    plots = kinems.plot(data.path, model="obs-model.fits", field="3", format="svg")
-    assert np.nanmean(plots.excerpt.chi2) == pytest.approx(1, abs=0.1)
-    with pytest.raises(InputError, match="Choose one with --field"):
-        kinems.plot(data.path, model="obs-model.fits", overwrite=True)
+    for field in (None, "3"):
+        plots = kinems.plot(data.path, model="obs-model.fits", field=field, format="svg", overwrite=True)
+        assert np.nanmean(plots.excerpt.chi2) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("weighting", ["natural", "uniform"])
