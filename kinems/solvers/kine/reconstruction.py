@@ -13,7 +13,7 @@ from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
 from kinems.solvers.kine.calibration import flux_in_gains, predict, self_calibrate, spectrum_in_gains
-from kinems.solvers.kine.core_shift import core_shift, describe
+from kinems.solvers.kine.core_shift import core_shift
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
@@ -170,6 +170,18 @@ class Reconstructor:
             model, cubes = _rendered(field, plan)
             predicted = self._predict(plan, model)
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
+        shift = core_shift(model, prepared.samples) if plan.adrift and plan.gains == "fit" else None
+        if shift and not shift.is_registered:  # self-calibration lays the bands' cores on each other
+            moved = shift.registered(
+                prepared.samples.calibrated(jones), data_model.spectrum.reference_frequency
+            )
+            fixed = replace(data_model, products=("vis",), fit_gains=False)
+            field, _, more = video.train(
+                "Registering the bands", field, moved, fixed, np.zeros_like(held_out)
+            )
+            (model, cubes), history = _rendered(field, plan), np.append(history, more)
+            predicted = self._predict(plan, model)
+            jones, solved = self._calibrate(plan, prepared.samples, predicted)
         unleaked = Unleaked(plan, None, [])
         if correlations:
             gain, intensity = prepared.samples.gain(jones), predict(prepared.samples, model)[:, 0]
@@ -203,10 +215,8 @@ class Reconstructor:
         names = observation.visibilities.stations
         odd = odd_stations(plan.unit_samples(), predicted[:, 0], prepared.samples.gain(jones), names)
         figures["notes"] += [] if failure else list(odd)
-        low, high = (float(end(prepared.samples.frequency)) for end in (np.min, np.max))
-        fringe = 1 / prepared.samples.length[prepared.samples.frequency == low].max()
-        if observation.census.is_vlbi and not failure and (shift := core_shift(model, low, high, fringe)):
-            figures |= {"core_shift": shift, "notes": [*figures["notes"], describe(shift)]}
+        if observation.census.is_vlbi and not failure and (shift := core_shift(model, prepared.samples)):
+            figures |= {"core_shift": shift.figures(), "notes": [*figures["notes"], str(shift)]}
         if plan.offsets.any():  # the table is for the data as they are on disk
             jones, _ = self._calibrate(plan, recentred(prepared.samples, -plan.offsets), predicted)
         gains = None if plan.gains == "none" else jones

@@ -87,3 +87,4 @@ def test_the_core_shift_of_two_uncalibrated_bands_is_measured_against_the_jet():
     ]
     shift = kinems.image(paths, reffreq="60GHz", **GRID).summary["core_shift"]
     assert [shift["east_mas"], shift["north_mas"]] == pytest.approx([0.03, 0], abs=0.007)
+    assert shift["misregistration_mas"] < 0.005
