@@ -1,26 +1,134 @@
-"""Optical flow: the velocity of the emission at each pixel of a video."""
+"""Optical flow: the velocity of the emission at each pixel of a video, with its error.
+
+Between each two observed frames, and within a small window,
+
+    ∂I/∂t + v · ∇I = k I
+
+where k lets the emission fade as it moves. One pair of frames shows only the motion across a
+ridge. Many pairs share one v, and as the ridge bends they show the motion along it too. How far the pairs
+disagree, and the image's noise, give the error.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
-from skimage.registration import optical_flow_ilk
+from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.special import ndtr, stdtrit
 
-from kinems.sky.grid import ImageGrid
+SMOOTHING = (3.0, 2.0, *[1.0] * 7)  # pixels, for each step from coarse to fine
+WINDOW = 3.0  # pixels of sigma
+SIGNIFICANT = 3.0  # sigmas
+DETECTED = 5.0  # sigmas of the image's noise
+LEFT_OVER = 0.3  # the most of the change between frames that a real motion leaves unexplained
+BLOCK = 12  # pairs of frames, which are given a flow of their own where it differs from the whole video's
 
-SMOOTHING = 1.0  # pixels
-WINDOW = 5  # pixels in radius
+
+@dataclass(frozen=True)
+class Video:
+    frames: np.ndarray  # (frame, y, x), Jy/pixel
+    years: np.ndarray  # (frame,)
+    noise: float  # Jy, the error of a point's flux in one frame
+    resolution: float  # pixels, the sigma of the finest detail that the data show
+    threshold: float  # the faintest emission that counts, over the peak
+
+    def bright(self, frames: np.ndarray) -> np.ndarray:
+        """Where frames (frame, y, x) are above both the threshold and the noise."""
+        smooth = gaussian_filter(frames, (0, 1, 1))
+        flux = gaussian_filter(frames, (0, self.resolution, self.resolution)) * 2 * np.pi * self.resolution**2
+        return (smooth > self.threshold * smooth.max(axis=(1, 2), keepdims=True)) & (
+            flux > DETECTED * self.noise
+        )
+
+    def velocity(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair of frames, pixels a year along y and x (pair, y, x, 2), and their covariance."""
+        count = len(self.years) - 1
+        steady = self._solved(np.zeros((*self.frames.shape[1:], 2)), slice(None), SMOOTHING)
+        velocity, covariance = (np.repeat(one[None].astype(np.float32), count, axis=0) for one in steady)
+        edges = np.linspace(0, count, count // BLOCK + 1).astype(int) if count >= 2 * BLOCK else []
+        for first, last in pairwise(edges):
+            own, error = self._solved(steady[0], slice(first, last + 1), SMOOTHING[-3:])
+            differs = is_significant(own - steady[0], error)
+            velocity[first:last, differs], covariance[first:last, differs] = own[differs], error[differs]
+        return velocity, covariance
+
+    def _solved(
+        self, velocity: np.ndarray, chosen: slice, smoothings: tuple[float, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The velocity that the chosen frames share, by Gauss and Newton from a guess, and its covariance."""
+        frames, gaps = self.frames[chosen], np.diff(self.years[chosen])
+        frames = frames / frames.sum(axis=(1, 2), keepdims=True).mean()
+        usual = np.median(gaps)
+        for smoothing in smoothings:
+            smooth = gaussian_filter(frames, (0, smoothing, smoothing))
+            floor = self.threshold * np.median(smooth.max(axis=(1, 2)))
+            equations = _equations(smooth, gaps, velocity, floor)
+            normal = _windowed(sum(one[..., :-1, None] * one[..., None, :] for one in equations))
+            # The ridge keeps a pixel that shows nothing from wandering.
+            ridge = 1e-6 * np.array([(usual / WINDOW) ** 2] * 2 + [usual**2]) * len(gaps)
+            inverse = np.linalg.inv(normal[..., :-1] + np.diag(ridge))
+            solution = (inverse @ normal[..., -1:])[..., 0]
+            velocity = gaussian_filter(velocity, 1, axes=(0, 1)) + solution[..., :2]
+
+        scatter = np.zeros((*velocity.shape, 2))
+        for one in equations:
+            own = _windowed(one[..., :-1, None] * one[..., None, :])
+            pull = inverse[..., :2, :] @ (own[..., -1:] - own[..., :-1] @ solution[..., None])
+            scatter += pull * pull.swapaxes(-1, -2)
+        freedom = max(len(gaps) - 1, 1)
+        scatter *= len(gaps) / freedom * (stdtrit(max(freedom, 3), ndtr(SIGNIFICANT)) / SIGNIFICANT) ** 2
+        # Flicker can be matched by a chance shift, but that explains little of it.
+        at_rest = _equations(smooth, gaps, 0 * velocity, floor)
+        is_motion = _left_over(equations) < LEFT_OVER * _left_over(at_rest)
+        scatter += np.where(is_motion, 0, (velocity**2).sum(axis=-1) / 4)[..., None, None] * np.eye(2)
+        return velocity, scatter + self._noise_covariance(chosen)
+
+    def _noise_covariance(self, chosen: slice) -> np.ndarray:
+        """The least that noise leaves, since a video's smoothness in time can make its pairs agree.
+
+        A feature's place is known to its noise over its slope, and to a tenth of a pixel at best.
+        """
+        years, sigma = self.years[chosen], self.resolution
+        seen = gaussian_filter(self.frames[chosen], (0, sigma, sigma)) * 2 * np.pi * sigma**2
+        slopes = np.stack(np.gradient(seen, axis=(1, 2)), axis=-1) / self.noise
+        information = _windowed(np.einsum("tyxa,tyxb->yxab", slopes, slopes) / len(years))
+        place = np.linalg.inv(information + np.eye(2) / self.frames.shape[-1] ** 2) + 0.1**2 * np.eye(2)
+        return place / (len(years) * np.var(years))
 
 
-def displacement(before: np.ndarray, after: np.ndarray, grid: ImageGrid, threshold: float) -> np.ndarray:
-    """East and north displacement (2, y, x) in radians, by Lucas-Kanade on log intensity.
+def is_significant(velocity: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Whether velocities (..., 2) are known well enough to have a direction."""
+    return (velocity**2).sum(axis=-1) > SIGNIFICANT**2 * np.trace(covariance, axis1=-2, axis2=-1)
 
-    It is NaN where either (y, x) frame is fainter than `threshold` times its peak. The two
-    directions of time are averaged, which centres the result between the frames.
-    """
-    before, after = (gaussian_filter(frame, SMOOTHING) for frame in (before, after))
-    floor = threshold * max(before.max(), after.max())
-    first, second = (np.log(frame + floor) for frame in (before, after))
-    forward, backward = (
-        optical_flow_ilk(*pair, radius=WINDOW, gaussian=True) for pair in ((first, second), (second, first))
+
+def _equations(frames: np.ndarray, gaps: np.ndarray, velocity: np.ndarray, floor: float) -> list[np.ndarray]:
+    """One for each pair. A long gap counts for no more than a usual one, since more changes in it."""
+    return [
+        _equation(before, after, gap, velocity, floor) * min(1.0, np.median(gaps) / gap)
+        for (before, after), gap in zip(pairwise(frames), gaps, strict=True)
+    ]
+
+
+def _left_over(equations: list[np.ndarray]) -> np.ndarray:
+    """(y, x): the power of the change between frames that fading does not explain."""
+    sums = _windowed(sum(one[..., 2:, None] * one[..., None, 2:] for one in equations))
+    return sums[..., 1, 1] - sums[..., 0, 1] ** 2 / (sums[..., 0, 0] + 1e-30)
+
+
+def _equation(
+    before: np.ndarray, after: np.ndarray, gap: float, velocity: np.ndarray, floor: float
+) -> np.ndarray:
+    """(y, x, 4): the factors of a change in v_y and v_x and of k, and their sum, half way between."""
+    pixels, shift = np.indices(before.shape), np.moveaxis(velocity, -1, 0) * gap / 2
+    first, second = (
+        map_coordinates(np.log(frame.clip(min=0) + floor), pixels + sign * shift, order=3, mode="nearest")
+        for frame, sign in ((before, -1), (after, 1))
     )
-    up, across = (forward - backward) / 2 * grid.cell
-    return np.where(np.minimum(before, after) > floor, [-across, up], np.nan)
+    mean = (first + second) / 2
+    slopes = np.stack(np.gradient(mean), axis=-1) * gap
+    fading = (floor * np.exp(-mean) - 1) * gap
+    return np.dstack([slopes, fading, first - second])
+
+
+def _windowed(values: np.ndarray) -> np.ndarray:
+    return gaussian_filter(values, WINDOW, axes=(0, 1), truncate=2.5)

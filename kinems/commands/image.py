@@ -24,12 +24,12 @@ from kinems.imaging.solving import Solved, Solver, Stopwatch
 from kinems.imaging.spectral_axis import ChannelGrid
 from kinems.imaging.start_images import Start
 from kinems.imaging.summary import first_failure, summarise
-from kinems.imaging.writing import gain_solutions, gain_table, write_caltables, write_results
+from kinems.imaging.writing import gain_solutions, gain_table, source_table, write_caltables, write_results
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.output import Output, output_path, product_path
 from kinems.io.recording import Recording
 from kinems.io.report import write_report
-from kinems.io.tables import write_summary
+from kinems.io.tables import write_summary, write_table
 from kinems.options import ImageOptions
 from kinems.options.fields import flag_name
 from kinems.options.invocation import current_invocation
@@ -96,6 +96,7 @@ def _image(
     if continuum and continuum.gains:
         gains = continuum.gains.table()
         solutions = [replace(continuum.gains, bands=continuum.gains.bands.filling(0, np.inf))]
+    sources = source_table(observation, cubes, solved, figures["thermal_rms"])
     summary = {
         "status": str(failure or "done"),
         "command": current_invocation().line,
@@ -108,6 +109,8 @@ def _image(
     with output.staged() as staging:
         with watch.stage("writing"):
             write_results(staging, cubes, solved, gains)
+            if sources is not None:
+                write_table(product_path(staging, products.SOURCES), sources)
             write_caltables(staging, solutions, recordings, options, axes.source.spectral_frame)
             if options.save_calibrated:
                 bands = solved_bands(planes, division, continuum.gains if continuum else None)
@@ -118,7 +121,7 @@ def _image(
                 write_report(product_path(staging, products.REPORT), cubes, summary, excerpts, gains)
         write_summary(product_path(staging, products.SUMMARY), summary)
     checkpoints.clear()
-    result = Result(cubes, output.written, summary, gains)
+    result = Result(cubes, output.written, summary, gains, sources)
     if failure:
         raise FitError(str(failure) + " MODEL_DATA is left as it was." * options.save_model, result)
     if options.save_model:

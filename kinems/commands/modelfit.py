@@ -166,7 +166,7 @@ def _summary(fits: list[Fit], table: Arrays) -> dict[str, Any]:
             "mjd": fit.epoch.time / DAY,
             "components": len(fit.model),
             "gains": fit.stations is not None,
-            "chi2": fit.reduced_chi2,
+            "chi2": float(fit.reduced_chi2),
             "error_scale": float(np.sqrt(fit.inflation)),
         }
         for fit in fits

@@ -44,13 +44,14 @@ CUBES = (
     "model-pbcor",
 )
 FIELD, REPORT = "field.safetensors", "report.html"
+SOURCES = "sources.csv"
 GAINS, CALTABLE, LEAKAGE = "gains.csv", "gains.cal", "leakage.csv"
 CALIBRATED = "calibrated"  # a folder for several inputs; for one, a name that takes the input's suffix
 COPIES = (CALIBRATED, f"{CALIBRATED}.ms", f"{CALIBRATED}.uvfits")
 ANIMATION, FRAMES = "video.gif", "frames"
 SKY = (*(f"{name}.fits" for name in CUBES), ANIMATION, FRAMES)  # all that `write_sky` can write
 RETIRED = ("spread.fits",)  # of earlier releases, which --overwrite must not leave beside a new model
-SUFFIXES = (*SKY, *RETIRED, FIELD, GAINS, CALTABLE, LEAKAGE, *COPIES, SUMMARY, REPORT)
+SUFFIXES = (*SKY, *RETIRED, FIELD, SOURCES, GAINS, CALTABLE, LEAKAGE, *COPIES, SUMMARY, REPORT)
 
 
 def foreseen(options: ImageOptions) -> list[str]:
@@ -94,6 +95,7 @@ class Result:
     files: list[Path]
     summary: dict[str, Any]
     gains: Arrays | None = None
+    sources: Arrays | None = None
 
     def __repr__(self) -> str:
         return f"<kinems.Result with {', '.join(self.cubes)}>"

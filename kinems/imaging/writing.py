@@ -6,7 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from kinems.analysis.sources import compact_sources
 from kinems.calibration.jones import Jones
+from kinems.data.observation import Observation
 from kinems.imaging import products
 from kinems.imaging.planes import Planes
 from kinems.imaging.solving import Solved
@@ -30,6 +34,22 @@ CALTABLE_BYTES, GAIN_BYTES = 1_000_000, 500  # ample for its subtables, and for 
 def gain_table(planes: list[Solved]) -> Arrays | None:
     tables = [gains.table() for plane in planes if (gains := plane.reconstruction.all_gains)]
     return joined_tables(tables) if tables else None
+
+
+def source_table(
+    observation: Observation, cubes: dict[str, SkyCube], planes: list[Solved], thermal: float
+) -> Arrays | None:
+    """The compact sources of a connected array's still continuum image; None for any other."""
+    model, passband, axes = planes[0].gridded.model, planes[0].gridded.passband, cubes["dirty"].axes
+    if model is None or observation.census.is_vlbi or axes.planes or axes.is_video:
+        return None
+    spectral_noise = np.linalg.norm(passband.at(np.array([axes.frequency]), model.terms))
+    wander = 0.0
+    if gains := planes[0].reconstruction.gains:
+        # Self-calibration keeps the position that the phase errors gave, which average down over stations.
+        phases = np.angle(gains.gains[np.isfinite(gains.gains)])
+        wander = np.sqrt(np.mean(phases**2) / len(observation.census.stations)) / 2
+    return compact_sources(cubes, thermal, float(spectral_noise), float(wander))
 
 
 def write_results(

@@ -49,8 +49,9 @@ def write_clean_table(
     path: Path, sky: Gaussians, image: np.ndarray, grid: ImageGrid, known: fits.Header
 ) -> None:
     """`sky`, about the grid's centre, and the same in Jy/pixel, since AIPS attaches a table to an image."""
-    frequency = sky.frequency or NOMINAL_FREQUENCY
-    header = fits.Header({"BUNIT": "JY/PIXEL", "EPOCH": 2000.0, "NITER": len(sky)})
+    stated = (known.get(f"CRVAL{axis}") for axis in (3, 4) if known.get(f"CTYPE{axis}") == "FREQ")
+    frequency = sky.frequency or next(stated, known.get("FREQ")) or NOMINAL_FREQUENCY
+    header = fits.Header({"BUNIT": "JY/PIXEL", "NITER": len(sky)})
     header.update(sky_cards(grid, ("FREQ", 1, frequency, 1e-3 * frequency, "Hz"), ("STOKES", 1, 1, 1, "")))
     header.update({key: known[key] for key in KEPT_CARDS if key in known})
     angles = np.array([sky.east, sky.north, sky.major, sky.minor, sky.angle]) / DEGREE

@@ -33,6 +33,7 @@ class Search:
     shape: str = "round"  # of new ones
     gains: str = "auto"  # or none, fit or closures
     gain_error: float | None = None  # of a station's steady amplitude; None to measure it
+    over_misfit: float = OVER_MISFIT
 
     @property
     def free(self) -> np.ndarray:
@@ -50,6 +51,9 @@ class Search:
             with_gains = self._anchored(self._searched(self._self_calibrated(start), keep), start, fit)
             if fit is None or _is_much_better(with_gains, fit):
                 fit = with_gains
+            elif not keep:  # its components may still be the better start
+                other = self._searched(Fit.of(self.epoch, with_gains.model), keep=True)
+                fit = other if other.cost < fit.cost - self._threshold(other.inflation) / 4 else fit
         return self._ordered(fit)
 
     def describing(self, image: np.ndarray, grid: ImageGrid) -> Model:
@@ -61,6 +65,10 @@ class Search:
         vis *= weighted @ abs(self.epoch.vis) / (weighted @ abs(vis))
         exact = replace(self, epoch=replace(self.epoch, vis=vis))
         return exact._grown(Fit.of(exact.epoch, Model.empty()), least_inflation=1.0).model
+
+    def _threshold(self, inflation: float) -> float:
+        """The χ² that a component must be worth."""
+        return max(SIGNIFICANT * min(inflation, AT_NOISE), self.over_misfit * inflation)
 
     def _searched(self, fit: Fit, keep: bool) -> Fit:
         fit = self._grown(fit.improved(*FINE if keep else ROUGH), keep=keep)
@@ -76,7 +84,7 @@ class Search:
                 break
             for model in with_one_more(fit, self.free)[:TRIES]:
                 trial = fit.with_model(model).improved(*ROUGH)
-                if fit.cost - trial.cost > _threshold(max(trial.inflation, least_inflation)):
+                if fit.cost - trial.cost > self._threshold(max(trial.inflation, least_inflation)):
                     fit = trial if keep else self._pruned(trial)
                     break
             else:
@@ -93,7 +101,7 @@ class Search:
             trial = fit.with_model(_merged(fit.model, int(sigmas.argmin()), self.epoch.fringe)).improved(
                 *ROUGH
             )
-            if trial.cost - fit.cost > 0.7 * _threshold(fit.inflation):
+            if trial.cost - fit.cost > 0.7 * self._threshold(fit.inflation):
                 break
             fit = trial
         return fit
@@ -148,10 +156,6 @@ class Search:
         distance[core] = -1
         order = distance.argsort()
         return replace(fit, model=fit.model[order], patterns=fit.patterns[order])
-
-
-def _threshold(inflation: float) -> float:
-    return max(SIGNIFICANT * min(inflation, AT_NOISE), OVER_MISFIT * inflation)
 
 
 def _is_much_better(with_gains: Fit, without: Fit) -> bool:

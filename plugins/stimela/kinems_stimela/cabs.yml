@@ -251,6 +251,10 @@ cabs:
         dtype: "File"
         implicit: "{current.output}-psf.fits"
         must_exist: true
+      sources:
+        dtype: "File"
+        implicit: "{current.output}-sources.csv"
+        must_exist: false
       caltable:
         dtype: "Directory"
         implicit: "{current.output}-gains.cal"

@@ -23,7 +23,8 @@ ARGUMENTS = {
 PRODUCTS = {
     "image": {
         "model.fits": False, "image.fits": False, "residual.fits": False, "dirty.fits": True,
-        "psf.fits": True, "gains.cal": False, "report.html": False, "summary.json": True,
+        "psf.fits": True, "sources.csv": False,
+        "gains.cal": False, "report.html": False, "summary.json": True,
         "draws.fits": False, "error.fits": False,
     },
     "predict": {},

@@ -100,6 +100,23 @@ def test_flow_and_tracks_measure_the_knots_speed(fitted):
     assert len(moving) >= 3
     assert np.median(moving) == pytest.approx(22.7, rel=0.05)
     assert fits.getval("out-flow.fits", "BUNIT") == "mas/yr"
+    assert len(motion.beta.time) == 10 and set(motion.tracks["mjd"]) == set(fitted[1].summary["mjd"])
+    knots = [one for one in motion.summary["components"][1:] if one["frames"] > 10]
+    assert all(abs(one["beta"] - 22.7) < 3 * one["beta_error"] < 1 for one in knots)
+    # Knots leave the core whenever they have travelled 3, 9, 15... of the sky's units.
+    sky = fitted[0].sky
+    for one in knots:
+        days = sky.unit / sky.speed * 365.25
+        late = (one["ejection_mjd"] - sky.start / DAY) % (6 * days) - 3 * days
+        assert abs(late) < 3 * one["ejection_mjd_error"] < 60
+
+
+def test_flow_without_the_data_measures_the_video_and_says_so(fitted, caplog):
+    Path("alone-field.safetensors").write_bytes(Path(f"{fitted[2]}-field.safetensors").read_bytes())
+    motion = kinems.flow("alone", redshift=0.593, every="100d")
+    moving = [one["beta"] for one in motion.summary["components"][1:] if one["frames"] > 8]
+    assert np.median(moving) == pytest.approx(22.7, rel=0.05)
+    assert "fitted to the video itself" in caplog.text
 
 
 def test_an_empty_epoch_is_left_out_and_the_rest_keep_their_dates_and_light_curve(caplog):
