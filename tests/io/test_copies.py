@@ -26,6 +26,7 @@ from tests.sets import (
     add_column,
     add_feeds,
     cells,
+    change,
     column,
     dirty,
     edit,
@@ -173,8 +174,9 @@ def test_several_copies_image_as_the_originals_did_with_their_gains():
     assert abs(again.dirty.to_numpy() - first.dirty.to_numpy()).max() < 2e-3
     assert again.dirty.max() > 0.9 > 0.5 > dirty(paths, **grid, output="raw").dirty.max()
     assert "--save-calibrated" in cells(copies[0] / "HISTORY", "MESSAGE")[-1]
+    change("FLAG", lambda flag: flag[0].fill(True), copies[0])
     dirty(paths, **grid)
-    assert not Path("out-calibrated").exists()
+    assert list(Path("out-calibrated").iterdir()) == copies[:1]  # the one with the user's own flags
 
 
 def test_a_file_in_the_copys_way_is_refused_before_the_fit():

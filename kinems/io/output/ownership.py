@@ -89,9 +89,15 @@ class Ledger:
         return hashlib.sha256(json.dumps([self.target.name, contents]).encode()).hexdigest()
 
     def _entry(self, item: Path, part: str | None = None) -> dict[str, str]:
-        """A table is known by the file that holds its data, since flagging or predicting changes others."""
+        """A table is known by the file that holds its data, since flagging or predicting changes others.
+
+        A calibrated set is known by all its columns, since the flags that a user adds to it are work.
+        """
         if not item.is_dir():
             return {"digest": self._digest(item)}
+        if self.in_summary and item.suffix == ".ms":
+            every = "".join(map(self._digest, sorted(item.glob("table.f*"))))
+            return {"digest": hashlib.sha256(every.encode()).hexdigest()}
         files = list(item.glob("table.f*_TSM*")) or list(item.glob("table.f*"))
         part = part or max(files, key=lambda path: (path.stat().st_size, path.name)).name
         return {"part": part, "digest": self._digest(item / part) if (item / part).is_file() else ""}
