@@ -12,8 +12,8 @@ import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-STIFFNESS = np.float32([0.075, 0.075, 0.25])[:, None, None]  # of A, V and S
-SMOOTH = np.float32([0.05, 0.1, 0.05])[:, None, None]  # the curvature at which the penalty turns linear
+STIFFNESS = np.array([0.075, 0.075, 0.25], np.float32)[:, None, None]  # of A, V and S
+SMOOTH = np.array([0.05, 0.1, 0.05], np.float32)[:, None, None]  # beyond this the penalty is linear
 BROAD = 12  # σ in pixels
 LOG_WIDTHS = -1.0, 5.0  # the limits of S
 
@@ -106,4 +106,5 @@ def _levelled(sky: np.ndarray, dirty: np.ndarray, weights: np.ndarray, blur: Pla
 
 
 def _curvature(maps: np.ndarray) -> np.ndarray:
-    return sum(ndimage.correlate1d(maps, [1, -2, 1], axis, mode="nearest") for axis in (1, 2))
+    down, across = (ndimage.correlate1d(maps, [1, -2, 1], axis, mode="nearest") for axis in (1, 2))
+    return down + across
