@@ -63,8 +63,10 @@ class HandSums:
 
     def over(self, starts: np.ndarray) -> "HandSums":
         """Summed over the runs of intervals that begin at `starts`."""
-        parts = (np.add.reduceat(one, starts, axis=-4) for one in (self.product, self.powers, self.noise))
-        return HandSums(*parts, self.variance, self.has_lone_hands)  # type: ignore[call-arg]
+        product, powers, noise = (
+            np.add.reduceat(one, starts, axis=-4) for one in (self.product, self.powers, self.noise)
+        )
+        return replace(self, product=product, powers=powers, noise=noise)
 
     @cached_property
     def phase(self) -> tuple[np.ndarray, np.ndarray]:

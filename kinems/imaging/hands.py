@@ -55,7 +55,7 @@ def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[O
     if feeds.is_circular or not jones:
         found = HandRatios.solved(sums, cells, may_drift=feeds.is_circular)
         ratios = _needed(found, observation, options, feeds.hands, sums.has_lone_hands)
-        jones = replace(ratios.jones, rotation=jones and jones.rotation) if ratios else jones
+        jones = replace(ratios.jones, rotation=feeds if jones else None) if ratios else jones
     if jones is None:
         return replace(observation, correlations=lambda: correlations), None
     return _with_jones_out(observation, correlations, jones), jones
