@@ -10,6 +10,7 @@ disagree, and the image's noise, give the error.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -45,8 +46,8 @@ class Video:
         count = len(self.years) - 1
         steady = self._solved(np.zeros((*self.frames.shape[1:], 2)), slice(None), SMOOTHING)
         velocity, covariance = (np.repeat(one[None].astype(np.float32), count, axis=0) for one in steady)
-        edges = np.linspace(0, count, count // BLOCK + 1).astype(int) if count >= 2 * BLOCK else []
-        for first, last in pairwise(edges):
+        blocks = count // BLOCK if count >= 2 * BLOCK else 0
+        for first, last in pairwise(np.linspace(0, count, blocks + 1).astype(int)):
             own, error = self._solved(steady[0], slice(first, last + 1), SMOOTHING[-3:])
             differs = is_significant(own - steady[0], error)
             velocity[first:last, differs], covariance[first:last, differs] = own[differs], error[differs]
@@ -63,7 +64,7 @@ class Video:
             smooth = gaussian_filter(frames, (0, smoothing, smoothing))
             floor = self.threshold * np.median(smooth.max(axis=(1, 2)))
             equations = _equations(smooth, gaps, velocity, floor)
-            normal = _windowed(sum(one[..., :-1, None] * one[..., None, :] for one in equations))
+            normal = _summed(equations)[..., :-1, :]
             # The ridge keeps a pixel that shows nothing from wandering.
             ridge = 1e-6 * np.array([(usual / WINDOW) ** 2] * 2 + [usual**2]) * len(gaps)
             inverse = np.linalg.inv(normal[..., :-1] + np.diag(ridge))
@@ -109,9 +110,14 @@ def _equations(frames: np.ndarray, gaps: np.ndarray, velocity: np.ndarray, floor
     ]
 
 
+def _summed(equations: list[np.ndarray]) -> np.ndarray:
+    """The products of each two of their columns, over all pairs and each pixel's window."""
+    return _windowed(reduce(np.add, (one[..., :, None] * one[..., None, :] for one in equations)))
+
+
 def _left_over(equations: list[np.ndarray]) -> np.ndarray:
     """(y, x): the power of the change between frames that fading does not explain."""
-    sums = _windowed(sum(one[..., 2:, None] * one[..., None, 2:] for one in equations))
+    sums = _summed([one[..., 2:] for one in equations])
     return sums[..., 1, 1] - sums[..., 0, 1] ** 2 / (sums[..., 0, 0] + 1e-30)
 
 

@@ -30,3 +30,11 @@ def test_flow_is_significant_only_if_a_wavy_ridge_moves_along_itself(speed):
     velocity, covariance = (one[0, 21:28, 10:38] for one in Video(frames, years, 0.01, 2.0, 1e-3).velocity())
     assert is_significant(velocity, covariance).mean() == pytest.approx(speed / 2, abs=0.1)
     assert np.median(velocity, axis=(0, 1)) == pytest.approx([0, speed], abs=0.1)
+
+
+def test_a_long_video_shows_a_change_of_speed():
+    years, (y, x) = np.arange(25.0), np.indices((32, 32))
+    travelled = np.minimum(years, 12 + (years - 12) / 2)[:, None, None]
+    frames = 3 + np.sin((x - travelled) / 2.5) + np.sin(y / 2.5)
+    velocity = Video(frames, years, 0.01, 2.0, 1e-3).velocity()[0]
+    assert velocity[[0, -1], 16, 16, 1] == pytest.approx([1, 0.5], abs=0.05)
