@@ -25,14 +25,14 @@ class BeamCorrection:
         weighted mean, and with more it tends to A(ν₀).
         """
         polynomials = passband.at(np.r_[frequency, passband.frequency], terms)
-        groups, coarse = _grouped(passband)
+        groups, coarse = passband.grouped(MOST_CHANNELS)
         weights = np.bincount(groups, polynomials[:, 0] @ polynomials[:, 1:] * passband.weights)
         response = self.beam.summed(coarse.frequency, weights).astype(np.float32)
         return np.where((response >= self.limit) & (response > 0), response, np.float32(np.nan))
 
     def index(self, ratio: np.ndarray, passband: Passband) -> tuple[np.ndarray, np.ndarray]:
         """As `Passband.index`, but the α for which ν^α · A(ν) has this y_1 / y_0, (frame, y, x)."""
-        coarse = _grouped(passband)[1]
+        coarse = passband.grouped(MOST_CHANNELS)[1]
         for_mean = coarse.weights * (coarse.frequency / coarse.middle) ** INDICES[:, None]
         for_slope = for_mean * passband.at(coarse.frequency, 2)[1]
         index, steepness = np.full((2, *ratio.shape), np.nan)
@@ -53,13 +53,3 @@ def _inverted(ratios: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np.
     rise = np.where(above == upper, ratios[upper, pixel] - ratios[upper - 1, pixel], np.nan)
     steepness = (INDICES[1] - INDICES[0]) / rise
     return INDICES[upper] - steepness * (ratios[upper, pixel] - measured), steepness
-
-
-def _grouped(passband: Passband) -> tuple[np.ndarray, Passband]:
-    """Each channel's group, and the band of those groups, which are equal steps in ln ν."""
-    log_frequency = np.log(passband.frequency)
-    steps = (log_frequency - log_frequency.min()) / max(np.ptp(log_frequency), 1e-12) * (MOST_CHANNELS - 1)
-    groups = np.unique(steps.round(), return_inverse=True)[1]
-    weights = np.bincount(groups, passband.weights)
-    middles = np.exp(np.bincount(groups, passband.weights * log_frequency) / weights)
-    return groups, Passband(middles, weights)

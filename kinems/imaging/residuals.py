@@ -75,7 +75,9 @@ class PlaneData:
         sums, totals, w_squared = found[self.frame]
         if mosaic := (visibilities := self.observation.visibilities).mosaic:
             sums *= MosaicView.of(mosaic, self.grid, *visibilities.frequency_range).taper()
-        return Hessian(passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared)
+        return Hessian(
+            passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared, self.observation.primary_beam
+        )
 
     def residuals(
         self,

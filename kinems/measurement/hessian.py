@@ -14,6 +14,7 @@ import numpy as np
 
 from kinems.measurement.convolution import PsfConvolution
 from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.sky.primary_beam import PrimaryBeam
 from kinems.sky.spectrum import Passband
 
 
@@ -27,6 +28,7 @@ class Hessian:
     weights: np.ndarray  # (2,), the sum of the natural and of the flat ones
     variances: np.ndarray  # (2,), of the weighted sum of the data
     w_squared: float  # summed with natural weights, in square wavelengths
+    primary_beam: PrimaryBeam | None = None  # which steepens the apparent sky's spectra
 
     @staticmethod
     def orders(terms: int) -> list[tuple[int, int]]:

@@ -30,6 +30,15 @@ class Passband:
         """As many as there are distinct channels."""
         return 1 + int(np.count_nonzero(np.diff(np.log(np.sort(self.frequency))) > 1e-7))
 
+    def grouped(self, most: int) -> tuple[np.ndarray, "Passband"]:
+        """Each channel's group, and the band of those groups, which are equal steps in ln ν."""
+        log_frequency = np.log(self.frequency)
+        steps = (log_frequency - log_frequency.min()) / max(np.ptp(log_frequency), 1e-12) * (most - 1)
+        groups = np.unique(steps.round(), return_inverse=True)[1]
+        weights = np.bincount(groups, self.weights)
+        middles = np.exp(np.bincount(groups, self.weights * log_frequency) / weights)
+        return groups, Passband(middles, weights)
+
     def polynomials(self, terms: int) -> list[Chebyshev]:
         """p_0 and the next ones, as functions of ln(ν / Hz)."""
         if terms == 1:

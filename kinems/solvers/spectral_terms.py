@@ -4,8 +4,9 @@ Emission has a spectrum only where there is emission, and neighbouring pixels ha
 
     y_k = y_0 · ρ_k,
 
-where the ratio ρ_k is a sum of maps from the coarse to the single pixel, each with a Gaussian prior that is
-tighter for finer maps and for higher terms. Conjugate gradients find the most probable maps.
+where the ratio ρ_k is that of the primary beam, plus a sum of maps from the coarse to the single pixel.
+Each has a Gaussian prior that is tighter for finer maps and for higher terms.
+Conjugate gradients find the most probable maps.
 """
 
 from dataclasses import dataclass
@@ -18,11 +19,15 @@ from scipy import sparse
 from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.sky.grid import ImageGrid
 
 # Pixels between a map's knots, and the rms that it may add to the spectral index.
 SCALES = ((1, 0.03), (4, 0.06), (16, 0.3), (64, 0.3), (2**15, 1.0))
 STEEP = 2.0  # the spectral index whose higher terms, per unit of index, bound the others'
 STEPS = 8
+USUAL_INDEX = -1.0
+BEAM_EDGE = 0.02  # of its peak; the ratios of a weaker beam are unsure, and fade to zero
+MOST_CHANNELS = 32  # at which the beam is evaluated
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class SpectralTerms:
     """Residuals are (term + 1, y, x): term 0 under natural weights, then every term under flat ones."""
 
     hessian: Hessian
-    shape: tuple[int, int]  # rows and columns
+    grid: ImageGrid
 
     def unknown(self) -> np.ndarray:
         """The maps of flat spectra, (term − 1, knot), in units of their priors' widths."""
@@ -38,7 +43,7 @@ class SpectralTerms:
 
     def images(self, mean: np.ndarray, maps: np.ndarray) -> np.ndarray:
         """Every y_k, (term, y, x)."""
-        return np.concatenate([mean[None], mean * self._ratios(maps)])
+        return np.concatenate([mean[None], mean * (self._beam_ratios[0] + self._ratios(maps))])
 
     def response(self, change: np.ndarray) -> np.ndarray:
         """What a change (term, y, x) in Jy/pixel takes from the residuals."""
@@ -76,6 +81,26 @@ class SpectralTerms:
         return maps
 
     @cached_property
+    def _beam_ratios(self) -> tuple[np.ndarray, np.ndarray]:
+        """The beam adds a + c · ρ_1 to the sky's own ρ_k. Both broadcast to (term − 1, y, x)."""
+        passband, terms, beam = self.hessian.passband, self.hessian.terms, self.hessian.primary_beam
+        if beam is None:
+            return np.zeros((1, 1, 1), np.float32), np.zeros((1, 1, 1), np.float32)
+        (groups, coarse), on_grid = passband.grouped(MOST_CHANNELS), beam.on(self.grid)
+
+        def added(index: float) -> np.ndarray:
+            spectrum = passband.weights * (passband.frequency / passband.middle) ** index
+            by_term = passband.at(passband.frequency, terms) * spectrum / spectrum.sum()
+            seen = np.nan_to_num(
+                [on_grid.summed(coarse.frequency, np.bincount(groups, one)) for one in by_term]
+            )
+            more = seen[1:] - seen[0] * passband.power_law(index, terms)[1:, None, None]
+            return (more * seen[0] / (seen[0] ** 2 + BEAM_EDGE**2)).astype(np.float32)
+
+        flat, steep = added(0.0), added(USUAL_INDEX)
+        return flat, (steep - flat) / np.float32(passband.power_law(USUAL_INDEX, 2)[1])
+
+    @cached_property
     def _widths(self) -> np.ndarray:
         """The change in each ρ_k that a unit of spectral index may bring, (term − 1, 1)."""
         of_power_law = self.hessian.passband.power_law(-STEEP, self.hessian.terms)[1:]
@@ -84,22 +109,23 @@ class SpectralTerms:
     @cached_property
     def _interpolations(self) -> list["_Interpolation"]:
         """For each scale."""
-        return [_Interpolation.of(self.shape, spacing) for spacing, _ in SCALES]
+        return [_Interpolation.of(self.grid.shape, spacing) for spacing, _ in SCALES]
 
     @cached_property
     def _ends(self) -> np.ndarray:
         return np.cumsum([np.prod(one.knots) for one in self._interpolations])
 
     def _ratios(self, maps: np.ndarray) -> np.ndarray:
-        ratios = np.zeros((len(maps), *self.shape), np.float32)
+        ratios = np.zeros((len(maps), *self.grid.shape), np.float32)
         parts = np.split(maps * self._widths, self._ends[:-1], axis=1)
         for (_, width), one, part in zip(SCALES, self._interpolations, parts, strict=True):
             for ratio, knots in zip(ratios, part, strict=True):
                 ratio += one.to_pixels(width * knots.reshape(one.knots))
-        return ratios
+        return ratios + self._beam_ratios[1] * ratios[0]
 
     def _transposed(self, images: np.ndarray) -> np.ndarray:
         """The transpose of `_ratios`."""
+        images = np.concatenate([[images[0] + (self._beam_ratios[1] * images).sum(axis=0)], images[1:]])
         scales = list(zip(SCALES, self._interpolations, strict=True))
         return self._widths * np.array([
             np.concatenate([width * one.to_knots(image).ravel() for (_, width), one in scales])

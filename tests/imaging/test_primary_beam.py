@@ -53,6 +53,7 @@ def assert_beam(found, expected, limit=0.2):
 
 def test_an_octave_gives_the_skys_fluxes_and_indices_out_to_the_limit():
     observation = Observation(points=[], band=2 / 3, channels=12)
+    observation.sigma *= 4  # too much noise to find the beam's curvature in each spectrum
     frequency = observation.middle * (1 + np.linspace(-1, 1, 12) / 3)
     with edit("obs.ms") as main:
         uvw = main.getcol("UVW")
@@ -74,7 +75,7 @@ def test_an_octave_gives_the_skys_fluxes_and_indices_out_to_the_limit():
         for name in ("image-pbcor", "alpha", "alpha-error", "pb")
     )
     np.testing.assert_allclose(image, POINTS[:, 0], rtol=0.03)
-    np.testing.assert_allclose(alpha, POINTS[:, 3], atol=0.02)
+    np.testing.assert_allclose(alpha, POINTS[:, 3], atol=0.06)
     assert response[-1] < 0.23 and error[-1] > 3 * error[0]
     np.testing.assert_allclose(result.model_pbcor, result.model / result.pb.to_numpy(), rtol=1e-6)
     assert np.isnan(result.alpha.to_numpy()[np.isnan(result.pb.to_numpy())]).all()

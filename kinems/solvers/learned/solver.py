@@ -35,7 +35,7 @@ class NetworkSolvers:
         problem = _problem(hessian.psfs, *(np.asarray(one, np.float32) for one in settings))
         if self.network.name != "gunet" and not signed and not any(grid.offset):
             require_clean_point(self.network, problem, self.insist)
-        spectra = SpectralTerms(hessian, grid.shape) if hessian.terms > 1 else None
+        spectra = SpectralTerms(hessian, grid) if hessian.terms > 1 else None
         return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK))
 
     def __repr__(self) -> str:
