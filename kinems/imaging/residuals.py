@@ -49,6 +49,7 @@ class PlaneData:
     grid: ImageGrid
     frame: int
     stokes: int
+    spectral: int = FLAT  # the weighting of the higher spectral terms
 
     @property
     def is_empty(self) -> bool:
@@ -56,7 +57,7 @@ class PlaneData:
 
     def hessian(self, measurement: Measurement, baselines: np.ndarray, terms: int) -> Hessian:
         """Of the `baselines` that are true in a (station, station) array."""
-        passband, orders = self.observation.census.passband, Hessian.orders(terms)
+        passband, orders = self.observation.census.passband, Hessian.orders(terms, self.spectral)
 
         def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
             block, factors = rows.block, self._factors(rows)
@@ -76,7 +77,14 @@ class PlaneData:
         if mosaic := (visibilities := self.observation.visibilities).mosaic:
             sums *= MosaicView.of(mosaic, self.grid, *visibilities.frequency_range).taper()
         return Hessian(
-            passband, terms, sums, totals[[0, 1]], totals[[0, 2]], w_squared, self.observation.primary_beam
+            passband,
+            terms,
+            sums,
+            totals[[0, 1]],
+            totals[[0, 2]],
+            w_squared,
+            self.observation.primary_beam,
+            self.spectral,
         )
 
     def residuals(
@@ -102,7 +110,9 @@ class PlaneData:
                 natural = rows.calibrated(rows.residual)[0] * on_grid
                 flat = natural * factors
                 values = [natural * ~is_held, flat * ~is_held] if is_held.any() else [natural, flat]
-                values += [values[FLAT] * np.float32(one(np.log(block.frequency))) for one in polynomials]
+                values += [
+                    values[self.spectral] * np.float32(one(np.log(block.frequency))) for one in polynomials
+                ]
                 values += [natural * is_held, flat * is_held] if holds else []
             tally = Tally.of(
                 block,
@@ -121,8 +131,9 @@ class PlaneData:
         images = (terms and terms + 1) + 2 * holds
 
         def totals(sums: tuple) -> np.ndarray:
-            natural, flat = sums[0].weights(~held_out)
-            return np.array([natural, *[flat] * terms, *sums[0].weights(held_out)][:images])
+            fitted = sums[0].weights(~held_out)
+            higher = [fitted[self.spectral]] * (terms - 1)
+            return np.array([*fitted, *higher, *sums[0].weights(held_out)][:images])
 
         settings: dict[str, Any] = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
         found = measurement.adjoint(self.observation, grids, models, images, weigh, **settings)[self.frame]

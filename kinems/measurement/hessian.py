@@ -29,13 +29,13 @@ class Hessian:
     variances: np.ndarray  # (2,), of the weighted sum of the data
     w_squared: float  # summed with natural weights, in square wavelengths
     primary_beam: PrimaryBeam | None = None  # which steepens the apparent sky's spectra
+    spectral: int = FLAT  # the weighting under which it has every PSF_kl
 
     @staticmethod
-    def orders(terms: int) -> list[tuple[int, int]]:
+    def orders(terms: int, spectral: int = FLAT) -> list[tuple[int, int]]:
         """The weighting and the Chebyshev order of each of the `sums`."""
-        higher = [(NATURAL, order) for order in range(1, terms)] + [
-            (FLAT, order) for order in range(1, 2 * terms - 1)
-        ]
+        higher = [(NATURAL, order) for order in range(1, terms) if spectral != NATURAL]
+        higher += [(spectral, order) for order in range(1, 2 * terms - 1)]
         return [(NATURAL, 0), (FLAT, 0), *higher]
 
     def __add__(self, other: "Hessian") -> "Hessian":
@@ -57,7 +57,7 @@ class Hessian:
         """For fewer spectral terms."""
         if terms == self.terms:
             return self
-        kept = list(map(self.orders(self.terms).index, self.orders(terms)))
+        kept = list(map(self.orders(self.terms, self.spectral).index, self.orders(terms, self.spectral)))
         return replace(self, terms=terms, sums=self.sums[kept])
 
     @property
@@ -76,10 +76,13 @@ class Hessian:
         return float(np.sqrt(self.w_squared / self.weights[NATURAL]))
 
     def spectrum(self, weighting: int, k: int, other: int) -> np.ndarray:
-        """The transform of PSF_kl, as `PsfConvolution` has it. With natural weights, k or l is 0."""
+        """The transform of PSF_kl, as `PsfConvolution` has it. Unless `spectral`, k or l is 0."""
         key = weighting, min(k, other), max(k, other)
         if key not in self._spectra:
-            polynomials, orders = self.passband.polynomials(self.terms), self.orders(self.terms)
+            polynomials, orders = (
+                self.passband.polynomials(self.terms),
+                self.orders(self.terms, self.spectral),
+            )
             shares = (polynomials[k] * polynomials[other]).coef / self.weights[weighting]
             psf = sum(
                 np.float32(share) * self.sums[orders.index((weighting, order))]

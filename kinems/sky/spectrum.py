@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 STEEPEST = 10.0  # the largest spectral index that can be reported, of either sign
+STEEP = 2.0  # the spectral index whose higher terms, per unit of index, bound the others'
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ class Passband:
         """y_k / y_0 of the spectrum ν^index, (term,)."""
         spectrum = self.weights * (self.frequency / self.middle) ** index
         return self.at(self.frequency, terms) @ spectrum / spectrum.sum()
+
+    def leeway(self, terms: int) -> np.ndarray:
+        """The change in each higher y_k / y_0 that a unit of spectral index may bring, (term − 1,)."""
+        return abs(self.power_law(-STEEP, terms)[1:]) / STEEP
 
     def index(self, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The α of the power law that has this y_1 / y_0, and dα / d(ratio). NaN if none has."""

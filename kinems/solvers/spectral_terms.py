@@ -23,7 +23,6 @@ from kinems.sky.grid import ImageGrid
 
 # Pixels between a map's knots, and the rms that it may add to the spectral index.
 SCALES = ((1, 0.03), (4, 0.06), (16, 0.3), (64, 0.3), (2**15, 1.0))
-STEEP = 2.0  # the spectral index whose higher terms, per unit of index, bound the others'
 STEPS = 8
 USUAL_INDEX = -1.0
 BEAM_EDGE = 0.02  # of its peak; the ratios of a weaker beam are unsure, and fade to zero
@@ -103,8 +102,7 @@ class SpectralTerms:
     @cached_property
     def _widths(self) -> np.ndarray:
         """The change in each ρ_k that a unit of spectral index may bring, (term − 1, 1)."""
-        of_power_law = self.hessian.passband.power_law(-STEEP, self.hessian.terms)[1:]
-        return (abs(of_power_law) / STEEP).astype(np.float32)[:, None]
+        return self.hessian.passband.leeway(self.hessian.terms).astype(np.float32)[:, None]
 
     @cached_property
     def _interpolations(self) -> list["_Interpolation"]:

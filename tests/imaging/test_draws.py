@@ -5,12 +5,14 @@ import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
 from scipy import ndimage
+from scipy.linalg import block_diag
 
 import kinems
 from kinems.imaging.draws.blobs import Blobs
 from kinems.imaging.draws.by_psf import PsfData
 from kinems.imaging.draws.by_samples import Rows, SampledData
 from kinems.imaging.draws.prior import prior_rms
+from kinems.measurement.convolution import PsfConvolution
 from kinems.sky.grid import ImageGrid
 
 VLA = {"array": "vla", "scans": 8, "integrations": 2, "noise": 0.02}
@@ -27,15 +29,18 @@ def test_each_level_of_blobs_fills_the_field_evenly(shape):
 
 
 @pytest.mark.parametrize("method", ["psf", "samples", "gains"])
-def test_draws_have_the_mean_and_variance_of_the_exact_posterior(method):
+@pytest.mark.parametrize("terms", [1, 2])
+def test_draws_have_the_mean_and_variance_of_the_exact_posterior(method, terms):
     rng, grid = np.random.default_rng(0), ImageGrid(1, 1.0).with_shape(10, 12)
     blobs, (east, north) = Blobs(grid.shape), np.broadcast_arrays(*grid.offsets())
     sky = np.exp(-(east**2 + north**2) / 8) / 25
-    rms = prior_rms(blobs, sky, 0.01, 9.0)
+    rms, shares = np.outer([1, 0.6][:terms], prior_rms(blobs, sky, 0.01, 9.0)), np.array([1, 0.8][:terms])
     pairs = np.transpose(np.triu_indices(5, 1))
     stations, slot = np.tile(pairs, (6, 1)), np.repeat(np.arange(6), 10)
     u, v = rng.normal(0, 0.12, (2, 60))
     fourier = np.exp(2j * np.pi * (np.outer(u, east) + np.outer(v, north)))
+    length = np.hypot(u, v)  # the short spacings lie at the band's low end
+    spectral = np.column_stack([np.ones(60), (length - length.mean()) / length.std()])[:, :terms]
     model, sigma = fourier @ sky.ravel(), 0.1
     residual = sigma * (rng.normal(size=60) + 1j * rng.normal(size=60))
 
@@ -50,20 +55,25 @@ def test_draws_have_the_mean_and_variance_of_the_exact_posterior(method):
             model[:, None] * np.hstack([0.1 * (first + second), 0.1 * steady, 100j * (first - second)])
         )
         noise += modes @ modes.T
-    synthesis = np.transpose([blobs.image(one).ravel() for one in np.diag(rms)])
-    prior, design = synthesis @ synthesis.T, real(fourier)
+    synthesis = block_diag(*(np.transpose([blobs.image(one).ravel() for one in np.diag(own)]) for own in rms))
+    prior, design = synthesis @ synthesis.T, real(np.hstack([fourier * one[:, None] for one in spectral.T]))
     wiener = prior @ design.T @ np.linalg.inv(design @ prior @ design.T + noise)
 
-    def dirty(vis):
-        return (fourier.conj().T @ vis).real.reshape(grid.shape).astype(np.float32) / 60
-
     if method == "psf":
-        data = PsfData(lambda image: dirty(fourier @ image.ravel()), dirty(residual), sigma / np.sqrt(60))
+        y, x = np.mgrid[-10:10, -12:12].reshape(2, -1)
+        fringes = np.cos(2 * np.pi * (np.outer(v, y) - np.outer(u, x)))
+        psfs = np.einsum("sk,sl,sp->klp", spectral, spectral, fringes).reshape(terms, terms, 20, 24) / 60
+        dirty = ((spectral.T * residual) @ fourier.conj()).real.reshape(terms, *grid.shape) / 60
+        data = PsfData(PsfConvolution.of(psfs).spectrum, dirty, sigma / np.sqrt(60))
     else:
-        rows = Rows(u, v, model, residual, np.full(60, sigma), stations, slot)
+        rows = Rows(u, v, model, residual, np.full(60, sigma), stations, slot, spectral)
         data = SampledData(rows, grid, 0.1 if method == "gains" else None)
-    draws, mean = data.posterior(blobs, rms, 300, rng)
-    exact, covariance = wiener @ real(residual), prior - wiener @ design @ prior
+    draws, mean = data.posterior(blobs, rms, shares, 300, rng)
+    summed = np.kron(shares, np.eye(120))
+    exact, covariance = (
+        summed @ wiener @ real(residual),
+        summed @ (prior - wiener @ design @ prior) @ summed.T,
+    )
     assert mean.ravel() == pytest.approx(exact, abs=0.1 * abs(exact).max())
     assert draws.std(axis=0).ravel() == pytest.approx(np.sqrt(np.diag(covariance)), rel=0.2)
     assert draws.sum(axis=(1, 2)).std() == pytest.approx(np.sqrt(covariance.sum()), rel=0.15)
@@ -139,13 +149,17 @@ def test_each_frame_of_a_video_has_its_error():
 
 
 def test_draws_are_at_the_models_frequency():
-    simulation = kinems.simulate(sky="point", channels=8, spectral_index=-2, **VLA | {"noise": 0.2})
-    result = kinems.image(simulation, draws=8, size=64, nterms=2, reffreq="4.9GHz", **QUICK)
+    simulation = kinems.simulate(sky="point", channels=8, spectral_index=-2, **VLA)
+    result = kinems.image(simulation, draws=32, size=64, height=32, nterms=2, reffreq="4.9GHz", **QUICK)
     error = result.summary["flux_error"]
     assert result.draws.sum(("north", "east")).mean().item() == pytest.approx(
         (4.9e9 / simulation.sky.frequency) ** -2, abs=3 * error
     )
-    assert error < 0.02
+    assert error < 0.01
+    log_ratios = np.log(simulation.sky.frequency * (1 + 0.001 * np.arange(8)) / 4.9e9)
+    extrapolation = np.hypot(1, log_ratios.mean() / log_ratios.std())  # of a straight line's error
+    expected = extrapolation * result.summary["thermal_rms"]
+    assert result.error.squeeze()[16, 32].item() == pytest.approx(expected, rel=0.4)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from kinems.sky.cube import Beam
 from kinems.sky.model import SkyModel
 from kinems.solvers.interface import Progress, Reconstruction, no_progress
 
-NEGLIGIBLE = 0.01  # a spectral term that makes less of the flux is left out
+NEGLIGIBLE = 0.01  # spectral terms beyond the slope are left out if they make less of the flux
 
 
 @dataclass(frozen=True)
@@ -57,31 +57,50 @@ class Drawer:
 
     def _data(self, frame: int, stokes: int) -> PsfData | SampledData | None:
         if not self.averaged:
-            return PsfData.of(self.done, frame, stokes)
+            return PsfData.of(self.done, frame, stokes, self._terms)
         if (rows := self._rows.get((frame, stokes))) is None:
             return None
         has_gains = self.done.gains and not stokes  # the other Stokes parameters take the gains of I
         return SampledData.of(rows, self.done.grid, (self.gain_error or 0.0) if has_gains else None)
 
     def _departures(self, data: PsfData | SampledData, frame: int, stokes: int) -> np.ndarray:
-        """From the model, (draw, y, x). The terms of `Passband` have independent noise, so each is drawn."""
+        """From the model, (draw, y, x).
+
+        The spectral terms are drawn together. Only a band's low end sees the widest emission, so the data
+        tell its flux poorly from its slope.
+        """
         grid, passband = self.done.grid, self.done.observation.census.passband
-        terms = min(self._model.terms, passband.most_terms)
-        images = replace(self._model, images=self._model.images[:, frame, None]).over(passband, terms)[:, 0]
-        shares = passband.at(np.array([self.frequency]), terms)[:, 0]
+        images = self._spectrum(frame, self._terms)
         blobs, area = Blobs(grid.shape), np.pi / np.log(16) * self.beam.major * self.beam.minor / grid.cell**2
+        widths = [1.0, *passband.leeway(self._terms).tolist()]  # a flat spectrum is uncertain too
+        band_mean, *higher = (brightness_of(image, images[0, 0]) for image in images[:, stokes])
+        rms = [
+            prior_rms(blobs, np.maximum(own, width * band_mean), width * data.noise, area)
+            for own, width in zip([band_mean, *higher], widths, strict=True)
+        ]
+        shares = self._shares(self._terms)
+        departures, offset = data.posterior(blobs, np.array(rms), shares, self.count, self.rng)
+        return departures + self._normal()[:, None, None] * offset
 
-        def posterior(image: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
-            rms = prior_rms(blobs, brightness_of(image, images[0, 0]), noise, area)
-            return data.posterior(blobs, rms, self.count, self.rng)
+    def _spectrum(self, frame: int, terms: int) -> np.ndarray:
+        """The model's y_k, (term, stokes, y, x)."""
+        model = replace(self._model, images=self._model.images[:, frame, None])
+        return model.over(self.done.observation.census.passband, terms)[:, 0]
 
-        band_mean, *higher = images[:, stokes]
-        departures, offset = posterior(band_mean, data.noise)
-        departures += self._normal()[:, None, None] * offset
-        for share, image in zip(shares[1:], higher, strict=True):
-            if abs(share * image).sum() > NEGLIGIBLE * abs(band_mean).sum():
-                departures += share * posterior(image, 0.0)[0]
-        return departures
+    def _shares(self, terms: int) -> np.ndarray:
+        """Of each y_k in the sky that is drawn."""
+        return self.done.observation.census.passband.at(np.array([self.frequency]), terms)[:, 0]
+
+    @cached_property
+    def _terms(self) -> int:
+        """How many spectral terms are drawn."""
+        terms = min(self._model.terms, self.done.observation.census.passband.most_terms)
+        if terms <= 2:
+            return terms
+        frames = range(self._model.images.shape[1])
+        flux = np.nansum([abs(self._spectrum(frame, terms)).sum(axis=(2, 3)) for frame in frames], axis=0)
+        matters = (abs(self._shares(terms))[:, None] * flux > NEGLIGIBLE * flux[0]).any(axis=1)
+        return int(np.flatnonzero(matters).max(initial=1)) + 1
 
     def _scales(self) -> np.ndarray:
         """Each draw's factor on the whole sky."""
@@ -107,4 +126,4 @@ class Drawer:
 
     @cached_property
     def _rows(self) -> dict[tuple[int, int], Rows]:
-        return rows_by_plane(self.done)
+        return rows_by_plane(self.done, self._terms)

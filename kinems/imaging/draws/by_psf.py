@@ -3,10 +3,13 @@
 With amplitudes in units of their prior rms, the posterior's precision is M = 1 + SᵀHS, where S makes an image
 of them and H is the Hessian. M^(−1/2) turns white noise into a draw, and M⁻¹ turns the residual into the
 posterior's mean. Lanczos's method gives both from a few dozen products with M.
+In a wide band, the amplitudes are those of all spectral terms, and H holds every PSF_kl.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd, mul
 
 import numpy as np
 from scipy import fft, linalg
@@ -14,7 +17,7 @@ from scipy import fft, linalg
 from kinems.data.noise import robust_rms
 from kinems.imaging.draws.blobs import Blobs
 from kinems.imaging.residuals import PlaneData
-from kinems.measurement.convolution import PsfConvolution
+from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.runtime.resources import thread_count
 from kinems.solvers.interface import Reconstruction
@@ -26,17 +29,17 @@ LANCZOS_STEPS = 32
 class PsfData:
     """One frame and Stokes parameter, naturally weighted."""
 
-    convolve: Callable[[np.ndarray], np.ndarray]  # Jy/pixel to Jy/beam
-    residual: np.ndarray  # (y, x), Jy/beam
+    spectra: Sequence[Sequence[np.ndarray]]  # [k][l], the transform of PSF_kl
+    residual: np.ndarray  # (term, y, x), Jy/beam
     noise: float  # Jy/beam: the thermal noise, raised by as much as the residual is above it
     threads: int = 1
 
     @classmethod
-    def of(cls, done: Reconstruction, frame: int, stokes: int) -> "PsfData | None":
+    def of(cls, done: Reconstruction, frame: int, stokes: int, terms: int) -> "PsfData | None":
         """None if there are no data."""
         assert done.model is not None
         data, visibilities = (
-            PlaneData(done.observation, done.grid, frame, stokes),
+            PlaneData(done.observation, done.grid, frame, stokes, spectral=NATURAL),
             done.observation.visibilities,
         )
         if data.is_empty:
@@ -46,43 +49,59 @@ class PsfData:
             replace(one, images=one.images[:, frame, None, stokes, None])
             for one in (done.model, *done.outside)
         ]
-        residuals = data.residuals(done.measurement, [one.grid for one in models], models, ~baselines, 1)
-        residual = residuals.in_janskys(~baselines)[0]
-        hessian = data.hessian(done.measurement, baselines, 1)
+        grids = [one.grid for one in models]
+        residuals = data.residuals(done.measurement, grids, models, ~baselines, terms)
+        sums, weights = residuals.fitted[0], np.array(residuals.tally.weights(baselines), np.float32)
+        natural, flat = np.delete(sums, FLAT, axis=0) / weights[NATURAL], sums[FLAT] / weights[FLAT]
+        hessian = data.hessian(done.measurement, baselines, terms)
         # Under natural weights, extended emission that the model lacks would pass for noise.
-        excess = max(done.noise_scale, robust_rms(residual[FLAT]) / hessian.noise[FLAT])
+        excess = max(done.noise_scale, robust_rms(flat) / hessian.noise[FLAT])
         noise = float(excess * hessian.noise[NATURAL])
         threads = thread_count(visibilities.resources.threads)
-        return cls(PsfConvolution.of(hessian.psfs[NATURAL]).normal, residual[NATURAL], noise, threads)
+        spectra = [[hessian.spectrum(NATURAL, k, n) for n in range(terms)] for k in range(terms)]
+        return cls(spectra, natural, noise, threads)
 
     def posterior(
-        self, blobs: Blobs, rms: np.ndarray, count: int, rng: np.random.Generator
+        self, blobs: Blobs, rms: np.ndarray, shares: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draws about the posterior's mean, (draw, y, x), and that mean less the model, all in Jy/pixel."""
+        """Draws about the posterior's mean, (draw, y, x), and that mean less the model, all in Jy/pixel.
+
+        The prior's `rms` is (term, blob), and the sky drawn is the sum of the terms times their `shares`.
+        """
         # Scaling each amplitude by its error if all others were known gives M a diagonal of 1.
         rms = rms / np.float32(self.noise)
         diagonal = 1 / (1 + rms**2 * self._responses(blobs))
         scale = rms * np.sqrt(diagonal)
 
-        def product(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            image = blobs.image(scale * vector)
-            return diagonal * vector + scale * blobs.sums(self.convolve(image)), image
+        def sums(images: np.ndarray) -> np.ndarray:
+            return (scale * np.array(list(map(blobs.sums, images)))).ravel()
 
-        lowest, pull = float(diagonal.min()), scale * blobs.sums(self.residual / np.float32(self.noise))
+        def product(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            images = np.array(list(map(blobs.image, scale * vector.reshape(rms.shape))))
+            sky = np.tensordot(shares.astype(np.float32), images, 1)
+            return diagonal.ravel() * vector + sums(self._dirty(images)), sky
+
+        lowest, pull = float(diagonal.min()), sums(self.residual / np.float32(self.noise))
         with fft.set_workers(self.threads):
-            white = (rng.standard_normal(len(rms), np.float32) for _ in range(count))
+            white = (rng.standard_normal(rms.size, np.float32) for _ in range(count))
             draws = np.array([_power(product, one, -0.5, lowest) for one in white])
-            mean = _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(self.residual)
+            mean = _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(draws[0])
         return self.noise * draws, self.noise * mean
 
+    def _dirty(self, images: np.ndarray) -> np.ndarray:
+        """Σ_l PSF_kl * y_l, from Jy/pixel to Jy/beam, both (term, y, x)."""
+        transforms = list(map(padded_spectrum, images))
+        return np.array([cropped_image(reduce(iadd, map(mul, row, transforms))) for row in self.spectra])
+
     def _responses(self, blobs: Blobs) -> np.ndarray:
-        """bᵀ (PSF * b) of each blob b, taken from the middle one of its level."""
+        """bᵀ (PSF_kk * b) of each blob b, (term, blob), taken from the middle one of its level."""
         found = []
         for rows, columns in blobs.profiles:
             blob = np.outer(*(one[:, [one.shape[1] // 2]].toarray() for one in (rows, columns)))
-            response = max(np.sum(blob * self.convolve(blob.astype(np.float32))), 0)
-            found.append(np.full(rows.shape[1] * columns.shape[1], response, np.float32))
-        return np.concatenate(found)
+            transform = padded_spectrum(blob.astype(np.float32))
+            own = [np.sum(blob * cropped_image(row[k] * transform)) for k, row in enumerate(self.spectra)]
+            found.append(np.tile(np.array(own, np.float32)[:, None], rows.shape[1] * columns.shape[1]))
+        return np.hstack(found).clip(min=0)
 
 
 def _power(

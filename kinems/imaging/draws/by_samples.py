@@ -33,6 +33,7 @@ class Rows:
     sigma: np.ndarray
     stations: np.ndarray  # (sample, 2)
     slot: np.ndarray
+    spectral: np.ndarray  # (sample, term), the p_k(ν) of `Passband`
 
     def __getitem__(self, chosen: np.ndarray) -> "Rows":
         return Rows(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -66,12 +67,13 @@ class Rows:
         return parts.reshape(-1, changes.shape[1])
 
 
-def rows_by_plane(done: Reconstruction) -> dict[tuple[int, int], Rows]:
+def rows_by_plane(done: Reconstruction, terms: int) -> dict[tuple[int, int], Rows]:
     """For each frame and Stokes parameter that has data."""
     assert done.model is not None
     parts: dict[tuple[int, int], list[tuple[np.ndarray, ...]]] = {}
     for block, predicted in done.measurement.predict(done.model, done.observation.visibilities.blocks()):
         u, v = block.wavelengths(0), block.wavelengths(1)
+        spectral = done.observation.census.passband.at(block.frequency, terms).T
         for frame, members in done.observation.frames.members(block.time):
             for stokes, weight in enumerate(block.weight):
                 row, channel = np.nonzero(weight[members])
@@ -86,6 +88,7 @@ def rows_by_plane(done: Reconstruction) -> dict[tuple[int, int], Rows]:
                     sigma,
                     block.stations[at[0]],
                     slot,
+                    spectral[channel],
                 )
                 parts.setdefault((frame, stokes), []).append(columns)
     found = {}
@@ -121,12 +124,13 @@ class SampledData:
         return float(np.sum(self.rows.sigma**-2) ** -0.5)
 
     def posterior(
-        self, blobs: Blobs, rms: np.ndarray, count: int, rng: np.random.Generator
+        self, blobs: Blobs, rms: np.ndarray, shares: np.ndarray, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draws about the posterior's mean, (draw, y, x), and that mean less the model, all in Jy/pixel."""
+        """As `PsfData.posterior`."""
         solved = self._best_seen(blobs, rms)
         size = np.count_nonzero(solved)
-        rest = np.array([blobs.image(rms * ~solved * rng.standard_normal(len(rms))) for _ in range(count)])
+        unsolved = (rms * ~solved * rng.standard_normal(rms.shape) for _ in range(count))
+        rest = np.array([list(map(blobs.image, one)) for one in unsolved])  # (draw, term, y, x)
         gram = np.asarray(sum(one.T @ one for one in self._designs(blobs, rms, solved, rest)))
         unknowns = len(gram) - count - 1
         factor = linalg.cholesky(gram[:unknowns, :unknowns] + np.eye(unknowns))
@@ -134,21 +138,22 @@ class SampledData:
         drawn = linalg.solve_triangular(factor, rng.standard_normal((unknowns, count))) - fitted[:, :count]
 
         def image(values: np.ndarray) -> np.ndarray:
-            amplitudes = np.zeros(len(rms))
+            amplitudes = np.zeros(rms.shape)
             amplitudes[solved] = rms[solved] * values[:size]
-            return blobs.image(amplitudes)
+            return blobs.image(shares @ amplitudes)
 
-        return rest + np.array(list(map(image, drawn.T))), image(fitted[:, -1])
+        return np.tensordot(shares, rest, (0, 1)) + np.array(list(map(image, drawn.T))), image(fitted[:, -1])
 
     def _best_seen(self, blobs: Blobs, rms: np.ndarray) -> np.ndarray:
         """True for the blobs whose prior the data would narrow most."""
-        power = np.zeros(len(rms))
+        power = np.zeros(rms.shape)
         for rows in self.rows.batches():
             along_y, along_x = rows.fringes(self.grid)
-            for level, (y, x) in zip(blobs.levels(power), blobs.profiles, strict=True):
-                level += abs(along_y @ y / rows.sigma[:, None]).T ** 2 @ abs(along_x @ x) ** 2
+            for term, gain in zip(power, rows.spectral.T / rows.sigma, strict=True):
+                for level, (y, x) in zip(blobs.levels(term), blobs.profiles, strict=True):
+                    level += abs(along_y @ y * gain[:, None]).T ** 2 @ abs(along_x @ x) ** 2
         power *= rms**2
-        return power >= min(max(np.sort(power)[-MOST_BLOBS:][0], UNSEEN), power.max())
+        return power >= min(max(np.sort(power, axis=None)[-MOST_BLOBS:][0], UNSEEN), power.max())
 
     def _designs(
         self, blobs: Blobs, rms: np.ndarray, solved: np.ndarray, rest: np.ndarray
@@ -162,14 +167,16 @@ class SampledData:
         steady = np.eye(len(present))[:, present] - 1 / present.sum()
         for rows in self.rows.batches():
             (along_y, along_x), columns = rows.fringes(self.grid), []
-            for (y, x), chosen, own in zip(
-                blobs.profiles, blobs.levels(solved), blobs.levels(rms), strict=True
-            ):
-                row, column = np.nonzero(chosen)
-                columns.append((along_y @ y)[:, row] * (along_x @ x)[:, column] * own[chosen])
+            for spectrum, *term in zip(rows.spectral.T, solved, rms, strict=True):
+                for (y, x), chosen, own in zip(blobs.profiles, *map(blobs.levels, term), strict=True):
+                    row, column = np.nonzero(chosen)
+                    seen = (along_y @ y * spectrum[:, None])[:, row] * (along_x @ x)[:, column]
+                    columns.append(seen * own[chosen])
             if self.gain_error:
                 columns.append(self.gain_error * rows.model[:, None] * steady[rows.stations].sum(axis=1))
-            columns += [((along_y @ image) * along_x).sum(axis=1) for image in rest]
+            columns += [
+                (((along_y @ one) * along_x).sum(axis=2) * rows.spectral.T).sum(axis=0) for one in rest
+            ]
             yield rows.whitened(np.column_stack([*columns, rows.residual]), self.gain_error)
 
 
