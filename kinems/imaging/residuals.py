@@ -49,7 +49,7 @@ class PlaneData:
     grid: ImageGrid
     frame: int
     stokes: int
-    spectral: int = FLAT  # the weighting of the higher spectral terms
+    spectral: int = FLAT  # the weighting of the higher terms; `Residuals.in_janskys` assumes this one
 
     @property
     def is_empty(self) -> bool:

@@ -77,6 +77,12 @@ def test_draws_have_the_mean_and_variance_of_the_exact_posterior(method, terms):
     assert mean.ravel() == pytest.approx(exact, abs=0.1 * abs(exact).max())
     assert draws.std(axis=0).ravel() == pytest.approx(np.sqrt(np.diag(covariance)), rel=0.2)
     assert draws.sum(axis=(1, 2)).std() == pytest.approx(np.sqrt(covariance.sum()), rel=0.15)
+    assert data.posterior(blobs, rms, shares, 0, rng)[1] == pytest.approx(mean)
+
+    held = design[:, :120], prior[:120, :120]  # the slope as it is in the model
+    exact = held[1] @ held[0].T @ np.linalg.solve(held[0] @ held[1] @ held[0].T + noise, real(residual))
+    mean = data.posterior(blobs, rms[:1], shares[:1], 2, rng)[1]
+    assert mean.ravel() == pytest.approx(exact, abs=0.1 * abs(exact).max())
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from kinems.sky.cube import Beam
 from kinems.sky.model import SkyModel
 from kinems.solvers.interface import Progress, Reconstruction, no_progress
 
-NEGLIGIBLE = 0.01  # spectral terms beyond the slope are left out if they make less of the flux
+NEGLIGIBLE = 0.01  # a spectral term that makes less of the flux is not varied
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Drawer:
     def _departures(self, data: PsfData | SampledData, frame: int, stokes: int) -> np.ndarray:
         """From the model, (draw, y, x).
 
-        The spectral terms are drawn together. Only a band's low end sees the widest emission, so the data
-        tell its flux poorly from its slope.
+        Only a band's low end sees the widest emission, so an error in its flux can hide in the slope. The
+        offset is therefore fitted with the slope, even where that is too small a part of the sky to vary.
         """
         grid, passband = self.done.grid, self.done.observation.census.passband
         images = self._spectrum(frame, self._terms)
@@ -78,8 +78,12 @@ class Drawer:
             prior_rms(blobs, np.maximum(own, width * band_mean), width * data.noise, area)
             for own, width in zip([band_mean, *higher], widths, strict=True)
         ]
-        shares = self._shares(self._terms)
-        departures, offset = data.posterior(blobs, np.array(rms), shares, self.count, self.rng)
+        shares, varied = self._shares(self._terms), self._varied_terms
+        departures, offset = data.posterior(
+            blobs, np.array(rms[:varied]), shares[:varied], self.count, self.rng
+        )
+        if varied < self._terms:
+            offset = data.posterior(blobs, np.array(rms), shares, 0, self.rng)[1]
         return departures + self._normal()[:, None, None] * offset
 
     def _spectrum(self, frame: int, terms: int) -> np.ndarray:
@@ -91,16 +95,24 @@ class Drawer:
         """Of each y_k in the sky that is drawn."""
         return self.done.observation.census.passband.at(np.array([self.frequency]), terms)[:, 0]
 
-    @cached_property
+    @property
+    def _model_terms(self) -> int:
+        return min(self._model.terms, self.done.observation.census.passband.most_terms)
+
+    @property
     def _terms(self) -> int:
-        """How many spectral terms are drawn."""
-        terms = min(self._model.terms, self.done.observation.census.passband.most_terms)
-        if terms <= 2:
-            return terms
+        """How many spectral terms the offset has."""
+        return min(max(self._varied_terms, 2), self._model_terms)
+
+    @cached_property
+    def _varied_terms(self) -> int:
+        """How many spectral terms are drawn, all together. On the PSF, each costs as much as the first."""
+        if (terms := self._model_terms) == 1:
+            return 1
         frames = range(self._model.images.shape[1])
         flux = np.nansum([abs(self._spectrum(frame, terms)).sum(axis=(2, 3)) for frame in frames], axis=0)
         matters = (abs(self._shares(terms))[:, None] * flux > NEGLIGIBLE * flux[0]).any(axis=1)
-        return int(np.flatnonzero(matters).max(initial=1)) + 1
+        return int(np.flatnonzero(matters).max(initial=0)) + 1
 
     def _scales(self) -> np.ndarray:
         """Each draw's factor on the whole sky."""

@@ -67,10 +67,11 @@ class PsfData:
         """Draws about the posterior's mean, (draw, y, x), and that mean less the model, all in Jy/pixel.
 
         The prior's `rms` is (term, blob), and the sky drawn is the sum of the terms times their `shares`.
+        Any higher terms are held as they are in the model.
         """
         # Scaling each amplitude by its error if all others were known gives M a diagonal of 1.
         rms = rms / np.float32(self.noise)
-        diagonal = 1 / (1 + rms**2 * self._responses(blobs))
+        diagonal = 1 / (1 + rms**2 * self._responses(blobs)[: len(rms)])
         scale = rms * np.sqrt(diagonal)
 
         def sums(images: np.ndarray) -> np.ndarray:
@@ -81,17 +82,18 @@ class PsfData:
             sky = np.tensordot(shares.astype(np.float32), images, 1)
             return diagonal.ravel() * vector + sums(self._dirty(images)), sky
 
-        lowest, pull = float(diagonal.min()), sums(self.residual / np.float32(self.noise))
+        lowest, pull = float(diagonal.min()), sums(self.residual[: len(rms)] / np.float32(self.noise))
         with fft.set_workers(self.threads):
             white = (rng.standard_normal(rms.size, np.float32) for _ in range(count))
             draws = np.array([_power(product, one, -0.5, lowest) for one in white])
-            mean = _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(draws[0])
+            mean = _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(self.residual[0])
         return self.noise * draws, self.noise * mean
 
     def _dirty(self, images: np.ndarray) -> np.ndarray:
         """Σ_l PSF_kl * y_l, from Jy/pixel to Jy/beam, both (term, y, x)."""
         transforms = list(map(padded_spectrum, images))
-        return np.array([cropped_image(reduce(iadd, map(mul, row, transforms))) for row in self.spectra])
+        rows = self.spectra[: len(images)]
+        return np.array([cropped_image(reduce(iadd, map(mul, row, transforms))) for row in rows])
 
     def _responses(self, blobs: Blobs) -> np.ndarray:
         """bᵀ (PSF_kk * b) of each blob b, (term, blob), taken from the middle one of its level."""

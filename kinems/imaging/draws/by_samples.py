@@ -130,7 +130,8 @@ class SampledData:
         solved = self._best_seen(blobs, rms)
         size = np.count_nonzero(solved)
         unsolved = (rms * ~solved * rng.standard_normal(rms.shape) for _ in range(count))
-        rest = np.array([list(map(blobs.image, one)) for one in unsolved])  # (draw, term, y, x)
+        rest = np.array([list(map(blobs.image, one)) for one in unsolved])
+        rest = rest.reshape(count, len(rms), *blobs.shape)
         gram = np.asarray(sum(one.T @ one for one in self._designs(blobs, rms, solved, rest)))
         unknowns = len(gram) - count - 1
         factor = linalg.cholesky(gram[:unknowns, :unknowns] + np.eye(unknowns))
@@ -142,14 +143,15 @@ class SampledData:
             amplitudes[solved] = rms[solved] * values[:size]
             return blobs.image(shares @ amplitudes)
 
-        return np.tensordot(shares, rest, (0, 1)) + np.array(list(map(image, drawn.T))), image(fitted[:, -1])
+        images = np.array(list(map(image, [*drawn.T, fitted[:, -1]])))
+        return np.tensordot(shares, rest, (0, 1)) + images[:-1], images[-1]
 
     def _best_seen(self, blobs: Blobs, rms: np.ndarray) -> np.ndarray:
         """True for the blobs whose prior the data would narrow most."""
         power = np.zeros(rms.shape)
         for rows in self.rows.batches():
             along_y, along_x = rows.fringes(self.grid)
-            for term, gain in zip(power, rows.spectral.T / rows.sigma, strict=True):
+            for term, gain in zip(power, rows.spectral.T[: len(rms)] / rows.sigma, strict=True):
                 for level, (y, x) in zip(blobs.levels(term), blobs.profiles, strict=True):
                     level += abs(along_y @ y * gain[:, None]).T ** 2 @ abs(along_x @ x) ** 2
         power *= rms**2
@@ -167,16 +169,15 @@ class SampledData:
         steady = np.eye(len(present))[:, present] - 1 / present.sum()
         for rows in self.rows.batches():
             (along_y, along_x), columns = rows.fringes(self.grid), []
-            for spectrum, *term in zip(rows.spectral.T, solved, rms, strict=True):
+            spectra = rows.spectral.T[: len(rms)]
+            for spectrum, *term in zip(spectra, solved, rms, strict=True):
                 for (y, x), chosen, own in zip(blobs.profiles, *map(blobs.levels, term), strict=True):
                     row, column = np.nonzero(chosen)
                     seen = (along_y @ y * spectrum[:, None])[:, row] * (along_x @ x)[:, column]
                     columns.append(seen * own[chosen])
             if self.gain_error:
                 columns.append(self.gain_error * rows.model[:, None] * steady[rows.stations].sum(axis=1))
-            columns += [
-                (((along_y @ one) * along_x).sum(axis=2) * rows.spectral.T).sum(axis=0) for one in rest
-            ]
+            columns += [(((along_y @ one) * along_x).sum(axis=2) * spectra).sum(axis=0) for one in rest]
             yield rows.whitened(np.column_stack([*columns, rows.residual]), self.gain_error)
 
 
