@@ -88,7 +88,7 @@ def _image(
         if continuum:
             cubes |= _continuum_images(continuum, solver, observation.primary_beam)
     solved, choices = list(filter(None, planes)), solver.job.choices
-    failure, gains = first_failure(planes, axes), gain_table(solved)
+    failure, gains = first_failure(planes, axes, figures), gain_table(solved)
     solutions = gain_solutions(planes, division)
     if continuum:
         failure = continuum.failure or failure

@@ -11,10 +11,12 @@ from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typica
 from kinems.analysis.beam_correction import BeamCorrection
 from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.polarisation import polarisation_products
+from kinems.analysis.rotation_measure import report_rotation, rotation_measure_maps
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
 from kinems.imaging.corrected import corrected_products, slope_correction
+from kinems.imaging.sub_bands import SubBand, as_cube
 from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
@@ -42,6 +44,7 @@ class Gridded:
     passband: Passband
     images: DirtyImages
     beam: Beam  # fitted to the PSF
+    sub_bands: tuple[SubBand, ...] = ()  # of a still, for its rotation measure
 
     def kept(self, store: PlaneStore, number: int) -> "Gridded":
         """With its images moved into the `store`, as that plane of the cube."""
@@ -137,6 +140,9 @@ class Restorer:
         figures = _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
         noise = [plane.images.noise if plane else present[0].images.noise * np.nan for plane in planes]
         maps, totals = polarisation_products(cubes, np.concatenate(noise), store)
+        if (parts := present[0].sub_bands) and (rotation := rotation_measure_maps(*as_cube(parts, axes))):
+            totals["polarisation"] |= report_rotation(rotation, present[0].passband)
+            maps |= {name: replace(one, axes=replace(axes, stokes=("I",))) for name, one in rotation.items()}
         return cubes | maps, figures | totals
 
 

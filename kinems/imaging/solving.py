@@ -22,6 +22,7 @@ from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
 from kinems.imaging.sharing import share_lines
 from kinems.imaging.start_images import Start
+from kinems.imaging.sub_bands import sub_bands
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.fits_masks import ImageMask, read_mask
 from kinems.io.light_curves import read_light_curve
@@ -194,6 +195,8 @@ class Solver:
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)
+            if not self.options.is_cube:
+                gridded = replace(gridded, sub_bands=sub_bands(done, self.restorer.weighting))
         if self.options.draws:
             with watch.stage("drawing"):
                 gridded = replace(gridded, extras=gridded.extras | {"draws": self._draws(done, gridded)})

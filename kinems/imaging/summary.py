@@ -4,6 +4,7 @@ import logging
 from importlib.metadata import version
 from typing import Any
 
+from kinems.analysis.rotation_measure import DEPOLARISED
 from kinems.data.observation import Observation
 from kinems.errors import Failure
 from kinems.imaging.solving import Solved
@@ -29,10 +30,13 @@ def summarise(
     }
 
 
-def first_failure(planes: list[Solved | None], axes: Axes) -> Failure | None:
+def first_failure(planes: list[Solved | None], axes: Axes, figures: dict[str, Any]) -> Failure | None:
     for plane, frequency in zip(planes, axes.frequencies, strict=True):
         if plane and (failure := plane.reconstruction.failure):
             where = f"At {FREQUENCY.format(frequency, 6)}: " * bool(axes.planes)
+            if figures.get("polarisation", {}).get("kept_by_rotation", 1) < DEPOLARISED:
+                rotation = "Faraday rotation turns Q and U across this band, so image them with --channels"
+                failure = failure._replace(mend=f"{rotation}. If the misfit remains: {failure.mend}")
             return failure._replace(cause=where + failure.cause)
     return None
 

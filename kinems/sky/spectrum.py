@@ -8,6 +8,12 @@ from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 STEEPEST = 10.0  # the largest spectral index that can be reported, of either sign
 STEEP = 2.0  # the spectral index whose higher terms, per unit of index, bound the others'
+NARROWEST = 0.01  # of λ²; a narrower band is that of a line
+
+
+def shows_rotation(frequency: np.ndarray) -> bool:
+    """Whether these frequencies differ enough in λ² to measure Faraday rotation."""
+    return len(frequency) > 1 and bool(np.ptp(frequency**-2.0) >= NARROWEST * np.mean(frequency**-2.0))
 
 
 @dataclass(frozen=True)

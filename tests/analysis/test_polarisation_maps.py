@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
+from astropy.io import fits
 
 from kinems.analysis.polarisation import debiased
 from kinems.analysis.rotation_measure import rotation_measure
 from tests.references import C
-from tests.sets import PIXEL, STOKES, change, dirty, make_set, put_noise
+from tests.sets import CIRCULAR, PIXEL, STOKES, change, column, correlate, dirty, make_set, point, put_noise
 
 
 def test_debiasing_takes_out_what_noise_adds():
@@ -34,6 +37,36 @@ def test_a_cube_gives_the_intensity_fraction_angle_and_rotation_measure():
     assert fraction == pytest.approx(abs(polarised), abs=0.006)
     assert np.exp(2j * np.radians(angle)) == pytest.approx(polarised / abs(polarised), abs=0.02)
     assert abs(rm - 150) < 4 * error < 4
+
+
+def test_one_image_of_several_bands_gives_a_faint_source_its_own_rotation_measure(caplog):
+    """The bright source's sidelobes are as high as the faint one's peak."""
+    sources = {(3, -4): (0.5j, 40.0), (-9, 8): (0.05, -25.0)}  # east, north: Q + iU at λ = 0, and RM
+    paths, bands, channels = [], (1.2e9, 1.4e9, 1.7e9), 1e7 * np.arange(2)
+    for band in bands:
+        frequency = band + channels
+        paths.append(path := make_set(f"{band:.0f}.ms", windows=(frequency,)))
+        data = 0
+        for place, (linear, rm) in sources.items():
+            turned = linear * np.exp(2j * rm * (C / frequency) ** 2)
+            hands = correlate(CIRCULAR, 2 * abs(turned), turned.real, turned.imag, 0).T
+            data = data + point(column(path, "UVW"), frequency, *place)[..., None] * hands
+        change("DATA", partial(np.copyto, src=data), path)
+        put_noise(0.02, path)
+    result = dirty(paths, stokes="IQU", method="auto", gains="none", nterms="2", passes=2)
+    for (east, north), (_, rm) in sources.items():
+        found, error = (
+            one.to_numpy()[0, 0, 0, 32 + north, 32 - east] for one in (result.rm, result.rm_error)
+        )
+        assert abs(found - rm) < 4 * error < 6
+    assert fits.getval("out-rm.fits", "BUNIT") == "rad.m-2"
+    mean = abs(
+        np.exp(2j * np.outer([40, -25], (C / np.add.outer(bands, channels).ravel()) ** 2)).mean(axis=1)
+    )
+    assert result.summary["polarisation"]["kept_by_rotation"] == pytest.approx(mean.min(), abs=0.1)
+    assert "of the polarised intensity" in caplog.text
+    assert dirty(paths).rm is None
+    assert dirty(make_set(windows=([1.400e9, 1.401e9],)), stokes="IQU").rm is None
 
 
 def test_rotation_measures_scatter_as_their_errors_say_and_noise_has_none():

@@ -10,6 +10,7 @@ from kinems.measurement.imaging import residual_images
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
+from kinems.sky.spectrum import shows_rotation
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
 from kinems.solvers.kine.calibration import flux_in_gains, predict, self_calibrate, spectrum_in_gains
@@ -222,7 +223,8 @@ class Reconstructor:
         gains = None if plan.gains == "none" else jones
         if shared := self.look.phases:
             gains = shared * jones
-        visibilities = (calibrated if model.terms > 1 else calibrated.at_one_frequency()).as_visibilities(
+        needs_bands = model.terms > 1 or (polarised and shows_rotation(calibrated.frequency))
+        visibilities = (calibrated if needs_bands else calibrated.at_one_frequency()).as_visibilities(
             observation.visibilities
         )
         return Reconstruction(
