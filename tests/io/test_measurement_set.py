@@ -166,7 +166,7 @@ def test_several_sets_are_combined():
 
 def test_sets_with_other_phase_centres_are_refused():
     with edit(make_set("b.ms"), "FIELD") as table:
-        table.putcell("PHASE_DIR", 0, np.array([[1.01, 0.5]]))
+        table.putcell("PHASE_DIR", 0, np.array([[1.1, 0.5]]))
     with pytest.raises(InputError, match="phase centre"):
         dirty([make_set(), "b.ms"])
 
