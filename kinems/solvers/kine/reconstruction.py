@@ -19,6 +19,7 @@ from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
 from kinems.solvers.kine.findings import Findings, is_mostly_unseen, log_notes
+from kinems.solvers.kine.flux_doubt import LENIENT_HAZE, is_flux_in_doubt, undetermined_flux
 from kinems.solvers.kine.judging import held_out_samples
 from kinems.solvers.kine.leakage import LeakageStep, Unleaked
 from kinems.solvers.kine.model.field import FittedField
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 IN_PLACE = 0.1  # pixels
 UNCHANGED = 0.2  # the χ² a sample by which moving a field may change its amplitudes
+MOST_SCALINGS, SCALED = 8, 0.003  # the flux is rescaled until it changes by less than this share
 AS_GOOD, LESS_FLUX = 1.3, 0.75  # of a Gaussian start's χ² and flux, under which another start replaces it
 
 
@@ -60,7 +62,13 @@ class Reconstructor:
             reconstruction = self._fit(plan)
         if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
             log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
-            reconstruction = self._fit(replace(plan, window=Window(grid.size)))
+            plan = replace(plan, window=Window(grid.size))
+            reconstruction = self._fit(plan)
+        if not reconstruction.failure and is_flux_in_doubt(plan):
+            log.info("Gains can absorb most of the amplitudes; fitting again to test the total flux")
+            lenient = self._fit(replace(plan, haze=LENIENT_HAZE))
+            failure = undetermined_flux(plan.prepared.samples, reconstruction, lenient)
+            reconstruction = replace(reconstruction, failure=failure)
         log_notes(reconstruction, brief=self.look.options.is_cube)
         return reconstruction
 
@@ -167,7 +175,7 @@ class Reconstructor:
                 absorbed = spectrum_in_gains(jones, prepared.frames, plan.data_model.spectrum)
                 field = field.tilted(times, absorbed).spanning(plan.band)
             if rescales:
-                field = field.scaled(times, flux_in_gains(jones, prepared.frames))
+                field = field.scaled(times, self._flux_scale(plan, predicted, jones))
             model, cubes = _rendered(field, plan)
             predicted = self._predict(plan, model)
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
@@ -239,6 +247,21 @@ class Reconstructor:
             noise_scale=self.look.noise.smoothing,  # the samples' weights already hold the measured scale
             hands=unleaked.jones,
         )
+
+    def _flux_scale(self, plan: Plan, predicted: np.ndarray, jones: Jones) -> np.ndarray:
+        """The factor on each frame that leaves no flux in the gains, (frame,).
+
+        The prior holds a faint source's gains near 1, so each solution shows only a part of that factor.
+        """
+        samples, frames = plan.prepared.samples, plan.prepared.frames
+        scale = step = flux_in_gains(jones, frames)
+        for _ in range(MOST_SCALINGS):
+            if abs(step - 1).max() < SCALED:
+                break
+            jones, _ = self._calibrate(plan, samples, predicted * scale[samples.frame, None])
+            step = flux_in_gains(jones, frames)
+            scale = scale * step
+        return scale
 
     def _predict(self, plan: Plan, model: SkyModel) -> np.ndarray:
         """(sample, stokes), in units of the flux."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import kinems
 from kinems.calibration.jones import Jones
 from kinems.sky.spans import Spans
 from kinems.solvers.kine.calibration import flux_in_gains
@@ -49,3 +50,10 @@ def test_a_station_with_weak_scans_is_named_and_does_no_harm():
     weakest = result.gains["station"][result.gains["amplitude"].argmin()]
     (note,) = (note for note in result.summary["notes"] if " records " in note)
     assert note.startswith(weakest) and f"in 4 of {2 * SCANS} intervals" in note
+
+
+def test_four_stations_give_a_faint_points_flux_but_not_a_jets():
+    point = Trial(4, "point", 121, "free", "weak scans", seed=14)
+    assert point.image().summary["flux"] == pytest.approx(point.components[0, 0], rel=0.05)
+    with pytest.raises(kinems.FitError, match=r"gains can absorb 67% .* two fits"):
+        Trial(4, "long jet", 648, "free", seed=1000).image()
