@@ -6,7 +6,7 @@ from collections import Counter
 import kinems
 from tests.troubled_vlbi import ARRAYS, Trial
 
-SEEDS = range(1000, 1100)
+SEEDS = range(2000, 2100)
 
 
 def outcome(trial):
