@@ -55,9 +55,9 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
     apart in time give only an upper limit, which is the scale too if the weights break it.
     """
-    chunks = visibilities.chunks
-    spread = Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
-    found = _Differences(*map(np.concatenate, zip(*spread.blocks(_differences), strict=True)))
+    found = _Differences(
+        *map(np.concatenate, zip(*spread_chunks(visibilities).blocks(_differences), strict=True))
+    )
     limit = _scale(found.successive) or np.inf
     scale = min(_scale(found.in_time) or np.inf, _scale(found.in_frequency) or np.inf)
     # A bright sky spoils those, but is smooth on short baselines. They are few, so this must win clearly.
@@ -72,6 +72,12 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     return Noise(
         min(scale, max(limit, 1.0)), min(scale, limit), _smoothing(found.by_lag) if is_noise else 1.0
     )
+
+
+def spread_chunks(visibilities: Visibilities) -> Stream:
+    """A few chunks from all over the data, for what need not read them all."""
+    chunks = visibilities.chunks
+    return Stream(chunks[:: -(-len(chunks) // MOST_CHUNKS)], visibilities.resources)
 
 
 def robust_rms(values: np.ndarray) -> float:

@@ -104,6 +104,15 @@ def dishes_of(
     }
 
 
+def dish_pairs(dishes: dict[int, Dish | None], count: int) -> list[tuple[frozenset[Dish], np.ndarray]]:
+    """Each kind of baseline among `count` numbered dishes, and which are of that kind, (count, count)."""
+    models, pairs = sorted(set(filter(None, dishes.values())), key=lambda dish: dish.name), []
+    for pair in combinations_with_replacement(models, 2):
+        first, second = (np.array([dishes.get(one) == dish for one in range(count)]) for dish in pair)
+        pairs.append((frozenset(pair), np.outer(first, second) | np.outer(second, first)))
+    return pairs
+
+
 def _dish_beam(
     fields: list[list[Field]],
     dishes: list[dict[int, Dish | None]],
@@ -115,13 +124,10 @@ def _dish_beam(
     count = len(visibilities.stations)
     kinds: dict[Pointing, np.ndarray] = defaultdict(lambda: np.zeros((len(fields), count, count), np.float32))
     for number, (own_fields, own_dishes) in enumerate(zip(fields, dishes, strict=True)):
-        models = sorted(set(filter(None, own_dishes.values())), key=lambda dish: dish.name)
-        for pair in combinations_with_replacement(models, 2):
-            first, second = (np.array([own_dishes.get(one) == dish for one in range(count)]) for dish in pair)
-            is_pair = np.outer(first, second) | np.outer(second, first)
+        for pair, is_pair in dish_pairs(own_dishes, count):
             for field in own_fields:
                 share = field.rows / sum(one.rows for one in own_fields)
-                kinds[Pointing(pointing_of(field), frozenset(pair))][number] += share * is_pair
+                kinds[Pointing(pointing_of(field), pair)][number] += share * is_pair
     if len(kinds) == 1:
         return DishBeam(list(kinds))
     membership, channels = np.array(list(kinds.values())), census.channels

@@ -187,8 +187,16 @@ class _Planes:
         )
         arrays = mask, model.skies[0].images, empty.residuals.tally.sums, empty.residuals.moment
         name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
-        loop = Loop(cycles, remedies, options.passes, options.nsigma, report, self.job.checkpoints, name)
-        loop.threshold = options.threshold
+        loop = Loop(
+            cycles,
+            remedies,
+            options.passes,
+            options.nsigma,
+            report,
+            self.job.checkpoints,
+            name,
+            options.threshold,
+        )
         if options.is_cube and not data.stokes and not needs_clean:
             loop.on_validated = lambda best: self.evidence.update(evidence_of(cycles, best, self.grid))
         if options.is_cube and is_faint and options.start is None and is_empty(cycles, empty):

@@ -16,7 +16,7 @@ from kinems.data.noise import measured_noise
 from kinems.data.observation import Observation
 from kinems.data.visibilities import Visibilities, mapped
 from kinems.errors import InputError
-from kinems.imaging.inputs import SMALL_DATA
+from kinems.imaging.inputs import held_if_small
 from kinems.options import ImageOptions
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[O
         raise InputError(cause, "Leave it out for linear feeds, one hand, a cube, a mosaic or --gains none")
     if correlations is None:
         return observation, None
-    correlations = replace(correlations, visibilities=_held(correlations.visibilities))
+    correlations = replace(correlations, visibilities=held_if_small(correlations.visibilities))
     cells, feeds = Cells.of(observation, INTERVAL), correlations.feeds
     variance = (measured_noise(observation.visibilities).scale or 1.0) ** 2
     sums, jones = HandSums.of(correlations, cells, variance, circular=feeds.is_circular), None
@@ -79,7 +79,7 @@ def _with_jones_out(observation: Observation, correlations: Correlations, jones:
     """With Stokes parameters formed anew, from its `correlations` less `jones`."""
     stokes = _formed(correlations, jones, observation.visibilities.stokes)
     mended = _corrected(correlations, jones)
-    visibilities = _held(replace(observation.visibilities, windows=stokes.windows))
+    visibilities = held_if_small(replace(observation.visibilities, windows=stokes.windows))
     return replace(
         observation, visibilities=visibilities, densities={}, hands=list, correlations=lambda: mended
     )
@@ -147,7 +147,3 @@ def _formed(correlations: Correlations, jones: Jones, parameters: tuple[str, ...
         for one in recorded.windows
     )
     return replace(recorded, windows=windows, stokes=parameters)
-
-
-def _held(visibilities: Visibilities) -> Visibilities:
-    return visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))

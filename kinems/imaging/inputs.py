@@ -92,7 +92,7 @@ def observe(
         windows = len(visibilities.windows)
         if rest := options.quantity("restfreq"):
             visibilities = replace(visibilities, source=replace(visibilities.source, rest_frequency=rest))
-        visibilities = visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
+        visibilities = held_if_small(visibilities)
         visibilities = as_mosaic(recordings, visibilities, options)
         grid = _foreseen_grid(options) if visibilities.is_lazy else None
         census, density = census_and_density(visibilities, grid) if grid else (Census.of(visibilities), {})
@@ -118,6 +118,10 @@ def observe(
         if visibilities.stokes[0] == "I" and not visibilities.mosaic
         else type(None),
     )
+
+
+def held_if_small(visibilities: Visibilities) -> Visibilities:
+    return visibilities.held(min(SMALL_DATA, visibilities.resources.memory / 4))
 
 
 def _is_reversed(visibilities: Visibilities) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.chunks import Stream
-from kinems.data.noise import MOST_CHUNKS, measured_noise
+from kinems.data.noise import measured_noise, spread_chunks
 from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.imaging.mosaics import field_beams
@@ -23,7 +23,7 @@ from kinems.io.stations import merge_stations
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.excerpt import LONGEST_AVERAGE, WIDEST_BAND, CellSums, Excerpt, Excerpter
 from kinems.measurement.mosaic_view import FieldBeams
-from kinems.options import PlotOptions
+from kinems.options import NAMED_AVERAGES, PlotOptions
 from kinems.sky.model import SkyModel
 from kinems.units import ANGLE
 
@@ -109,7 +109,7 @@ def compared(
             for block, values in pairs
         )
 
-    seconds = options.quantity("average") or {"auto": None, "scan": 1e9, "none": 1e-3}[options.average]
+    seconds = options.quantity("average") or NAMED_AVERAGES.get(options.average)
     excerpter = Excerpter.of(observation, most_cells, seconds=seconds)
     if options.average == "auto":
         excerpter = _coherent(excerpter, observation, jones, noise or 1.0, most_cells)
@@ -123,10 +123,7 @@ def _coherent(
     excerpter: Excerpter, observation: Observation, jones: Jones | None, noise: float, most_cells: int
 ) -> Excerpter:
     """With shorter intervals and narrower bands for as long as the phases turn within them."""
-    visibilities = observation.visibilities
-    spread = Stream(
-        visibilities.chunks[:: -(-len(visibilities.chunks) // MOST_CHUNKS)], visibilities.resources
-    )
+    spread = spread_chunks(observation.visibilities)
 
     def measure(block: Block) -> CellSums:
         return excerpter.measure(Comparison(block, None, jones.of(block)[None] if jones else None, None))
@@ -158,10 +155,6 @@ def _gains(
         log.info(f"--gains {kind}: {why}")
     if kind == "none":
         return None
-    if observation.visibilities.mosaic:
-        raise InputError(
-            f"--gains {kind} solves against one pointing", "Plot the calibrated copy, or use --gains none"
-        )
     from kinems.solvers.kine.calibration import self_calibrate  # slow to import
     from kinems.solvers.kine.data.averaging import Averager
 

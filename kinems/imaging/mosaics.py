@@ -5,14 +5,13 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations_with_replacement
 
 import numpy as np
 
 from kinems.data.block import Block
 from kinems.data.visibilities import PointingRows, Visibilities
 from kinems.errors import InputError
-from kinems.imaging.beam_choice import dishes_of, pointing_of
+from kinems.imaging.beam_choice import dish_pairs, dishes_of, pointing_of
 from kinems.io.centres import reach
 from kinems.io.fits_beams import FitsBeam, beam_for_mosaic
 from kinems.io.recording import Field, Recording
@@ -126,12 +125,9 @@ def beams_of(recording: Recording, field: Field, stored: FitsBeam | None, lowest
     if None in dishes.values():
         cause = f"A mosaic needs the primary beam, and these {recording.telescope!r} data have no known one"
         raise InputError(cause, "Give --primary-beam a FITS file, or choose one --field")
-    models = sorted(set(filter(None, dishes.values())), key=lambda dish: dish.name)
-    antennas = range(len(recording.has_data))
-    for pair in combinations_with_replacement(models, 2):
-        first, second = (np.array([dishes.get(one) == dish for one in antennas]) for dish in pair)
-        baselines = np.outer(first, second) | np.outer(second, first)
-        yield DishBeam([Pointing(direction, frozenset(pair))]), baselines if models[1:] else None
+    pairs = dish_pairs(dishes, len(recording.has_data))
+    for pair, baselines in pairs:
+        yield DishBeam([Pointing(direction, pair)]), baselines if pairs[1:] else None
 
 
 def field_beams(mosaic: Mosaic, recording: Recording, field: Field) -> FieldBeams:

@@ -7,7 +7,7 @@ from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate
 from kinems.measurement.weighting import NATURAL
 from kinems.runtime.checkpoints import Arrays
-from kinems.sky.grid import ImageGrid
+from kinems.sky.grid import ImageGrid, middle
 
 SCALES = (0, 1, 2, 4, 8, 16, 32)  # σ in pixels of the emission that is looked for
 CHANCE = 0.1  # that noise alone passes for emission in a plane
@@ -48,9 +48,3 @@ def evidence_of(cycles: Cycles, tested: Iterate, grid: ImageGrid) -> Arrays:
         weights[1] = residuals.tally.weights(tested.held_out)[NATURAL]
     cropped = {name: middle(image, grid.shape).astype(np.float32) for name, image in images.items()}
     return cropped | {"weights": (np.array(weights) / variance).astype(np.float32)}
-
-
-def middle(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The part of this `shape` that has the same centre."""
-    top, left = (whole // 2 - part // 2 for whole, part in zip(image.shape, shape, strict=True))
-    return image[top : top + shape[0], left : left + shape[1]]

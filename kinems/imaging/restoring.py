@@ -242,7 +242,7 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
     assert image.beam is not None
     figures = {"beam": image.beam.describe(), "mjd": (image.axes.times / DAY).tolist()}
     if "model" in cubes:
-        flux = np.array([plane.sum(dtype=float) for plane in plane_by_plane(cubes["model"].values[:, 0])])
+        flux = cubes["model"].fluxes()
         figures |= {"flux": float(np.nanmedian(flux))}
         figures |= {"flux_by_plane" if image.axes.planes else "flux_by_frame": flux.tolist()}
     if "draws" in cubes:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from kinems.analysis.line_profiles import PlaneBlur, first_maps, fitted_profiles
-from kinems.imaging.plane_evidence import middle
+from kinems.sky.grid import middle
 from kinems.sky.plane_store import PlaneStore, plane_by_plane
 from kinems.validation.held_out import DECISIVE
 

@@ -11,6 +11,8 @@ from astropy.utils.exceptions import AstropyWarning
 
 from kinems.errors import InputError
 
+BLOCK = 2880  # bytes; each part of a FITS file fills a whole number of these
+
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]:

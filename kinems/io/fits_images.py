@@ -11,6 +11,7 @@ from astropy.io import fits
 
 from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
+from kinems.io.fits_files import BLOCK
 from kinems.io.fits_mosaics import mosaic_table
 from kinems.io.fits_spectra import TERMS, TERMS_VERSION
 from kinems.options.invocation import current_invocation
@@ -22,7 +23,6 @@ from kinems.units import DAY, DEGREE, MAS
 WorldAxis = tuple[str, float, float, float, str]  # CTYPE, CRPIX, CRVAL, CDELT, CUNIT
 RADIO_VELREF = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # as AIPS numbers them
 DRAW: WorldAxis = "DRAW", 1, 0, 1, ""
-BLOCK = 2880  # bytes, of which every array takes a whole number
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 

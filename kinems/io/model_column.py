@@ -76,16 +76,20 @@ def write_model(
         for window in windows
     }
     whole = all(window.channels is None for window in windows) and hand is None
-    widest, correlations = max(ms.by_shape())
-    tile = correlations, widest, max(1, TILE_VALUES // (widest * correlations))
     with _failure_explained(ms.path), write_locked(ms.path) as main:
         chosen = np.zeros(main.nrows(), bool)
         chosen[rows] = True
         keeps_old = COLUMN in main.colnames() and not (whole and chosen.all())
         chunks = _chunks(main, ms, keeps_old, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
-        with replacement(main, COLUMN, tile, len(ms.by_shape())) as name:
+        with replacement(main, COLUMN, tile_shape(ms), len(ms.by_shape())) as name:
             _fill(main, name, chunks, _Filler(ms, chosen, channels, predictors, hand))
     return len(rows)
+
+
+def tile_shape(ms: MeasurementSet) -> tuple[int, int, int]:
+    """For a new column of visibilities: correlations, channels and rows."""
+    widest, correlations = max(ms.by_shape())
+    return correlations, widest, max(1, TILE_VALUES // (widest * correlations))
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,7 @@ class Measurement:
             )
 
         if visibilities.mosaic:
-            return over_pointings(visibilities, grids, models, one_pass, totals)
+            return over_pointings(visibilities, grids, models, count, one_pass, totals)
         return one_pass(grids, models).over(visibilities)
 
     def psfs(

@@ -47,6 +47,7 @@ def over_pointings(
     visibilities: Visibilities,
     grids: Sequence[ImageGrid],
     models: Sequence[SkyModel],
+    count: int,
     one_pass: Callable[..., GriddingPass],
     totals: Callable[[tuple], np.ndarray] | None,
 ) -> Sums:
@@ -80,7 +81,6 @@ def over_pointings(
             else gridding.over(part)
         )
 
-    count = one_pass((), ()).count
     images: dict[int, list[_Images]] = {}
     sums: Sums = {}
     each = Stream((), resources).map if side_by_side else map

@@ -12,6 +12,7 @@ LARGEST_SIZE = 16384
 MOST_PLANES = 10_000
 MOST_TERMS = 6
 MOST_COMPONENTS = 30
+NAMED_AVERAGES = {"scan": 1e9, "none": 1e-3}  # the seconds that each stands for
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
 ARRAYS = ("vlba", "eht", "vla", "meerkat")
 SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
@@ -43,6 +44,11 @@ def _seed() -> Any:
 
 def _selection(name: str, subject: str) -> Any:
     return option(None, f"{subject}, as in {SELECTIONS[name]}.", group="Selection")
+
+
+def _average(auto: str, group: str) -> Any:
+    help = f"Longest average in time. auto: {auto}."
+    return option("auto", help, group=group, choices=("auto", *NAMED_AVERAGES), unit=DURATION)
 
 
 def _data_column() -> Any:
@@ -308,13 +314,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     noise_budget: float = option(
         0.01, "Fraction of each amplitude added to its noise.", group="kine: data", within=(0, 1)
     )
-    average: str = option(
-        "auto",
-        "Longest average in time. auto: within scans, as smearing and coherence allow.",
-        group="kine: data",
-        choices=("auto", "scan", "none"),
-        unit=DURATION,
-    )
+    average: str = _average("within scans, as smearing and coherence allow", "kine: data")
     smearing: float = option(
         0.05, "Amplitude that averaging may cost at the field's edge.", group="kine: data", within=(0, 0.5)
     )
@@ -402,13 +402,7 @@ class PlotOptions(WritingOptions, StreamingOptions):
         group="Data",
         choices=("I", "pseudoI", "RR", "LL", "XX", "YY"),
     )
-    average: str = option(
-        "auto",
-        "Longest average in time. auto: up to 5 minutes, as far as the phases hold.",
-        group="Data",
-        choices=("auto", "scan", "none"),
-        unit=DURATION,
-    )
+    average: str = _average("up to 5 minutes, as far as the phases hold", "Data")
     gains: str = option(
         "auto",
         "What to solve against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI.",

@@ -137,6 +137,13 @@ class SkyCube:
         """How many skies each image stands for, if the values are (plane, stokes, draw, y, x); else 0."""
         return self.values.shape[2] if self.values.ndim == 5 else 0
 
+    def beam_of(self, plane: int) -> Beam | None:
+        return self.beams[plane] if self.beams else self.beam
+
+    def fluxes(self) -> np.ndarray:
+        """The sum of the first Stokes parameter in each plane."""
+        return np.array([plane.sum(dtype=float) for plane in plane_by_plane(self.values[:, 0])])
+
     def peaks(self) -> np.ndarray:
         """The highest value of the first Stokes parameter in each plane; NaN for a blank one."""
         return np.array([np.fmax.reduce(plane, axis=None) for plane in plane_by_plane(self.values[:, 0])])

@@ -44,11 +44,20 @@ class Direction:
         return (self.ra + np.arctan2(east, outward)) % math.tau, dec
 
 
+def middle(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The part of a (y, x) image that has this `shape` and the same centre."""
+    return image[_centred(shape, image.shape)]
+
+
+def _centred(part: tuple[int, ...], whole: tuple[int, ...]) -> tuple[slice, slice]:
+    top, left = (theirs // 2 - own // 2 for own, theirs in zip(part, whole, strict=True))
+    return slice(top, top + part[0]), slice(left, left + part[1])
+
+
 def middle_of(image: np.ndarray, reach: int) -> np.ndarray:
     """The square of a (y, x) image within `reach` pixels of its centre, or the largest that it holds."""
-    reach = min(reach, (min(image.shape) - 1) // 2)
-    y, x = (length // 2 for length in image.shape)
-    return image[y - reach : y + reach + 1, x - reach : x + reach + 1]
+    side = 2 * min(reach, (min(image.shape) - 1) // 2) + 1
+    return middle(image, (side, side))
 
 
 @dataclass(frozen=True)
@@ -116,8 +125,7 @@ class ImageGrid:
 
     def place_in(self, wider: "ImageGrid") -> tuple[slice, slice]:
         """The rows and columns that this grid takes up in one with the same centre and cell."""
-        top, left = (theirs // 2 - own // 2 for own, theirs in zip(self.shape, wider.shape, strict=True))
-        return slice(top, top + self.shape[0]), slice(left, left + self.shape[1])
+        return _centred(self.shape, wider.shape)
 
     def padded(self, images: np.ndarray, wider: "ImageGrid") -> np.ndarray:
         """Images (..., y, x) on this grid, surrounded by zeros to fill the `wider` one."""

@@ -11,7 +11,7 @@ import numpy as np
 from casacore import tables
 
 from kinems.io.measurement_set import MeasurementSet
-from kinems.io.model_column import TILE_VALUES
+from kinems.io.model_column import tile_shape
 from kinems.io.paths import require_room
 from kinems.options.invocation import current_invocation
 from kinems.units import DAY
@@ -84,8 +84,7 @@ def _created(
     columns: dict[str, Any] = {name: main.getcoldesc(name) | plain for name in labels}
     columns |= {name: required[name] | plain for name in ("WEIGHT", "SIGMA", "FLAG_CATEGORY")}
     columns["FLAG_CATEGORY"]["keywords"] = {"CATEGORY": {"shape": [0], "array": []}}
-    widest, correlations = max(original.by_shape())
-    tile = np.array([correlations, widest, max(1, TILE_VALUES // (widest * correlations))], np.int32)
+    tile = np.array(tile_shape(original), np.int32)
     managers = {}
     for number, (name, kind) in enumerate(SPECTRA.items(), 1):
         columns[name] = tables.makearrcoldesc(name, 0, 2, valuetype=kind)["desc"]

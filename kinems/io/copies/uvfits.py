@@ -10,10 +10,10 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
+from kinems.io.fits_files import BLOCK
 from kinems.io.uvfits import Uvfits
 from kinems.options.invocation import current_invocation
 
-RECORD = 2880  # bytes; each part of a FITS file fills a whole number of these
 BYTES_AT_ONCE = 2**24
 # These calibrate the original's values, so AIPS must not apply them to others.
 CALIBRATION_TABLES = {f"AIPS {name}" for name in ("CL", "SN", "BP", "BL", "PD")}
@@ -37,7 +37,7 @@ def uvfits_copy(path: Path, original: Uvfits, rows: np.ndarray) -> Iterator[Call
             for name in layout.names[:-1]:  # type: ignore[index]
                 groups[name] = stored[name][part]
             file.write(groups.tobytes())
-        file.write(bytes(-file.tell() % RECORD))
+        file.write(bytes(-file.tell() % BLOCK))
         _copy_tables(hdus, file, CALIBRATION_TABLES | ({INDEX_TABLE} if len(rows) < len(stored) else set()))
 
     def store(

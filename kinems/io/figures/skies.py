@@ -162,7 +162,7 @@ def contour_figure(cube: SkyCube, plane: int, title: str, view: View, rms: float
             f'{dashes} d="{"".join(lines)}"/>'
         )
     words = f"Peak {peak:.3g} {cube.unit}. Contours at {lowest:g} {cube.unit} × (−1, 1, 2, 4, …). {words}"
-    if beam := cube.beams[plane] if cube.beams else cube.beam:
+    if beam := cube.beam_of(plane):
         words += f" Beam {beam_words(beam)}."
     if cube.axes.stokes[1:3] == ("Q", "U") and (linear := values[1] + 1j * values[2]).any():
         floor = max(SIGNIFICANT * robust_rms(values[1:3]), 0.03 * abs(linear).max())
@@ -210,7 +210,7 @@ def _frames(
     groups = []
     for number, (plane, picture) in enumerate(zip(shown.tolist(), pictures, strict=True)):
         mark = f' data-frame="{number}"' * (len(shown) > 1)
-        beam = view.beam(cube.beams[plane] if cube.beams else cube.beam, cube.axes.grid.cell)
+        beam = view.beam(cube.beam_of(plane), cube.axes.grid.cell)
         groups.append(f"<g{mark}>{picture}{overlays[number] if overlays else ''}{beam}</g>")
     return "".join(groups)
 

@@ -29,7 +29,7 @@ class Frames:
         evenly = np.linspace(0, len(peaks) - 1, min(len(peaks), MOST_FRAMES)).round().astype(int)
         shown = np.union1d(evenly, [opening])
         if "model" in cubes:
-            flux = np.array([one.sum(dtype=float) for one in plane_by_plane(cubes["model"].values[:, 0])])
+            flux = cubes["model"].fluxes()
         return cls(cubes, shown, int(shown.searchsorted(opening)), peaks, flux)
 
     @property

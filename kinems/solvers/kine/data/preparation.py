@@ -13,7 +13,7 @@ from kinems.data.noise import Noise, measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
 from kinems.errors import InputError
-from kinems.options import ImageOptions
+from kinems.options import NAMED_AVERAGES, ImageOptions
 from kinems.sky.spans import Spans
 from kinems.solvers.interface import Job
 from kinems.solvers.kine.data.averaging import Averaged, Averager, smearing_limits
@@ -103,7 +103,7 @@ class Preparer:
         elif options.average == "auto":
             averaged = averager.coherent(max(seconds, 1e-3), fraction)
         else:
-            seconds = options.quantity("average") or {"scan": 1e9, "none": 1e-3}[options.average]
+            seconds = options.quantity("average") or NAMED_AVERAGES[options.average]
             averaged = averager.average(min(seconds, solint), fraction)
         samples = averaged.samples
         between_sites = samples.length >= self._shortest_between_sites(samples, width)
