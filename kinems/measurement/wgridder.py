@@ -1,21 +1,31 @@
 """The exact operator, by ducc0. The gridder's sign conventions are set here and nowhere else.
 
 V = Σ I(l, m) exp(+2πi ν/c (ul + vm + w(n − 1)))
+
+A narrow field goes through ducc0's NUFFT instead of its w-gridding, as a few `flat_layers`. The result is the
+same to the stated accuracy, and the samples are sorted once for all the images that share them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import iadd
+from threading import get_ident
 from typing import Any
 
 import numpy as np
+from ducc0.nufft import plan
 from ducc0.wgridder.experimental import dirty2vis_bda, vis2dirty_bda
 
+from kinems.measurement.flat_layers import height, layer_heights, layer_shares, layers_needed
 from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.units import SPEED_OF_LIGHT
 
 ACCURACY = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-9}
+LAYERED_VALUES = 8_000_000  # the most samples or pixels, over all layers, for which they are held in memory
+LAYERED_PER_ROW = 14  # and the most for each row
+ROUNDING = 5e-8  # radians that single precision errs by, for each fringe across the field
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,9 @@ class WGridder:
     grid: ImageGrid
     parts: Sequence[tuple[np.ndarray, np.ndarray]]  # uvw (row, 3) in metres, and ascending frequencies in Hz
     threads: int | None = None
+    _layered: dict[tuple, "_Layers | None"] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of_wavelengths(cls, grid: ImageGrid, uvw: np.ndarray, threads: int | None) -> "WGridder":
@@ -36,19 +49,55 @@ class WGridder:
 
     def forward(self, image: np.ndarray) -> np.ndarray:
         """Jy/pixel (y, x) to Jy (sample,)."""
+        if layers := self._layers(image.dtype, ACCURACY[image.dtype]):
+            return layers.forward(image)
         margins = [(side % 2, 0) for side in self.grid.shape]  # ducc takes even sizes
         dirty = np.ascontiguousarray((np.pad(image, margins) if np.any(margins) else image).T)
         return dirty2vis_bda(dirty=dirty, **self._settings(ACCURACY[image.dtype]))
 
     def adjoint(self, vis: np.ndarray, accuracy: float | None = None) -> np.ndarray:
-        """Re Φ* vis: (sample,) to (y, x), perhaps to a lower relative `accuracy`. Zeros cost nothing.
+        """Re Φ* vis: (sample,) to (y, x), perhaps to a lower relative `accuracy`.
 
         Several threads add in a varying order, and so round differently from run to run.
         """
         rows, columns = self.grid.shape
-        settings = self._settings(accuracy or ACCURACY[vis.real.dtype])
+        accuracy = accuracy or ACCURACY[vis.real.dtype]
+        if layers := self._layers(vis.real.dtype, accuracy):
+            return layers.adjoint(vis)
+        settings = self._settings(accuracy)
         image = vis2dirty_bda(vis=vis, npix_x=columns + columns % 2, npix_y=rows + rows % 2, **settings)
         return image.T[rows % 2 :, columns % 2 :]
+
+    def _layers(self, dtype: np.dtype, accuracy: float) -> "_Layers | None":
+        """If they are accurate, and quicker. Their cost goes by the sample, and w-gridding's by the row."""
+        if dtype != np.float32:
+            return None
+        if (key := (accuracy, get_ident())) not in self._layered:  # threads cannot share one of ducc's plans
+            rows = sum(len(uvw) for uvw, _ in self.parts)
+            samples = sum(len(uvw) * len(frequency) for uvw, frequency in self.parts)
+            count = layers_needed(self.grid, self._longest[2], accuracy)
+            serve = (
+                count
+                and count * samples <= LAYERED_PER_ROW * rows
+                and count * max(samples, self.grid.area) <= LAYERED_VALUES
+                and ROUNDING * self._longest[:2].max() * self.grid.width < accuracy
+            )
+            self._layered[key] = _Layers(self, count, accuracy) if count and serve else None
+        return self._layered[key]
+
+    @cached_property
+    def _longest(self) -> np.ndarray:
+        """The largest u, v and w, in wavelengths."""
+        ends = [[abs(axis).max() * frequency[-1] for axis in uvw.T] for uvw, frequency in self.parts]
+        return np.max(ends, axis=0) / SPEED_OF_LIGHT
+
+    def along(self, direction: Sequence[float], dtype: type = np.float32) -> np.ndarray:
+        """Each sample's uvw in wavelengths, times a vector."""
+        parts: list[np.ndarray] = [
+            np.outer(uvw @ direction, frequency / SPEED_OF_LIGHT).astype(dtype)
+            for uvw, frequency in self.parts
+        ]
+        return np.concatenate(parts, axis=None)
 
     @cached_property
     def _coverage(self) -> dict[str, np.ndarray]:
@@ -61,7 +110,6 @@ class WGridder:
         }
 
     def _settings(self, accuracy: float) -> dict[str, Any]:
-        w_max = max(abs(uvw[:, 2]).max() * frequency[-1] for uvw, frequency in self.parts) / SPEED_OF_LIGHT
         return self._coverage | {
             "pixsize_x": self.grid.cell,
             "pixsize_y": self.grid.cell,
@@ -69,8 +117,39 @@ class WGridder:
             "center_y": -self.grid.offset[1],
             "epsilon": accuracy,
             # On milliarcsecond fields n − 1 underflows, and ducc's w-gridding gives NaN or large errors.
-            "do_wgridding": self.grid.w_phase(w_max) > accuracy and self.grid.width > 5e-7,
+            "do_wgridding": self.grid.w_phase(self._longest[2]) > accuracy and self.grid.width > 5e-7,
             "flip_v": True,
             "divide_by_n": False,
             "nthreads": thread_count(self.threads),
         }
+
+
+class _Layers:
+    """A gridder's transforms in single precision, through `count` flat layers."""
+
+    def __init__(self, gridder: WGridder, count: int, accuracy: float):
+        grid = gridder.grid
+        self.shares = layer_shares(grid, count)
+        middle = float(height(np.dot(grid.offset, grid.offset)))
+        above = 2 * np.pi * (layer_heights(grid, count) - middle)
+        phases = np.outer(above.astype(np.float32), gridder.along([0, 0, 1]))
+        if any(grid.offset):  # whose many turns need double precision
+            phases += 2 * np.pi * (gridder.along([*grid.offset, middle], np.float64) % 1)
+        self.fringes = np.empty(phases.shape, np.complex64)  # of 1 Jy in each layer's middle
+        np.cos(phases, out=self.fringes.real)
+        np.sin(phases, out=self.fringes.imag)
+        turns = np.column_stack([gridder.along([0, grid.cell, 0]), gridder.along([-grid.cell, 0, 0])])
+        threads = thread_count(gridder.threads)
+        self.plan = plan(
+            nu2u=True, coord=turns, grid_shape=grid.shape, epsilon=accuracy, nthreads=threads, periodicity=1.0
+        )
+
+    def forward(self, image: np.ndarray) -> np.ndarray:
+        grids = (np.ascontiguousarray(share * image, np.complex64) for share in self.shares)
+        layers = (self.plan.u2nu(grid=grid, forward=False) for grid in grids)
+        return reduce(iadd, map(np.multiply, self.fringes, layers))
+
+    def adjoint(self, vis: np.ndarray) -> np.ndarray:
+        conjugate = vis.conj()  # which leaves the real part of the transform as it is
+        layers = (self.plan.nu2u(points=fringe * conjugate, forward=False).real for fringe in self.fringes)
+        return reduce(iadd, map(np.multiply, self.shares, layers))
