@@ -188,7 +188,7 @@ class Solver:
 
     def _solve(self, imager: Imager, observation: Observation, grid: ImageGrid, watch: Stopwatch) -> Solved:
         with watch.stage("reconstructing"):
-            if self.method != "dirty":
+            if self.method == "kine":
                 configure_jax(self.options.threads)
                 if cluster := observation.visibilities.resources.cluster:
                     cluster.client.run(configure_jax, on_error="ignore")

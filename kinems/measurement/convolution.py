@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 
+from kinems.measurement.fourier import convolved
+
 Array = Any  # NumPy's or JAX's
 
 FLAT_FIELD = 0.03  # radians of w phase, below which the PSF is taken as exact
@@ -23,6 +25,8 @@ class PsfConvolution(NamedTuple):
 
     def normal(self, image: Array) -> Array:
         """Jy/pixel (y, x) to Jy/beam (..., y, x)."""
+        if isinstance(image, np.ndarray) and isinstance(self.spectrum, np.ndarray):
+            return convolved(image, self.spectrum)
         return cropped_image(self.spectrum * padded_spectrum(image))
 
     def coarser(self, factor: int) -> "PsfConvolution":

@@ -8,8 +8,11 @@ from kinems.measurement.resolution import widest_grid
 from kinems.measurement.snapshots import require_source
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
+from kinems.runtime.libraries import configure_jax
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Job, SolverMaker
+from kinems.solvers.learned.networks import Network
+from kinems.solvers.learned.solver import NetworkSolvers
 
 SIZE_STEP = 16  # the sizes that a network takes are multiples of this
 LARGEST_SIZE = 8192
@@ -42,13 +45,12 @@ class Learned:
         return RUNTIME_BYTES + PIXEL_BYTES * grid.area
 
     def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
-        from kinems.solvers.learned.networks import Network  # JAX is slow to import
-        from kinems.solvers.learned.solver import NetworkSolvers
-
+        if self.options.weights or self.options.fine_tune:
+            configure_jax(self.options.threads)
         network = Network.restored(self.name, self.weights)
         network = network.checked() if self.options.weights else network
         if (seconds := self.options.quantity("fine_tune")) is not None:
-            from kinems.solvers.learned.training.tuning import fine_tuned  # and so is Optax
+            from kinems.solvers.learned.training.tuning import fine_tuned  # Optax is slow to import
 
             network = fine_tuned(network, observation, grid, seconds, self.options.seed, self.job.progress)
-        return NetworkSolvers(network, insist=self.options.passes is not None)
+        return NetworkSolvers(network, self.options.passes is not None, self.options.threads)

@@ -1,10 +1,7 @@
 """Compact sources' fluxes from natural weights. The network leans on flat ones, which are noisier."""
 
-import jax
 import numpy as np
-from jax import Array
 from scipy import ndimage
-from scipy.sparse.linalg import LinearOperator, cg
 
 from kinems.measurement.convolution import PsfConvolution
 
@@ -38,14 +35,11 @@ def refitted(model: np.ndarray, residual: np.ndarray, psf: PsfConvolution, noise
         return np.bincount(island, shape * image.take(pixels))
 
     def normal(fluxes: np.ndarray) -> np.ndarray:
-        return measured(np.asarray(_blurred(psf, painted(fluxes)))) + RIDGE * fluxes
+        return measured(psf.normal(painted(fluxes))) + RIDGE * fluxes
+
+    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
 
     pull = measured(residual) / noise
     operator = LinearOperator((len(pull),) * 2, normal, dtype=float)
     change = cg(operator, pull, atol=0.01, maxiter=STEPS)[0]
     return model + painted(noise * change)
-
-
-@jax.jit
-def _blurred(psf: PsfConvolution, image: Array) -> Array:
-    return psf.normal(image)

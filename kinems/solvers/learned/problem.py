@@ -6,11 +6,9 @@ nearly uniform, give every measured spatial frequency the same gain.
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from kinems.measurement.convolution import PsfConvolution
+from kinems.measurement.convolution import Array, PsfConvolution
 
 PROFILE_SIZE, OCTAVES = 64, 6
 
@@ -29,7 +27,7 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array, w_phase: Array) -> "Problem":
         """`psfs` are (2, 2 rows, 2 columns), with their peaks on pixel (rows, columns)."""
-        fill = 1 / (psfs**2 * _triangle(*mask.shape)).sum(axis=(1, 2))
+        fill = 1 / (psfs**2 * _triangle(psfs, *mask.shape)).sum(axis=(1, 2))
         return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed, w_phase)
 
 
@@ -46,19 +44,22 @@ class Estimate(NamedTuple):
         return self._replace(model=self.model + step, residual=self.residual - problem.psf.normal(step))
 
 
-def _triangle(rows: int, columns: int) -> Array:
+def _triangle(like: Array, rows: int, columns: int) -> Array:
     """The share of an image's pixel pairs that lie at each lag."""
-    up, across = (1 - abs(jnp.arange(2 * side) - side) / side for side in (rows, columns))
-    return jnp.outer(up, across)
+    xp = like.__array_namespace__()
+    up, across = (1 - abs(xp.arange(2 * side, dtype=like.dtype) - side) / side for side in (rows, columns))
+    return xp.outer(up, across)
 
 
 def _profile(psfs: Array, fill: Array) -> Array:
     """Taken from the PSF's middle alone, so that it does not depend on the image's size."""
+    xp = psfs.__array_namespace__()
     y, x = (side // 2 for side in psfs.shape[1:])
     reach = min(y, x, PROFILE_SIZE)
-    near = psfs[:, y - reach : y + reach, x - reach : x + reach] * _triangle(reach, reach)
-    gain = abs(jnp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill[:, None, None]
-    radius = jnp.hypot(jnp.fft.fftfreq(2 * PROFILE_SIZE)[:, None], jnp.fft.rfftfreq(2 * PROFILE_SIZE))
-    octave = jnp.floor(-jnp.log2(2 * radius + 1e-6)).clip(0, OCTAVES - 1)
-    rings = octave == jnp.arange(OCTAVES)[:, None, None]
-    return jnp.log((gain[:, None] * rings).sum(axis=(2, 3)) / rings.sum(axis=(1, 2)) + 1e-4).ravel()
+    near = psfs[:, y - reach : y + reach, x - reach : x + reach] * _triangle(psfs, reach, reach)
+    gain = abs(xp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill[:, None, None]
+    radius = xp.hypot(xp.fft.fftfreq(2 * PROFILE_SIZE)[:, None], xp.fft.rfftfreq(2 * PROFILE_SIZE))
+    octave = xp.floor(-xp.log2(2 * radius + 1e-6)).clip(0, OCTAVES - 1)
+    rings = octave == xp.arange(OCTAVES)[:, None, None]
+    means = (gain[:, None] * rings).sum(axis=(2, 3)) / rings.sum(axis=(1, 2), dtype=gain.dtype)
+    return xp.log(means + 1e-4).ravel()

@@ -1,15 +1,14 @@
 """A network as a solver: passes on the PSF, between the loop's exact residuals."""
 
 from dataclasses import dataclass, replace
-from typing import cast
 
-import jax
 import numpy as np
 
 from kinems.measurement.convolution import FLAT_FIELD, PsfConvolution
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.runtime.checkpoints import fingerprint
+from kinems.runtime.libraries import configure_jax
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import SkyFit
 from kinems.solvers.learned.islands import refitted
@@ -27,20 +26,25 @@ class NetworkSolvers:
 
     network: Network
     insist: bool  # use one of the paper's networks even where it fails on a point
+    threads: int | None = None
 
     def __call__(
         self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
     ) -> "NetworkSolver":
         settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
-        problem = _problem(hessian.psfs, *(np.asarray(one, np.float32) for one in settings))
+        problem_of = Problem.of
+        if self.network.needs_jax(grid.area):
+            configure_jax(self.threads)
+            from kinems.solvers.learned.networks.in_jax import problem_of  # slow to import
+        problem = problem_of(*(np.asarray(one, np.float32) for one in (hessian.psfs, *settings)))
         if self.network.name != "gunet" and not signed and not any(grid.offset):
             require_clean_point(self.network, problem, self.insist)
         spectra = SpectralTerms(hessian, grid) if hessian.terms > 1 else None
-        return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK))
+        return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK), self.threads)
 
     def __repr__(self) -> str:
         """It tells these weights from any others, for the names of checkpoints."""
-        return fingerprint(self.network.name, jax.tree.leaves(self.network.variables))
+        return fingerprint(self.network.name, (leaf for _, leaf in sorted(self.network.stored().items())))
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class NetworkSolver:
     problem: Problem
     spectra: SpectralTerms | None
     unit: np.float32  # Jy, in which the network works
+    threads: int | None = None
 
     @property
     def cycle_passes(self) -> int:
@@ -67,20 +72,20 @@ class NetworkSolver:
     def step(
         self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray, passes: int
     ) -> tuple[SkyFit, np.ndarray]:
-        problem = self.problem._replace(noise=cast(jax.Array, (noise / self.unit).astype(np.float32)))
+        problem = self.problem._replace(noise=(noise / self.unit).astype(np.float32))
         mean, residual, spectra = fit.images[0] / self.unit, residual / self.unit, self.spectra
         memory = np.zeros((3, *mean.shape), np.float32) if fit.memory is None else fit.memory
         if spectra is None:
             estimate = Estimate(mean, residual, memory)
             for _ in range(passes):
-                estimate = self.network.improve(estimate, problem)
-            mean, residual, memory = jax.device_get(estimate)
+                estimate = self.network.improve(estimate, problem, self.threads)
+            mean, residual, memory = map(np.asarray, estimate)
             return SkyFit(mean[None] * self.unit, memory), residual * self.unit
 
         images, maps = fit.images / self.unit, spectra.unknown() if fit.ratios is None else fit.ratios
         for _ in range(passes):
-            mean, _, memory = jax.device_get(
-                self.network.improve(Estimate(mean, residual[:2], memory), problem)
+            mean, _, memory = map(
+                np.asarray, self.network.improve(Estimate(mean, residual[:2], memory), problem, self.threads)
             )
             residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
             # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
@@ -94,6 +99,3 @@ class NetworkSolver:
         if self.spectra is None or fit.ratios is None:
             return replace(fit, images=mean[None])
         return replace(fit, images=self.spectra.images(mean, fit.ratios))
-
-
-_problem = jax.jit(Problem.of)

@@ -1,31 +1,18 @@
-"""The networks by name, and their weights as they are stored."""
+"""The networks by name, and their weights as they are stored. JAX is imported only if they need it."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from kinems.errors import InputError
 from kinems.runtime.checkpoints import Arrays
-from kinems.solvers.learned import SIZE_STEP
-from kinems.solvers.learned.networks.gunet import GUNet
-from kinems.solvers.learned.networks.published import PaperNetwork
+from kinems.solvers.learned.networks import in_numpy
 from kinems.solvers.learned.problem import Estimate, Problem
 
 CYCLE_PASSES = {"gunet": 3, "gunet-paper": 1, "unet": 1}  # between exact residuals
 TRAINED_CYCLES = 4
-
-
-def module(name: str, training: bool = False) -> nn.Module:
-    if name == "gunet":
-        halved = training and jax.default_backend() != "cpu"
-        return GUNet(dtype=jnp.bfloat16 if halved else jnp.float32)
-    return PaperNetwork(gradients=name == "gunet-paper", training=training)
+MOST_NUMPY_PIXELS = 2**19  # on more, JAX's quicker passes repay its loading and compiling
 
 
 @dataclass(frozen=True)
@@ -35,39 +22,53 @@ class Network:
 
     @classmethod
     def untrained(cls, name: str, seed: int) -> "Network":
-        return cls(name, _initial(name, seed))
+        from kinems.solvers.learned.networks import in_jax
+
+        return cls(name, in_jax.initial(name, seed))
 
     @classmethod
     def restored(cls, name: str, arrays: Arrays) -> "Network":
-        return cls(name, unflatten_dict({key: np.float32(leaf) for key, leaf in arrays.items()}, sep="/"))
+        variables: dict[str, Any] = {}
+        for key, leaf in arrays.items():
+            *path, last = key.split("/")
+            branch = variables
+            for part in path:
+                branch = branch.setdefault(part, {})
+            branch[last] = np.float32(leaf)
+        return cls(name, variables)
 
     def checked(self) -> "Network":
         """Itself, if the weights are those of its layers. This takes a moment, so it is for users' files."""
+        from kinems.solvers.learned.networks import in_jax
+
         if self.name not in CYCLE_PASSES:
             raise InputError(f"The weights are for a network named {self.name!r}", "Upgrade kinems")
-        wanted, found = (
-            jax.tree.map(np.shape, one) for one in (_initial.eval_shape(self.name, 0), self.variables)
-        )
-        if wanted != found or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.variables)):
+        wanted, found = _flattened(in_jax.initial.eval_shape(self.name, 0)), self.stored()
+        fits = {key: one.shape for key, one in wanted.items()} == {
+            key: one.shape for key, one in found.items()
+        }
+        if not fits or not all(np.isfinite(leaf).all() for leaf in found.values()):
             raise InputError(f"The weights do not fit the layers of {self.name}", "Copy or train them again")
         return self
 
     def stored(self) -> Arrays:
-        return {key: np.asarray(leaf) for key, leaf in flatten_dict(self.variables, sep="/").items()}
+        return {key: np.asarray(leaf) for key, leaf in _flattened(self.variables).items()}
 
-    def improve(self, estimate: Estimate, problem: Problem) -> Estimate:
-        """One pass."""
-        return _improve(self.name, self.variables, estimate, problem)
+    def needs_jax(self, pixels: int) -> bool:
+        return self.name != "gunet" or pixels > MOST_NUMPY_PIXELS
+
+    def improve(self, estimate: Estimate, problem: Problem, threads: int | None = None) -> Estimate:
+        """One pass. JAX's own `threads` are set by `configure_jax`."""
+        if not self.needs_jax(estimate.model.size):
+            return in_numpy.improve(self.variables, estimate, problem, threads)
+        from kinems.solvers.learned.networks import in_jax
+
+        return in_jax.improve(self.name, self.variables, estimate, problem)
 
 
-@partial(jax.jit, static_argnums=0)
-def _initial(name: str, seed: int) -> dict[str, Any]:
-    image = jnp.ones((SIZE_STEP,) * 2)
-    problem = Problem.of(jnp.ones((2, 2 * SIZE_STEP, 2 * SIZE_STEP)), jnp.ones(2), image, *jnp.zeros(2))
-    key = jax.random.key(seed, impl="rbg")  # the default generator takes seconds to compile for every layer
-    return dict(module(name).init(key, Estimate.of(image, jnp.stack([image] * 2)), problem))
-
-
-@partial(jax.jit, static_argnums=0)
-def _improve(name: str, variables: dict[str, Any], estimate: Estimate, problem: Problem) -> Any:
-    return module(name).apply(variables, estimate, problem)
+def _flattened(tree: dict[str, Any], path: str = "") -> dict[str, Any]:
+    """The leaves, by their paths' parts joined with slashes."""
+    leaves: dict[str, Any] = {}
+    for name, part in tree.items():
+        leaves |= _flattened(part, f"{path}{name}/") if isinstance(part, dict) else {path + name: part}
+    return leaves

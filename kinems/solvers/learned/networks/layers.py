@@ -1,10 +1,43 @@
 """The parts that every network shares. Features are (y, x, channel); batches come from `jax.vmap`."""
 
 from collections.abc import Callable
+from typing import Any, Protocol
 
-from jax import Array
+from kinems.measurement.convolution import Array
 
 BATCH = "batch"  # the name of the mapped axis
+
+Layer = Callable[[Array], Array]
+
+
+class Layers(Protocol):
+    """What the GU-Net asks of a library. Layers are matched to their weights in the order of their making.
+
+    In training, a layer's weights `start` with this variance over the usual one, and it computes in `dtype`.
+    """
+
+    xp: Any  # `numpy` or `jax.numpy`
+    inner_type: Any  # of the U-Net's inner layers
+
+    def dense(self, width: int, start: float | None = None, dtype: Any = None) -> Layer: ...
+
+    def convolution(
+        self, width: int, side: int, stride: int = 1, bias: bool = True, start: float | None = None,
+        dtype: Any = None,
+    ) -> Layer:  # fmt: skip
+        """With a square kernel, and zeros beyond the edges."""
+
+    def sigmoid(self, values: Array) -> Array: ...
+
+    def silu(self, values: Array) -> Array: ...
+
+    def constant(self, values: Any) -> Any:
+        """The values, through which no gradient flows."""
+
+    def tamed(self, values: Array) -> Array:
+        """The values, with their gradient's length limited, so that no one example rules a training step."""
+
+    def repeated(self, step: Callable[[Any], Any], start: Any, times: int) -> Any: ...
 
 
 def u_shape(

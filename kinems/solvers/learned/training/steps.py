@@ -15,7 +15,8 @@ import optax
 from jax import Array
 from optax.contrib import MuonDimensionNumbers, muon
 
-from kinems.solvers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, module
+from kinems.solvers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES
+from kinems.solvers.learned.networks.in_jax import module
 from kinems.solvers.learned.networks.layers import BATCH
 from kinems.solvers.learned.training.examples import Example, Simulator
 from kinems.solvers.learned.training.objective import loss, scores, squared_error

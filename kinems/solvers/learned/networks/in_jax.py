@@ -1,0 +1,98 @@
+"""The networks as Flax modules, for training, for large images and for accelerators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kinems.solvers.learned import SIZE_STEP
+from kinems.solvers.learned.networks.gunet import gunet_pass
+from kinems.solvers.learned.networks.layers import Layer
+from kinems.solvers.learned.networks.published import PaperNetwork
+from kinems.solvers.learned.problem import Estimate, Problem
+
+STRONGEST_PULL = 1.5
+
+
+@dataclass
+class FlaxLayers:
+    """`Layers`, within a compact module."""
+
+    inner_type: Any
+    xp: Any = jnp
+
+    def dense(self, width: int, start: float | None = None, dtype: Any = None) -> Layer:
+        return nn.Dense(width, dtype=dtype, kernel_init=_initialiser(start))
+
+    def convolution(
+        self, width: int, side: int, stride: int = 1, bias: bool = True, start: float | None = None,
+        dtype: Any = None,
+    ) -> Layer:  # fmt: skip
+        return nn.Conv(
+            width, (side, side), stride, use_bias=bias, dtype=dtype, kernel_init=_initialiser(start)
+        )
+
+    def sigmoid(self, values: Array) -> Array:
+        return nn.sigmoid(values)
+
+    def silu(self, values: Array) -> Array:
+        return nn.silu(values)
+
+    def constant(self, values: Any) -> Any:
+        return jax.lax.stop_gradient(values)
+
+    def tamed(self, values: Array) -> Array:
+        return _tamed(values)
+
+    def repeated(self, step: Callable[[Any], Any], start: Any, times: int) -> Any:
+        return jax.lax.scan(lambda carried, _: (step(carried), None), start, length=times)[0]
+
+
+def _initialiser(variance: float | None) -> Any:
+    if variance is None:
+        return nn.initializers.lecun_normal()
+    return nn.initializers.variance_scaling(variance, "fan_in", "normal")
+
+
+@jax.custom_gradient
+def _tamed(outputs: Array) -> Any:
+    def limited(pull: Array) -> Array:
+        return jnp.nan_to_num(pull / jnp.maximum(jnp.linalg.norm(pull) / STRONGEST_PULL, 1))
+
+    return outputs, limited
+
+
+class GUNet(nn.Module):
+    dtype: Any = jnp.float32  # of the U-Net's inner layers
+
+    @nn.compact
+    def __call__(self, estimate: Estimate, problem: Problem) -> Estimate:
+        return gunet_pass(FlaxLayers(self.dtype), estimate, problem)
+
+
+def module(name: str, training: bool = False) -> nn.Module:
+    if name == "gunet":
+        halved = training and jax.default_backend() != "cpu"
+        return GUNet(dtype=jnp.bfloat16 if halved else jnp.float32)
+    return PaperNetwork(gradients=name == "gunet-paper", training=training)
+
+
+@partial(jax.jit, static_argnums=0)
+def initial(name: str, seed: int) -> dict[str, Any]:
+    image = jnp.ones((SIZE_STEP,) * 2)
+    problem = Problem.of(jnp.ones((2, 2 * SIZE_STEP, 2 * SIZE_STEP)), jnp.ones(2), image, *jnp.zeros(2))
+    key = jax.random.key(seed, impl="rbg")  # the default generator takes seconds to compile for every layer
+    return dict(module(name).init(key, Estimate.of(image, jnp.stack([image] * 2)), problem))
+
+
+@partial(jax.jit, static_argnums=0)
+def improve(name: str, variables: dict[str, Any], estimate: Estimate, problem: Problem) -> Any:
+    return module(name).apply(variables, estimate, problem)
+
+
+problem_of = jax.jit(Problem.of)

@@ -1,0 +1,41 @@
+"""The GU-Net is one network, whichever library runs it."""
+
+import numpy as np
+import pytest
+from scipy.signal import fftconvolve
+
+from kinems.io.weights import read_weights, shipped_weights
+from kinems.measurement.convolution import PsfConvolution
+from kinems.solvers.learned.networks import Network, in_jax, in_numpy
+from kinems.solvers.learned.problem import Estimate, Problem
+
+
+def psfs_of(rows, columns):
+    y, x = np.ogrid[-rows:rows, -columns:columns]
+    return np.float32([np.exp(-(y**2 + x * y + 2 * x**2) / width) for width in (20, 6)])
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (9, 7)])
+def test_convolving_with_a_psf_is_the_direct_sum(shape):
+    image, psfs = np.random.default_rng(0).normal(size=shape), psfs_of(*shape).astype(float)
+    psfs[:, 0], psfs[:, :, 0] = 0, 0  # so that they are symmetric
+    expected = [fftconvolve(image, psf)[shape[0] :, shape[1] :][: shape[0], : shape[1]] for psf in psfs]
+    assert PsfConvolution.of(psfs).normal(image) == pytest.approx(np.array(expected), abs=1e-9)
+
+
+def test_numpy_and_jax_make_the_same_passes(monkeypatch):
+    monkeypatch.setattr(in_numpy, "BAND_VALUES", 2**13)  # so that threads share even this small image
+    rng, shape = np.random.default_rng(1), (48, 32)
+    variables = Network.restored(*read_weights(shipped_weights("gunet"))).variables
+    mask = rng.random(shape) < 0.9
+    settings = [np.asarray(one, np.float32) for one in (psfs_of(*shape), [0.5, 1], mask, 0, 0.1)]
+    problem, jax_problem = Problem.of(*settings), in_jax.problem_of(*settings)
+    dirty = problem.psf.normal(np.float32(100 * rng.random(shape) ** 30)) + rng.normal(0, 0.5, shape)
+    ours = theirs = Estimate.of(np.zeros(shape, np.float32), np.float32(dirty))
+    for _ in range(3):
+        ours = in_numpy.improve(variables, ours, problem, threads=3)
+        theirs = in_jax.improve("gunet", variables, theirs, jax_problem)
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.dtype == np.float32
+        assert abs(one - other).max() < 1e-4 * abs(one).max()
+    assert np.array_equal(*(in_numpy.improve(variables, ours, problem, n).model for n in (1, 2)))
