@@ -39,6 +39,8 @@ class Block:
     channel_width: np.ndarray  # (chan,), Hz
 
     def rows(self, chosen: np.ndarray | slice) -> "Block":
+        if isinstance(chosen, np.ndarray) and chosen.dtype != bool and (np.diff(chosen) == 1).all():
+            chosen = slice(chosen[0], chosen[-1] + 1) if len(chosen) else chosen  # which copies nothing
         by_row = ("status", "uvw", "time", "stations", "scan", "observation")
         taken = {name: getattr(self, name)[chosen] for name in by_row}
         return replace(self, vis=self.vis[:, chosen], weight=self.weight[:, chosen], **taken)

@@ -76,14 +76,13 @@ class GriddingPass:
         images: dict[int, list[np.ndarray]] = {}
         totals: Sums = {}
 
-        def degrid(batch: _Batch | None) -> dict[int, list[np.ndarray]]:
-            gridders = batch.degridders.items() if batch else ()
+        def degrid(batch: _Batch) -> dict[int, list[np.ndarray]]:
             return {
                 frame: [
                     reduce(add, map(WGridder.forward, own, parts))
                     for parts in zip(*self.models[frame], strict=True)
                 ]
-                for frame, own in gridders
+                for frame, own in batch.degridders.items()
             }
 
         def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
@@ -102,15 +101,16 @@ class GriddingPass:
             for batch, following in pairwise(chain(self._batches(stream), [None])):
                 assert batch is not None
                 predicted = degridded.result() if degridded else degrid(batch)
-                degridded = gridder.submit(degrid, following)
+                degridded = gridder.submit(degrid, following) if following else None
                 values, sums = self._fold(stream, batch, predicted)
                 totals = add_sums(totals, sums)
                 if gridded:
                     gridded.result()
-                gridded = gridder.submit(grid, batch, values)
+                if following:
+                    gridded = gridder.submit(grid, batch, values)
+                else:
+                    grid(batch, values)
                 del predicted, values
-            if gridded:
-                gridded.result()
         return {frame: (*images[frame], *rest) for frame, rest in totals.items()}
 
     def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
