@@ -12,6 +12,7 @@ import numpy as np
 from kinems.calibration.jones import Jones
 from kinems.data.block import Block
 from kinems.data.census import Census
+from kinems.data.feeds import Feeds
 from kinems.data.noise import measured_noise
 from kinems.data.timeline import Timeline
 from kinems.errors import InputError
@@ -23,12 +24,13 @@ from kinems.io.output import Output, claimed, output_path, product_path
 from kinems.io.paths import require_reachable, require_room, require_utf8
 from kinems.io.reader import open_recording, read
 from kinems.measurement.equation import Measurement
+from kinems.measurement.primary_beams import known_dish
 from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.options.choices import Choices
 from kinems.options.fields import flag_name
 from kinems.runtime.memory import memory_for_data
-from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, FIRST_DAY, Schedule, tracks
-from kinems.simulation.instrument import drawn_gains, observe
+from kinems.simulation.arrays import ARRAYS, CHANNEL_FRACTION, FIRST_DAY, Array, Schedule, tracks
+from kinems.simulation.instrument import drawn_gains, drawn_leakage, observe
 from kinems.simulation.skies import JET_LENGTH, LAYOUTS, KnotSky
 from kinems.sky.cosmology import light_speed_on_sky
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
@@ -65,6 +67,7 @@ class _Coverage:
     stations: tuple[str, ...]
     positions: np.ndarray
     feeds: str
+    dish: float  # diameter in metres
     noise_scale: float | None = None  # of a copied set, whose weights are then kept
 
 
@@ -91,7 +94,7 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
     timeline = Timeline(census.stamps)
     sky: KnotSky | SkyModel
     if model is None:
-        sky = _built_in_sky(options, census, timeline.times[0])
+        sky = _built_in_sky(options, coverage, census, timeline.times[0])
         flux, seen = sky.flux, sky.seen_in(coverage.blocks())
     else:
         observer = Observer(coverage.source.centre, timeline.times[0], coverage.positions, census.is_vlbi)
@@ -99,6 +102,10 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
         flux, seen = _flux(model), Measurement(observer.centre).predict(sky, coverage.blocks())
     rng = np.random.default_rng(options.seed)
     gains = drawn_gains(rng, census, coverage.stations, options.gain_error, options.phase_error * DEGREE)
+    if options.leakage:
+        count, centre = len(coverage.stations), coverage.source.centre
+        feeds = Feeds(coverage.feeds, centre, coverage.positions, ("alt-az",) * count, np.zeros(count))
+        gains = replace(gains, leakage=drawn_leakage(rng, census, feeds.with_known_mounts(), options.leakage))
 
     def observed(block: Block, vis: np.ndarray) -> Block:
         if options.noise is None and coverage.noise_scale:
@@ -108,19 +115,15 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
         iquv = np.pad(vis, [(0, 4 - len(vis)), (0, 0), (0, 0)]) if len(vis) < 4 else vis
         return observe(replace(block, weight=weight), iquv, gains, None if options.noise == 0 else rng)
 
-    truth = None
+    truth, source = None, coverage.source
+    if isinstance(sky, KnotSky) and sky.has_line:  # no Doppler shift is simulated
+        source = replace(source, spectral_frame="LSRK", rest_frequency=sky.frequency)
     with output.staged() as staging:
         require_room(staging.parent, stored_bytes(census.rows, int(census.samples.sum())))
-        array = coverage.source, coverage.stations, coverage.positions, coverage.feeds
+        array = source, coverage.stations, coverage.positions, coverage.feeds, coverage.dish
         write_measurement_set(staging, starmap(observed, seen), *array)
         if isinstance(sky, KnotSky):
-            cell = sky.unit / TRUTH_PIXELS_PER_UNIT
-            grid = ImageGrid(round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT), cell, coverage.source.centre)
-            axes = Axes(grid, timeline.epochs().middle, tuple("IQUV"), *census.band, coverage.source)
-            truth = SkyCube(np.array([sky.render(grid, time) for time in axes.times]), axes, PER_PIXEL)
-            if sky.spectral_index:
-                factors = sky.higher_terms(census.channels[:, 0])
-                truth = replace(truth, terms=np.multiply.outer(factors, truth.values))
+            truth = _truth(sky, source, census, timeline.epochs().middle)
             write_cube(staging.with_name(truth_path.name), truth)
     return Simulation(path, output.written, sky, gains, truth)
 
@@ -134,9 +137,7 @@ def _observed(options: SimulateOptions, model: FitsModel | None) -> _Coverage:
     if options.declination is not None:
         centre = replace(centre, dec=options.declination * DEGREE)
     names, positions = array.stations()
-    frequency = (options.quantity("frequency") or array.frequency) * (
-        1 + CHANNEL_FRACTION * np.arange(options.channels)
-    )
+    frequency, width = _channels(options, array)
     cadence, duration = (options.quantity(name) or 0.0 for name in ("cadence", "duration"))
     schedule = Schedule(options.epochs, cadence, duration, options.scans, options.integrations)
     scan_samples = options.integrations * options.channels * len(names) * (len(names) - 1) // 2
@@ -147,8 +148,24 @@ def _observed(options: SimulateOptions, model: FitsModel | None) -> _Coverage:
     )
     source = Source(Path(options.sky).stem, centre, array.telescope)
     return _Coverage(
-        lambda: tracks(positions, centre, frequency, schedule), source, names, positions, array.feeds
+        lambda: tracks(positions, centre, frequency, schedule, width),
+        source,
+        names,
+        positions,
+        array.feeds,
+        array.dish,
     )
+
+
+def _channels(options: SimulateOptions, array: Array) -> tuple[np.ndarray, float | None]:
+    """Their middles in Hz, and their width if --bandwidth sets it."""
+    frequency, numbers = options.quantity("frequency") or array.frequency, np.arange(options.channels)
+    if not (bandwidth := options.quantity("bandwidth")):
+        return frequency * (1 + CHANNEL_FRACTION * numbers), None
+    if bandwidth >= 2 * frequency:
+        raise InputError("The band would reach below 0 Hz", "Lower --bandwidth, or raise --frequency")
+    width = bandwidth / options.channels
+    return frequency + width * (numbers - numbers.mean()), width
 
 
 def _copied(path: Path, options: SimulateOptions) -> _Coverage:
@@ -160,12 +177,11 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
     like = read([open_recording(path)], Choices(), field=options.field).held()
     Census.of(like).require_data(like.stokes)
     source = replace(like.source, name=Path(options.sky).stem)
-    return _Coverage(
-        like.blocks, source, like.stations, like.positions, "RL", measured_noise(like).scale or 1.0
-    )
+    noise_scale = measured_noise(like).scale or 1.0
+    return _Coverage(like.blocks, source, like.stations, like.positions, "RL", Array.dish, noise_scale)
 
 
-def _built_in_sky(options: SimulateOptions, census: Census, start: float) -> KnotSky:
+def _built_in_sky(options: SimulateOptions, coverage: _Coverage, census: Census, start: float) -> KnotSky:
     fwhm = options.quantity("fwhm") or 0.4 / census.uv_max
     length = options.quantity("length") or JET_LENGTH * fwhm
     if length > 0.5:
@@ -176,7 +192,23 @@ def _built_in_sky(options: SimulateOptions, census: Census, start: float) -> Kno
     layout, flux = LAYOUTS[options.sky.strip().lower()], options.quantity("flux") or 1.0
     speed = options.speed * light_speed_on_sky(options.redshift)
     spectrum = options.spectral_index, census.band[0]
-    return KnotSky(layout, flux, fwhm, length / JET_LENGTH, start, speed, options.polarisation, *spectrum)
+    antenna = coverage.source.telescope, coverage.stations[0], coverage.dish
+    dish = None if census.is_vlbi else known_dish(*antenna, start, census.channels[0, 0])
+    unit = length / JET_LENGTH
+    return KnotSky(layout, flux, fwhm, unit, start, speed, options.polarisation, *spectrum, dish)
+
+
+def _truth(sky: KnotSky, source: Source, census: Census, times: np.ndarray) -> SkyCube:
+    """The sky at these times, with its spectral terms; or, if it has a line, in each channel."""
+    size = round(2.4 * JET_LENGTH * TRUTH_PIXELS_PER_UNIT)
+    grid, channels = ImageGrid(size, sky.unit / TRUTH_PIXELS_PER_UNIT, source.centre), census.channels[:, 0]
+    axes = Axes(grid, times, tuple("IQUV"), *census.band, source)
+    if sky.has_line and len(channels) > 1:
+        axes = replace(axes, times=times[:1], planes=tuple((one, one) for one in channels.tolist()))
+        return SkyCube(np.array([sky.render(grid, times[0], one) for one in channels]), axes, PER_PIXEL)
+    truth = SkyCube(np.array([sky.render(grid, time) for time in times]), axes, PER_PIXEL)
+    terms = np.array([sky.higher_terms(grid, time, channels) for time in times])
+    return replace(truth, terms=terms.swapaxes(0, 1)) if terms.size else truth
 
 
 def _read(options: SimulateOptions) -> FitsModel:

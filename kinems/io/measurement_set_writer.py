@@ -30,8 +30,12 @@ def write_measurement_set(
     names: tuple[str, ...],
     positions: np.ndarray,
     feeds: str,
+    dish: float,
 ) -> None:
-    """Store IQUV `blocks` as four correlations of "RL" or "XY" `feeds`; zero weights become flags."""
+    """Store IQUV `blocks` as four correlations of "RL" or "XY" `feeds`; zero weights become flags.
+
+    `positions` (station, 3) and the `dish` diameter are in metres.
+    """
     correlations = [first + second for first in feeds for second in feeds]
     from_stokes = np.array(list(map(stokes_factors, correlations)))
     columns = tables.maketabdesc([
@@ -65,7 +69,9 @@ def write_measurement_set(
                 _append(table, 1, **cells)
 
     start, centre = min(epochs.values())[0], [[source.centre.ra, source.centre.dec]]
-    fill("ANTENNA", *(_antenna(name, position) for name, position in zip(names, positions, strict=True)))
+    fill(
+        "ANTENNA", *(_antenna(name, position, dish) for name, position in zip(names, positions, strict=True))
+    )
     fill("FEED", *(_feed(antenna, feeds, start) for antenna in range(len(names))))
     fill("SPECTRAL_WINDOW", *(_spectral_window(block, source.spectral_frame) for block in windows.values()))
     fill("DATA_DESCRIPTION", *({"SPECTRAL_WINDOW_ID": window} for window in range(len(windows))))
@@ -107,8 +113,8 @@ def _main_columns(block: Block, from_stokes: np.ndarray) -> dict[str, np.ndarray
     }
 
 
-def _antenna(name: str, position: np.ndarray) -> dict[str, Any]:
-    kind = {"TYPE": "GROUND-BASED", "MOUNT": "ALT-AZ", "DISH_DIAMETER": 25.0}
+def _antenna(name: str, position: np.ndarray, dish: float) -> dict[str, Any]:
+    kind = {"TYPE": "GROUND-BASED", "MOUNT": "ALT-AZ", "DISH_DIAMETER": dish}
     return {"NAME": name, "STATION": name, "POSITION": position, **kind}
 
 

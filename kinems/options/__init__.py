@@ -14,8 +14,18 @@ MOST_TERMS = 6
 MOST_COMPONENTS = 30
 NAMED_AVERAGES = {"scan": 1e9, "none": 1e-3}  # the seconds that each stands for
 DATA_PRODUCTS = ("vis", "amp", "logamp", "cphase", "camp", "logcamp")
-ARRAYS = ("vlba", "eht", "vla", "meerkat")
-SKIES = ("core-jet", "ring", "point", "winding-jet", "knots", "knots-on-jet", "hotspot")
+ARRAYS = ("vlba", "eht", "vla", "meerkat", "alma")
+SKIES = (
+    "core-jet",
+    "ring",
+    "point",
+    "radio-galaxy",
+    "disc",
+    "winding-jet",
+    "knots",
+    "knots-on-jet",
+    "hotspot",
+)
 OUTFRAMES = {  # tclean's names, and those of FITS
     "auto": "LSRK",
     "lsrk": "LSRK",
@@ -515,8 +525,16 @@ class SimulateOptions(WritingOptions):
     )
 
     array: str = option("vlba", "Station layout.", group="Coverage", choices=ARRAYS)
-    frequency: str | None = option(None, "Default: the array's usual one.", group="Coverage", unit=FREQUENCY)
-    channels: int = option(1, "Channels, each 0.1% wide.", group="Coverage", within=(1, 512))
+    frequency: str | None = option(
+        None,
+        "The first channel's, or with --bandwidth the band's middle. Default: the array's usual one.",
+        group="Coverage",
+        unit=FREQUENCY,
+    )
+    bandwidth: str | None = option(
+        None, "Width of the whole band. Default: 0.1% for each channel.", group="Coverage", unit=FREQUENCY
+    )
+    channels: int = option(1, "Number of channels.", group="Coverage", within=(1, 512))
     declination: float | None = option(
         None, "In degrees. Default: one that suits the array.", group="Coverage", within=(-90, 90)
     )
@@ -540,6 +558,9 @@ class SimulateOptions(WritingOptions):
     )
     phase_error: float = option(
         0.0, "Scatter of station phases, in degrees.", group="Errors", within=(0, 1000)
+    )
+    leakage: float = option(
+        0.0, "Rms size of the terms by which each hand leaks into the other.", group="Errors", within=(0, 0.5)
     )
 
 

@@ -25,6 +25,7 @@ class Array:
     frequency: float  # the usual one, Hz
     target: Direction  # a typical source
     feeds: str = "RL"
+    dish: float = 25.0  # diameter in metres
 
     def stations(self) -> tuple[tuple[str, ...], np.ndarray]:
         """Names, and ITRF positions (station, 3) in metres."""
@@ -39,7 +40,8 @@ ARRAYS = {
     "vlba": Array("VLBA", 15.3e9, Direction(250.745 * DEGREE, 39.81 * DEGREE)),
     "eht": Array("EHT", 230e9, Direction(187.706 * DEGREE, 12.391 * DEGREE)),
     "vla": Array("VLA", 5e9, Direction(202.785 * DEGREE, 30.509 * DEGREE)),
-    "meerkat": Array("MeerKAT", 1.3e9, Direction(84.676 * DEGREE, -69.1 * DEGREE), "XY"),
+    "meerkat": Array("MeerKAT", 1.3e9, Direction(84.676 * DEGREE, -69.1 * DEGREE), "XY", 13.5),
+    "alma": Array("ALMA", 230.538e9, Direction(239.174 * DEGREE, -42.323 * DEGREE), "XY", 12.0),
 }
 
 
@@ -68,9 +70,16 @@ class Schedule:
 
 
 def tracks(
-    positions: np.ndarray, centre: Direction, frequency: np.ndarray, schedule: Schedule
+    positions: np.ndarray,
+    centre: Direction,
+    frequency: np.ndarray,
+    schedule: Schedule,
+    width: float | None = None,
 ) -> Iterator[Block]:
-    """Empty blocks of unit weight, one for each scan in which two stations see the source."""
+    """Empty blocks of unit weight, one for each scan in which two stations see the source.
+
+    `frequency` holds the channels' middles, and `width` is that of each, both in Hz.
+    """
     longitude = np.arctan2(*positions.mean(axis=0)[1::-1])
     to_transit = (centre.ra - longitude - _earth_angle(FIRST_DAY)) % (2 * np.pi)
     schedule_times = schedule.times(FIRST_DAY + to_transit / (2 * np.pi) * SIDEREAL_DAY)
@@ -87,7 +96,7 @@ def tracks(
                 status=np.zeros(shape[1:], np.uint8), uvw=projected[dump, first] - projected[dump, second],
                 time=times[dump], stations=pairs[pair], scan=np.full(len(pair), number + 1),
                 observation=np.full(len(pair), number // schedule.scans), frequency=frequency,
-                channel_width=np.full(len(frequency), CHANNEL_FRACTION * frequency[0]),
+                channel_width=np.full(len(frequency), width or CHANNEL_FRACTION * frequency[0]),
             )  # fmt: skip
 
 

@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import ndtr
 
 from kinems.data.block import Block
+from kinems.measurement.primary_beams import Dish
 from kinems.sky.grid import ImageGrid
-from kinems.units import DEGREE, FWHM_PER_SIGMA, YEAR
+from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
 
 JET_LENGTH = 24  # in the units of a layout
 HOTSPOT_PERIOD = 3600.0  # seconds
 SERIES_ERROR = 1e-5
+LINE_SIGMA = 450.0  # m/s, the width of one knot's line
 
 
 class Knots(NamedTuple):
@@ -25,6 +27,12 @@ class Knots(NamedTuple):
     north: np.ndarray
     width: np.ndarray
     angle: np.ndarray  # of the electric vector, from north through east
+    index: np.ndarray  # added to the sky's spectral index
+    velocity: np.ndarray  # m/s away from us, of a knot that emits only a line; NaN for a continuum
+
+    def profile(self, velocity: np.ndarray | float) -> np.ndarray:
+        """The share of each knot's flux that is seen at these velocities, which broadcast against them."""
+        return np.nan_to_num(np.exp(-0.5 * ((velocity - self.velocity) / LINE_SIGMA) ** 2), nan=1.0)
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class KnotSky:
     """Gaussians that may move. `layout` takes the distance travelled and the seconds since `start`."""
 
     layout: Callable[[float, float], Knots]
-    flux: float  # Jy, at the start
+    flux: float  # Jy, at the start and at `frequency`
     fwhm: float  # radians, of the smallest knots
     unit: float  # radians
     start: float  # seconds since MJD 0
@@ -40,16 +48,28 @@ class KnotSky:
     polarisation: float = 0.0
     spectral_index: float = 0.0  # α, of every knot
     frequency: float = 1.0  # ν₀ in Hz, at which the sky has its flux; elsewhere that is times (ν/ν₀)^α
+    dish: Dish | None = None  # through whose beam the sky is seen
+
+    @property
+    def has_line(self) -> bool:
+        """Its rest frequency is the sky's `frequency`."""
+        return bool(np.isfinite(self.layout(0, 0).velocity).any())
 
     def knots(self, time: float) -> tuple[np.ndarray, Knots]:
         """Each knot's flux (IQUV, knot) in Jy, and the knots with lengths in radians."""
         elapsed = time - self.start
         knots = self.layout(self.speed * elapsed / YEAR / self.unit, elapsed)
-        flux = knots.flux * self.flux / self.layout(0, 0).flux.sum()
+        first = self.layout(0, 0)
+        flux = knots.flux * self.flux / (first.flux @ first.profile(0.0))
         linear = self.polarisation * flux * np.exp(2j * knots.angle)
         width = np.sqrt((knots.width > 0) * (self.fwhm**2 + self.unit**2 * (knots.width**2 - 1)))
-        lengths = self.unit * knots.east, self.unit * knots.north, width
-        return np.array([flux, linear.real, linear.imag, 0 * flux]), Knots(flux, *lengths, knots.angle)
+        scaled = knots._replace(flux=flux, east=self.unit * knots.east, north=self.unit * knots.north)
+        return np.array([flux, linear.real, linear.imag, 0 * flux]), scaled._replace(width=width)
+
+    def spectra(self, knots: Knots, frequency: np.ndarray) -> np.ndarray:
+        """The factor on each knot's flux at these frequencies in Hz, (chan, knot)."""
+        ratio = frequency[:, None] / self.frequency
+        return ratio ** (self.spectral_index + knots.index) * knots.profile(SPEED_OF_LIGHT * (1 - ratio))
 
     def seen_in(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block with its visibilities (IQUV, row, chan) in Jy."""
@@ -64,18 +84,32 @@ class KnotSky:
             radius = knots.east**2 + knots.north**2
             turns = u * knots.east + v * knots.north - w * radius / (1 + np.sqrt(1 - radius))
             taper = 2 * (np.pi * knots.width / FWHM_PER_SIGMA) ** 2 * (u**2 + v**2)
-            vis[:, rows] = np.moveaxis(np.exp(2j * np.pi * turns - taper) @ stokes.T, -1, 0)
-        return vis * (block.frequency / self.frequency) ** self.spectral_index
+            seen = self.spectra(knots, block.frequency)
+            if self.dish:
+                seen = seen * self.dish.power(np.arcsin(np.sqrt(radius)), block.frequency[:, None])
+            vis[:, rows] = np.moveaxis((seen * np.exp(2j * np.pi * turns - taper)) @ stokes.T, -1, 0)
+        return vis
 
-    def higher_terms(self, frequency: np.ndarray) -> np.ndarray:
-        """The power law's series in ln(ν/ν₀): α^k / k! from k = 1, as far as these frequencies need."""
-        exponent = abs(self.spectral_index * np.log(frequency / self.frequency)).max()
-        count = next(k for k in range(1, 100) if exponent ** (k + 1) / factorial(k + 1) < SERIES_ERROR)
-        return np.array([self.spectral_index**k / factorial(k) for k in range(1, count + 1)])
+    def higher_terms(self, grid: ImageGrid, time: float, frequency: np.ndarray) -> np.ndarray:
+        """The power laws' series in ln(ν/ν₀), I · α^k / k! from k = 1, as (term, IQUV, y, x) in Jy/pixel.
 
-    def render(self, grid: ImageGrid, time: float) -> np.ndarray:
-        """(IQUV, y, x) in Jy/pixel, such that pixels taken as points give the knots' visibilities."""
+        It has as many terms as these frequencies need, which is none for a flat spectrum.
+        """
         stokes, knots = self.knots(time)
+        index = self.spectral_index + knots.index
+        exponent = abs(index).max() * abs(np.log(frequency / self.frequency)).max()
+        count = next(k for k in range(1, 100) if exponent ** (k + 1) / factorial(k + 1) < SERIES_ERROR)
+        orders = range(1, count + 1) if index.any() else ()
+        return np.array([self._drawn(stokes * index**k / factorial(k), knots, grid) for k in orders])
+
+    def render(self, grid: ImageGrid, time: float, frequency: float | None = None) -> np.ndarray:
+        """The sky with no beam, as (IQUV, y, x) in Jy/pixel, at ν₀ or at another `frequency` in Hz."""
+        stokes, knots = self.knots(time)
+        return self._drawn(stokes * self.spectra(knots, np.array([frequency or self.frequency])), knots, grid)
+
+    @staticmethod
+    def _drawn(stokes: np.ndarray, knots: Knots, grid: ImageGrid) -> np.ndarray:
+        """Pixels that, taken as points, give the visibilities of knots with these fluxes (IQUV, knot)."""
         # Integrating over a pixel adds cell²/12 to the variance.
         variance = (knots.width[:, None] / FWHM_PER_SIGMA) ** 2 - grid.cell**2 / 12
         sigma, half = np.sqrt(variance.clip(min=(1e-3 * grid.cell) ** 2)), grid.cell / 2
@@ -86,8 +120,11 @@ class KnotSky:
         return (stokes[:, None, :] * up.T) @ across
 
 
-def _knots(*columns: np.ndarray | float | list[float]) -> Knots:
-    return Knots(*np.broadcast_arrays(*map(np.atleast_1d, columns)))
+Column = np.ndarray | float | list[float]
+
+
+def _knots(*columns: Column, index: Column = 0.0, velocity: Column = np.nan) -> Knots:
+    return Knots(*np.broadcast_arrays(*map(np.atleast_1d, (*columns, index, velocity))))
 
 
 def _joined(*parts: Knots) -> Knots:
@@ -138,10 +175,42 @@ def _core_jet() -> Knots:
     )
 
 
+def _radio_galaxy() -> Knots:
+    """A flat core, a jet, and two lobes whose spectra steepen away from their hot spots; then five points."""
+    along = np.linspace(0, 1, 9)
+    parts = [
+        _knots(0.15, 0.0, 0.0, 0.0, 0.0),
+        _knots(0.006, -9 * along - 1, 4.5 * along + 0.5, 1.1, 0.0, index=-0.5),
+    ]
+    for side in (-1, 1):
+        east, north = side * (11 - 6 * along), side * (-5.5 + 3 * along + 3 * along**2)
+        parts += [
+            _knots(0.08, east[0], north[0], 1.2, 0.0, index=-0.6),
+            _knots(0.04 - 0.025 * along, east, north, 2.5 + 2 * along, 0.0, index=-0.7 - 0.5 * along),
+        ]
+    flux, index = [0.05, 0.02, 0.005, 0.002, 0.001], [-0.8, 0.5, -0.7, -0.7, -0.7]
+    east, north = [18.0, -16.0, 4.0, -20.0, 8.0], [16.0, -18.0, 14.0, 18.0, -20.0]
+    return _joined(*parts, _knots(flux, east, north, 0.0, 0.0, index=index))
+
+
+def _disc() -> Knots:
+    """Gas in Keplerian rotation, which emits a line, and a ring of dust. The east side recedes."""
+    radius, azimuth = (one.ravel() for one in np.meshgrid(np.arange(3.0, 18, 2), np.arange(24) * np.pi / 12))
+    azimuth = azimuth + radius  # so that the rings' knots do not line up
+    tilt = np.cos(45 * DEGREE)
+    east, north = radius * np.cos(azimuth), tilt * radius * np.sin(azimuth)
+    velocity = 3500 * np.sqrt(3 / radius) * np.cos(azimuth)
+    gas = _knots(np.exp(-((radius / 14) ** 2)), east, north, 2 + 0.2 * radius, 0.0, velocity=velocity)
+    in_ring = radius == 7
+    return _joined(gas, _knots(0.5, east[in_ring], north[in_ring], 3.0, 0.0, index=2.5))
+
+
 LAYOUTS: dict[str, Callable[[float, float], Knots]] = {
     "point": lambda travelled, elapsed: _knots(1.0, 0.0, 0.0, 0.0, 30 * DEGREE),
     "core-jet": lambda travelled, elapsed: _joined(_core(0.5), _core_jet()),
     "ring": lambda travelled, elapsed: _ring(),
+    "radio-galaxy": lambda travelled, elapsed: _radio_galaxy(),
+    "disc": lambda travelled, elapsed: _disc(),
     "hotspot": lambda travelled, elapsed: _joined(_ring(), _hotspot(elapsed)),
     "winding-jet": lambda travelled, elapsed: _joined(_core(1.0), _outflow(travelled, 0.4, 0.04)),
     "knots": lambda travelled, elapsed: _joined(_core(1.0), _outflow(travelled, 6.0, 0.4)),

@@ -424,7 +424,7 @@ cabs:
         info: "Seed of every random choice. Default: 0."
         dtype: "int"
       sky:
-        info: "A FITS model in Jy/pixel, or one of core-jet, ring, point, winding-jet, knots, knots-on-jet, hotspot. Default: core-jet."
+        info: "A FITS model in Jy/pixel, or one of core-jet, ring, point, radio-galaxy, disc, winding-jet, knots, knots-on-jet, hotspot. Default: core-jet."
         dtype: "str"
       flux:
         info: "Total flux in Jy. Default: 1, or the FITS model's."
@@ -450,12 +450,15 @@ cabs:
       array:
         info: "Station layout. Default: vlba."
         dtype: "str"
-        choices: ["vlba", "eht", "vla", "meerkat"]
+        choices: ["vlba", "eht", "vla", "meerkat", "alma"]
       frequency:
-        info: "Default: the array's usual one."
+        info: "The first channel's, or with --bandwidth the band's middle. Default: the array's usual one."
+        dtype: "str"
+      bandwidth:
+        info: "Width of the whole band. Default: 0.1% for each channel."
         dtype: "str"
       channels:
-        info: "Channels, each 0.1% wide. Default: 1."
+        info: "Number of channels. Default: 1."
         dtype: "int"
       declination:
         info: "In degrees. Default: one that suits the array."
@@ -490,6 +493,9 @@ cabs:
       phase-error:
         info: "Scatter of station phases, in degrees. Default: 0.0."
         dtype: "float"
+      leakage:
+        info: "Rms size of the terms by which each hand leaks into the other. Default: 0.0."
+        dtype: "float"
     outputs:
       output:
         info: "The Measurement Set to write. Default: simulated.ms."
@@ -521,7 +527,7 @@ cabs:
       array:
         info: "Default: any, which invents arrays. gauss is the paper's coverage."
         dtype: "str"
-        choices: ["any", "gauss", "vlba", "eht", "vla", "meerkat"]
+        choices: ["any", "gauss", "vlba", "eht", "vla", "meerkat", "alma"]
       like:
         info: "Take the coverage from this set or UVFITS file."
         dtype: "Union[File, Directory]"
