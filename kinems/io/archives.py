@@ -60,8 +60,9 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
     header, arrays = FIELD.read(path)
     stored = json.loads(header["axes"])
     centre = Direction(**stored["source"]["centre"])
+    grid = {name: tuple(one) if isinstance(one, list) else one for name, one in stored["grid"].items()}
     axes = Axes(
-        ImageGrid(**stored["grid"] | {"centre": centre}), np.array(stored["times"]), tuple(stored["stokes"]),
+        ImageGrid(**grid | {"centre": centre}), np.array(stored["times"]), tuple(stored["stokes"]),
         stored["frequency"], stored["bandwidth"], Source(**stored["source"] | {"centre": centre}),
         spans=tuple(map(tuple, stored.get("spans", ()))), shifts=tuple(map(tuple, stored.get("shifts", ()))),
     )  # fmt: skip
