@@ -1,6 +1,7 @@
 """What the terminal shows: the log and progress on stderr, results on stdout."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -98,7 +99,7 @@ def show(result: Any) -> None:
     if "rms_over_thermal" in summary:
         _out.print(f"The rms is {summary['rms_over_thermal']:.3g} times the thermal noise")
     if summary.get("components"):
-        _table("Components", summary["components"])
+        _table("Components", list(map(_with_errors, summary["components"])))
     _out.print("Wrote", *result.files, sep="\n  ")
 
 
@@ -125,12 +126,23 @@ def _show_info(report: dict[str, Any]) -> None:
         )
 
 
+def _with_errors(row: dict[str, Any]) -> dict[str, Any]:
+    """Each value and its error share a cell, which is blank if the value does not apply."""
+    cells = {name: value for name, value in row.items() if not name.endswith("_error")}
+    for name, value in cells.items():
+        if (error := row.get(f"{name}_error")) is not None:
+            decimals = max(1 - math.floor(math.log10(error)), 0) if 0 < error < math.inf else 2
+            cells[name] = "" if math.isnan(value) else f"{value:.{decimals}f} ± {error:.{decimals}f}"
+    return cells
+
+
 def _table(title: str, rows: list[dict[str, Any]]) -> None:
     widths = {name: max(len(str(row[name])) for row in rows) for name in rows[0]}
     widths = {name: width for name, width in widths.items() if width}
     # Numbers stay on one line, and long names are folded, since their ends may tell them apart.
     columns = (
-        Column(name.replace("_", " "), overflow="fold", no_wrap=width < 11) for name, width in widths.items()
+        Column(name.replace("_", " "), overflow="fold", min_width=width if width < 11 else None)
+        for name, width in widths.items()
     )
     table = Table(*columns, title=title, title_justify="left", box=None)
     for row in rows:

@@ -3,12 +3,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import kinems
+from kinems.cli import display
 from kinems.cli.app import app
 from tests.sets import edit, make_set
 
@@ -145,3 +147,11 @@ def test_an_exhausted_system_exits_1_whichever_library_meets_it(error, mend, mon
     monkeypatch.setattr("kinems.commands.image.write_summary", fail)
     result = run("image", make_set(), *DIRTY)
     assert result.exit_code == 1 and mend in result.stderr
+
+
+def test_a_table_of_speeds_loses_no_digit_on_a_narrow_terminal(capsys):
+    motion = {"speed_mas_yr": 0.3202, "direction_deg": 256.25, "beta": 11.41, "ejection_mjd": 58302.0}
+    errors = dict(zip((f"{name}_error" for name in motion), (0.0054, 0.97, 0.19, 13.0), strict=True))
+    display.show(SimpleNamespace(summary={"components": [{"component": 1} | motion | errors]}, files=[]))
+    shown = capsys.readouterr().out.split()
+    assert {f"{value:g}" for value in (motion | errors).values()} <= set(shown)
