@@ -4,10 +4,13 @@ Each peak is fitted together with its neighbours. The fit is least squares on pi
 as the beam is, so the covariance is (JᵀJ)⁻¹ Jᵀ C J (JᵀJ)⁻¹, with C = σ² · beam.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from kinems.data.chunks import batched
 from kinems.data.noise import robust_rms
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.cube import Beam, SkyCube
@@ -21,70 +24,107 @@ WIDEST = 2.0  # times the beam's FWHM, for a source that is still compact
 SHAPE_ERROR = 0.01  # of a peak: how well a point's pixels, once restored, match the beam
 LEAST_ERROR, LEAST_INDEX_ERROR = 1e-3, 3e-3  # of any flux, as a fraction, and of any spectral index
 MOST_PEAKS, MOST_BLENDED, MOST_PIXELS = 5000, 4, 300
+MOST_STEPS, AT_ONCE = 20, 128  # of a fit, and patches
 PEAK, X, Y, WIDTH, LEVEL = range(5)  # Jy/beam; beam sigmas; the area over the beam's; the background
 NAMES = ("ra_deg", "dec_deg", "flux_jy", "peak_jy_beam", "fwhm_arcsec", "alpha")
 
 
+class _Fits(NamedTuple):
+    """Of each patch's own source."""
+
+    values: np.ndarray  # (patch, 5): PEAK, X, Y, WIDTH and LEVEL
+    covariance: np.ndarray  # (patch, 5, 5)
+    left: np.ndarray  # (patch,), the rms that is left
+
+    def errors(self) -> np.ndarray:
+        """Widened where the fit leaves more than the noise, (patch, 5)."""
+        variances = np.diagonal(self.covariance, axis1=1, axis2=2)
+        return np.sqrt(abs(variances) * np.maximum(1, self.left**2)[:, None])
+
+
 @dataclass(frozen=True)
-class _Patch:
-    """Pixels about a peak, in coordinates in which the beam is round and has a sigma of 1."""
+class _Patches:
+    """Pixels about peaks, in coordinates in which the beam is round and has a sigma of 1.
+
+    The patches have equally many neighbours, and are fitted all at once, each on its own.
+    """
 
     places: np.ndarray  # (pixel, 2)
-    values: np.ndarray  # (pixel,), in units of the noise
-    neighbours: np.ndarray  # (peak, 2), the source itself first
+    values: np.ndarray  # (patch, pixel), in units of the noise; NaN where the image has none
+    neighbours: np.ndarray  # (patch, peak, 2), the source itself first
 
-    def fitted(self, is_resolved: bool, has_background: bool) -> tuple[np.ndarray, np.ndarray, float]:
-        """The source's PEAK, X, Y, WIDTH and LEVEL, their covariance, and the rms that is left.
-
-        A background is a tilted plane.
-        """
-        count = len(self.neighbours)
-        nearest = ((self.places[:, None] - self.neighbours) ** 2).sum(axis=-1).argmin(axis=0)
-        sources = np.column_stack([self.values[nearest], self.neighbours, np.ones(count)])
-        plane, tilt = np.zeros(3), np.column_stack([np.ones(len(self.places)), self.places])
+    def fitted(self, chosen: np.ndarray, is_resolved: bool, has_background: bool) -> _Fits:
+        """Of the `chosen` patches, by Gauss-Newton steps. A background is a tilted plane."""
+        seen, neighbours = np.isfinite(self.values[chosen]), self.neighbours[chosen]
+        values, (patches, count, _) = np.where(seen, self.values[chosen], 0), neighbours.shape
+        distances = np.linalg.norm(self.places - neighbours[:, :, None], axis=-1)
+        nearest = np.where(seen[:, None], distances, np.inf).argmin(axis=-1)
+        sources = np.dstack([np.take_along_axis(values, nearest, 1), neighbours, np.ones((patches, count))])
+        planes = np.zeros((patches, 3))
         free = np.r_[np.tile([True, True, True, is_resolved], count), [has_background] * 3]
-        for _ in range(20):
-            offset = (self.places[:, None] - sources[:, X:WIDTH]) / sources[:, WIDTH, None]
-            half = (offset**2).sum(axis=-1) / 2
-            shape = np.exp(-half * sources[:, WIDTH])
-            slopes = np.dstack([shape, (sources[:, PEAK] * shape)[..., None] * np.dstack([offset, half])])
-            design = np.hstack([slopes.reshape(len(shape), -1), tilt])[:, free]
-            left = self.values - shape @ sources[:, PEAK] - tilt @ plane
-            solver = np.linalg.solve(design.T @ design + 1e-6 * np.eye(free.sum()), design.T)
-            step = np.zeros(len(free))
-            step[free] = solver @ left
-            moves = step[:-3].reshape(count, 4)
-            step /= max(1.0, 2 * abs(moves[:, X:]).max())
-            sources, plane = sources + moves, plane + step[-3:]
-            sources[:, WIDTH] = sources[:, WIDTH].clip(0.5, 4 * WIDEST**2)
-            if abs(moves[0, X:]).max() < 1e-3 and abs(moves[0, PEAK]) < 1e-3 * abs(sources[0, PEAK]):
+        slopes, left = np.zeros((patches, free.sum(), len(self.places))), np.zeros_like(values)
+        moving = np.arange(patches)
+        for _ in range(MOST_STEPS):
+            model, every_slope = self._model(sources[moving], planes[moving])
+            slopes[moving] = design = every_slope[:, free] * seen[moving, None]
+            left[moving] = (values[moving] - model) * seen[moving]
+            steps = np.zeros((len(moving), len(free)))
+            steps[:, free] = np.linalg.solve(_curvature(design), design @ left[moving, :, None])[..., 0]
+            steps /= np.maximum(1, 2 * abs(steps[:, :-3].reshape(-1, count, 4)[..., X:]).max((1, 2)))[:, None]
+            sources[moving] += steps[:, :-3].reshape(-1, count, 4)
+            planes[moving] += steps[:, -3:]
+            sources[..., WIDTH] = sources[..., WIDTH].clip(0.5, 4 * WIDEST**2)
+            has_settled = abs(steps[:, X : WIDTH + 1]).max(axis=1) < 1e-3
+            has_settled &= abs(steps[:, PEAK]) < 1e-3 * abs(sources[moving, 0, PEAK])
+            if not len(moving := moving[~has_settled]):
                 break
-        rows = np.zeros((len(free), len(left)))
-        rows[free] = solver
-        rows = rows[[PEAK, X, Y, WIDTH, -3]]
+        rows = np.zeros((patches, len(free), len(self.places)))
+        rows[:, free] = np.linalg.inv(_curvature(slopes)) @ slopes
+        rows = rows[:, [PEAK, X, Y, WIDTH, -3]]
         noise = np.exp(-((self.places[:, None] - self.places) ** 2).sum(axis=-1) / 2)
-        return np.r_[sources[0], plane[0]], rows @ noise @ rows.T, float(np.sqrt(np.mean(left**2)))
+        rms = np.sqrt((left**2).sum(axis=1) / seen.sum(axis=1))
+        return _Fits(np.c_[sources[:, 0], planes[:, 0]], rows @ noise @ rows.mT, rms)
 
-    def measured(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """By the simplest model that holds. None for a peak that is no compact source."""
-        values, covariance, left = self.fitted(False, False)
-        floor = SHAPE_ERROR * abs(values[PEAK])
-        wide, wide_covariance, wide_left = self.fitted(True, True)
-        errors = np.sqrt(np.diag(wide_covariance).clip(0) * max(1.0, wide_left**2))
-        is_resolved = wide[WIDTH] - 1 > NEEDED * np.hypot(errors[WIDTH], 3 * SHAPE_ERROR)
-        has_background = abs(wide[LEVEL]) > NEEDED * np.hypot(errors[LEVEL], floor / 10)
-        if is_resolved and has_background:
-            values, covariance, left = wide, wide_covariance, wide_left
-        elif is_resolved or has_background:
-            values, covariance, left = self.fitted(is_resolved, has_background)
-        elif left > max(1.5, floor):  # neither shows alone, but a point will not do
-            values, covariance, left = self.fitted(False, True)
-        covariance = covariance * max(1.0, left**2)
-        is_found = (
-            values[PEAK] > DETECTED * np.sqrt(abs(covariance[PEAK, PEAK])) and values[PEAK] > values[LEVEL]
-        )
-        is_compact = 1 <= values[WIDTH] < WIDEST**2 and np.hypot(*values[X:WIDTH]) < FWHM_PER_SIGMA / 2
-        return (values, covariance) if is_found and is_compact else None
+    def _model(self, sources: np.ndarray, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(patch, pixel), and its slopes with each source's four values and the plane's three."""
+        peak, x, y, width = np.moveaxis(sources, -1, 0)[..., None]
+        across, up = (self.places[:, 0] - x) / width, (self.places[:, 1] - y) / width
+        half = (across**2 + up**2) / 2
+        shape = np.exp(-half * width)
+        height, tilt = peak * shape, np.vstack([np.ones(len(self.places)), self.places.T])
+        slopes = np.empty((len(sources), 4 * sources.shape[1] + 3, len(self.places)))
+        slopes[:, PEAK:-3:4], slopes[:, -3:] = shape, tilt
+        for kind, factor in ((X, across), (Y, up), (WIDTH, half)):
+            np.multiply(height, factor, out=slopes[:, kind:-3:4])
+        return height.sum(axis=1) + planes @ tilt, slopes
+
+    def measured(self) -> list[tuple[np.ndarray, np.ndarray] | None]:
+        """Each source's values and their covariance, by the simplest model that holds.
+
+        None stands for a peak that is no compact source.
+        """
+        every = np.ones(len(self.values), bool)
+        best, wide = self.fitted(every, False, False), self.fitted(every, True, True)
+        floor, errors = SHAPE_ERROR * abs(best.values[:, PEAK]), wide.errors()
+        is_resolved = wide.values[:, WIDTH] - 1 > NEEDED * np.hypot(errors[:, WIDTH], 3 * SHAPE_ERROR)
+        has_background = abs(wide.values[:, LEVEL]) > NEEDED * np.hypot(errors[:, LEVEL], floor / 10)
+        has_background |= ~is_resolved & (best.left > np.maximum(1.5, floor))  # a point alone will not do
+        for kind in ((True, True), (True, False), (False, True)):
+            if (chosen := (is_resolved == kind[0]) & (has_background == kind[1])).any():
+                better = (one[chosen] for one in wide) if all(kind) else self.fitted(chosen, *kind)
+                for kept, new in zip(best, better, strict=True):
+                    kept[chosen] = new
+        peak, x, y, width, level = best.values.T
+        is_found = (peak > DETECTED * best.errors()[:, PEAK]) & (peak > level)
+        is_compact = (width >= 1) & (width < WIDEST**2) & (np.hypot(x, y) < FWHM_PER_SIGMA / 2)
+        return [
+            (values, covariance * max(1.0, left**2)) if is_source else None
+            for values, covariance, left, is_source in zip(*best, is_found & is_compact, strict=True)
+        ]
+
+
+def _curvature(slopes: np.ndarray) -> np.ndarray:
+    return slopes @ slopes.mT + 1e-6 * np.eye(slopes.shape[1])
 
 
 def compact_sources(
@@ -107,7 +147,7 @@ def compact_sources(
     least = max(everywhere, min(thermal, 2 * everywhere), 1e-7 * float(np.nanmax(image)))
     peaks = _peaks(image, (DETECTED - 1) * least)
 
-    rows = []
+    alike = defaultdict(list)  # by the number of neighbours
     for peak in peaks:
         x, y = peak
         box = tuple(
@@ -118,21 +158,26 @@ def compact_sources(
         )
         local = robust_rms(residual[box])
         noise = local if local > 1.2 * least else least
-        pixels = (peak + around)[((peak + around >= 0) & (peak + around < image.shape[::-1])).all(axis=1)]
-        pixels = pixels[np.isfinite(image[pixels[:, 1], pixels[:, 0]])]
+        pixels, patch = peak + around, np.full(len(around), np.nan)
+        inside = ((pixels >= 0) & (pixels < image.shape[::-1])).all(axis=1)
+        patch[inside] = image[pixels[inside, 1], pixels[inside, 0]]
         near = (peaks[abs(peaks - peak).max(axis=1) < 2 * PATCH * reach] - peak) @ rounding.T
         distance = np.hypot(*near.T)
         near = near[distance.argsort()][: min(MOST_BLENDED, (distance < PATCH * FWHM_PER_SIGMA).sum())]
-        if len(pixels) < max(len(around) / 2, 4 * len(near) + 4) or image[y, x] < (DETECTED - 1) * noise:
-            continue
-        patch = _Patch(
-            (pixels - peak) @ rounding.T, image[pixels[:, 1], pixels[:, 0]] / np.float64(noise), near
-        )
-        if found := patch.measured():
-            values, covariance = found
-            covariance[PEAK, PEAK] += spectral_noise**2 - 1 + (LEAST_ERROR * values[PEAK]) ** 2
-            covariance[X:WIDTH, X:WIDTH] += (wander * FWHM_PER_SIGMA) ** 2 * np.eye(2)
-            rows.append(_row(values, covariance, peak, np.linalg.inv(rounding), noise, grid, beam, cubes))
+        has_pixels = np.isfinite(patch).sum() >= max(len(around) / 2, 4 * len(near) + 4)
+        if has_pixels and image[y, x] >= (DETECTED - 1) * noise:
+            alike[len(near)].append((peak, noise, patch / noise, near))
+
+    rows = []
+    for some in (batch for group in alike.values() for batch in batched(group, lambda _: 1, AT_ONCE)):
+        places, noises, patches, neighbours = zip(*some, strict=True)
+        measured = _Patches(around @ rounding.T, np.array(patches), np.array(neighbours)).measured()
+        for peak, noise, found in zip(places, noises, measured, strict=True):
+            if found:
+                values, covariance = found
+                covariance[PEAK, PEAK] += spectral_noise**2 - 1 + (LEAST_ERROR * values[PEAK]) ** 2
+                covariance[X:WIDTH, X:WIDTH] += (wander * FWHM_PER_SIGMA) ** 2 * np.eye(2)
+                rows.append(_row(values, covariance, peak, np.linalg.inv(rounding), noise, grid, beam, cubes))
     table = np.reshape(rows, (-1, len(NAMES), 2))
     table = table[np.isfinite(table[:, 2, 0])]
     table = table[np.argsort(-table[:, 2, 0])]

@@ -100,39 +100,37 @@ class SelfCalibration:
     def search(self, fitted: np.ndarray, test: PredictionTest, intervals: list[Spans]) -> GainFit:
         """Try every step on the `fitted` baselines, and keep those that pass the `test`."""
         fit, bands = GainFit.unity(self.current.cells), {False, len(self.current.cells.bands) > 1}
-        before = self._chi2(fit.gains)
+        before, sums = self._chi2(fit.gains), self._sums(fit.gains)
         for kind, spans, by_band in product(("phase", "amplitude"), intervals, sorted(bands)):
             if kind == "amplitude" and spans is intervals[0] and not by_band:
                 # The model's own flux may still be off, and gains must get no credit for mending that.
                 fit = replace(fit, gains=self._rescaled(fit.gains, fitted))
-                before = self._chi2(fit.gains)
+                before, sums = self._chi2(fit.gains), self._sums(fit.gains)
             group = spans.index(fit.cells.intervals.middle)
             step = Step(kind, tuple(np.flatnonzero(np.diff(group, prepend=-1)).tolist()), by_band)
-            if (gains := self._corrected(fit.gains, step, fitted, before)) is None:
-                continue
-            if (gain := test.gain(before, after := self._chi2(gains))) > 0:
-                fit, before = (
-                    replace(fit, gains=gains, steps=(*fit.steps, step), improvement=fit.improvement + gain),
-                    after,
-                )
+            gains, after = self._corrected(fit.gains, sums, step, fitted, before)
+            if gains is not fit.gains and (gain := test.gain(before, after)) > 0:
+                fit = replace(fit, gains=gains, steps=(*fit.steps, step), improvement=fit.improvement + gain)
+                before, sums = after, self._sums(gains)
         return self._anchored(fit if fit.improvement > DECISIVE else GainFit.unity(fit.cells))
 
     def repeat(self, steps: tuple[Step, ...], fitted: np.ndarray) -> GainFit:
         """The steps that an earlier search kept."""
         gains, rescaled = GainFit.unity(self.current.cells).gains, False
+        chi2 = self._chi2(gains)
         for step in steps:
             if step.kind == "amplitude" and not rescaled:
                 gains, rescaled = self._rescaled(gains, fitted), True
-            better = self._corrected(gains, step, fitted, self._chi2(gains))
-            gains = gains if better is None else better
+                chi2 = self._chi2(gains)
+            gains, chi2 = self._corrected(gains, self._sums(gains), step, fitted, chi2)
         return self._anchored(replace(self.current, gains=gains, steps=steps))
 
     def _chi2(self, gains: np.ndarray) -> np.ndarray:
         """On each baseline. The change is small beside X and Y, so it is formed before they are summed."""
+        if np.array_equal(gains, self.current.gains):
+            return self.chi2
         now = baseline_gains(self.current.gains)
-        change = baseline_gains(gains) - now
-        rise = abs(change) ** 2 * self.power - 2 * (change.conj() * (self.product - now * self.power)).real
-        return self.chi2 + rise.sum(axis=(0, 1))
+        return self.chi2 + _rise(baseline_gains(gains) - now, self.product - now * self.power, self.power)
 
     def _rescaled(self, gains: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """Times the one factor that fits best."""
@@ -140,23 +138,32 @@ class SelfCalibration:
         power = (abs(both) ** 2 * self.power).sum()
         return gains * np.sqrt(max((both.conj() * self.product).real.sum() / power, 0.01)) if power else gains
 
+    def _sums(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """X and Y for a model that has these gains in it."""
+        if (gains == 1).all():
+            return self.product, self.power
+        both = baseline_gains(gains)
+        return both.conj() * self.product, abs(both) ** 2 * self.power
+
     def _corrected(
-        self, gains: np.ndarray, step: Step, fitted: np.ndarray, chi2: np.ndarray
-    ) -> np.ndarray | None:
-        """None if the corrections would be only noise."""
-        both = baseline_gains(gains) * fitted
-        product, power = (
-            np.add.reduceat(one if step.by_band else one.sum(axis=1, keepdims=True), step.starts)
-            for one in (both.conj() * self.product, abs(both) ** 2 * self.power)
-        )
+        self, gains: np.ndarray, sums: tuple[np.ndarray, np.ndarray], step: Step, fitted: np.ndarray,
+        chi2: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+        """The `gains`, whose `sums` and `chi2` these are, and their χ² after the step.
+
+        They are left as they are if the corrections would be only noise.
+        """
+        every_product, every_power = (_summed(one, step) for one in sums)
+        product, power = every_product * fitted, every_power * fitted
         # What the gains have yet to explain is no noise, so the variance is that left by the best so far.
         variance = min(one[fitted].sum() for one in (chi2, self.chi2)) / (2 * self.samples[fitted].sum())
         stiffness = _stiffness(product, power, variance, step.kind)
         if stiffness is None:
-            return None
+            return gains, chi2
         solve = solved_phases if step.kind == "phase" else _amplitudes
-        lengths = np.diff([*step.starts, len(gains)])
-        return gains * np.repeat(solve(product, power, stiffness, variance), lengths, axis=0)
+        corrections = solve(product, power, stiffness, variance)
+        rise = _rise(baseline_gains(corrections) - 1, every_product - every_power, every_power)
+        return gains * np.repeat(corrections, np.diff([*step.starts, len(gains)]), axis=0), chi2 + rise
 
     def _anchored(self, fit: GainFit) -> GainFit:
         """With the flux scale and the position of the input, neither of which the gains can tell."""
@@ -188,6 +195,18 @@ def ladder(cells: Cells) -> list[Spans]:
         ):
             rungs.append(spans)
     return rungs + [cells.intervals] * (len(cells.intervals) > len(rungs[-1]))
+
+
+def _summed(values: np.ndarray, step: Step) -> np.ndarray:
+    """Over each of the step's intervals, and over the bands unless it tells them apart."""
+    if len(step.starts) < len(values):
+        values = np.stack([part.sum(axis=0) for part in np.split(values, step.starts[1:])])
+    return values if step.by_band or values.shape[1] == 1 else values.sum(axis=1, keepdims=True)
+
+
+def _rise(change: np.ndarray, pull: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """In each baseline's χ², when its gain G changes: |change|² Y − 2 Re(conj(change) · (X − G Y))."""
+    return (abs(change) ** 2 * power - 2 * (change.conj() * pull).real).sum(axis=(0, 1))
 
 
 def _stiffness(product: np.ndarray, power: np.ndarray, variance: float, kind: str) -> np.ndarray | None:
