@@ -23,6 +23,7 @@ JAX_ARITHMETIC = {
     "jax_numpy_dtype_promotion": "standard",
     "jax_default_prng_impl": "threefry2x32",
 }
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 @contextmanager
@@ -51,6 +52,7 @@ def _without_library_threads() -> Iterator[None]:
 def configure_jax(threads: int | None = None) -> None:
     """Imports JAX, and sets it up until the call to kinems ends."""
     PROCESS.change(_jax_threads, threads)
+    PROCESS.change(_gpu_memory_on_demand)
     PROCESS.change(_jax_settings)
 
 
@@ -66,6 +68,18 @@ def _jax_threads(threads: int | None) -> Iterator[None]:
         yield
     finally:
         os.environ.pop("PJRT_NPROC", None)
+
+
+@contextmanager
+def _gpu_memory_on_demand() -> Iterator[None]:
+    """JAX would take three quarters of a GPU when it first computes. A user's own setting stands."""
+    is_ours = PREALLOCATE not in os.environ
+    os.environ.setdefault(PREALLOCATE, "false")
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop(PREALLOCATE, None)
 
 
 @contextmanager

@@ -19,8 +19,8 @@ def paper_step(size, frames):
     few = min(frames, 100_000 // size**2)
     architecture = Architecture(size, 256, 4, octaves=4, published=True)
     phase = np.linspace(0, 1, few, dtype=np.float32)
-    placement = Placement(Sampling.dense(size), np.zeros(2), phase, phase)
-    variables = architecture.initial_variables(jax.random.key(0), placement)
+    placement = Placement(Sampling.dense(size), np.zeros(2), phase, phase, np.zeros((few, 0)))
+    variables = architecture.initial_variables(0, few)
 
     def total(params, placement):
         return (

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from kinems.solvers.kine.model.network import Network
@@ -19,8 +20,6 @@ LOG_GAIN = 3.0  # nats of intensity for each unit of output
 SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
 SPECTRAL_REACH = 4.0  # how far a pixel's c_k may lie from a middle value
 CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
-
-_full_precision = jax.default_matmul_precision("highest")  # a GPU's 10 bits cost dynamic range
 
 
 class Placement(NamedTuple):
@@ -79,56 +78,51 @@ class Architecture:
     published: bool = False
     terms: int = 1  # of the spectrum: 1 is flat, 2 a power law
 
-    def initial_variables(self, key: Array, placement: Placement) -> dict[str, Any]:
-        space, both = self._coordinates(placement)
-        variables = self._network().init(key, both[0, :1])
-        params = {"dynamic": variables["params"], "log_flux": jnp.zeros((len(placement.phase), 1))}
+    def initial_variables(self, seed: int, frames: int) -> dict[str, Any]:
+        rng, space = np.random.default_rng(seed), 2 + 3 * self.stretched
+        dynamic, statistics = self._network().initial(rng, space + 1 + 2 * self.octaves)
+        params = {"dynamic": dynamic, "log_flux": np.zeros((frames, 1), np.float32)}
         if self.terms > 1:
-            params["spectrum"] = jnp.zeros((len(placement.phase), self.terms - 1))
+            params["spectrum"] = np.zeros((frames, self.terms - 1), np.float32)
         if self.static:
-            params["static"] = self._static_network().init(jax.random.fold_in(key, 1), space[:1])["params"]
-            params["share"] = jnp.full((1, 1), 0.5)
-        return {"params": params, "statistics": variables.get("batch_stats", {})}
+            params["static"] = self._static_network().initial(rng, space)[0]
+            params["share"] = np.full((1, 1), 0.5, np.float32)
+        return {"params": params, "statistics": statistics}
 
-    @_full_precision
     def outputs(
         self, variables: dict[str, Any], placement: Placement, training: bool = False
     ) -> tuple[dict[str, Array], dict[str, Any]]:
         """Raw outputs at the sampled points, and the batch statistics, which are frozen unless `training`."""
         space, both = self._coordinates(placement)
         params = variables["params"]
-        values, updated = self._network().apply(
-            {"params": params["dynamic"], "batch_stats": variables.get("statistics", {})},
-            both.reshape(-1, both.shape[-1]),
-            training,
-            mutable=["batch_stats"],
+        values, statistics = self._network().apply(
+            params["dynamic"], both.reshape(len(both), -1), None if training else variables.get("statistics")
         )
-        outputs = {"dynamic": values.reshape(*both.shape[:2], -1), "log_flux": params["log_flux"][:, 0]}
+        outputs = {"dynamic": values.T.reshape(*both.shape[1:], -1), "log_flux": params["log_flux"][:, 0]}
         if self.terms > 1:
             outputs["dynamic"], outputs["spectral"] = jnp.split(
-                outputs["dynamic"], [values.shape[-1] + 1 - self.terms], axis=-1
+                outputs["dynamic"], [len(values) + 1 - self.terms], axis=-1
             )
         if "log_mask" in variables:
             outputs["log_mask"] = variables["log_mask"]
         if self.static:
-            outputs["static"] = self._static_network().apply({"params": params["static"]}, space)[:, 0]  # type: ignore[call-overload]
+            outputs["static"] = self._static_network().apply(params["static"], space)[0][0]
             outputs["share"] = jax.nn.sigmoid(LOG_GAIN * params["share"][0, 0])
-        return outputs, updated.get("batch_stats", {})
+        return outputs, statistics
 
-    def moved(self, params: dict[str, Any], pixels: Array) -> dict[str, Any]:
+    def moved(self, params: dict[str, Any], pixels: np.ndarray) -> dict[str, Any]:
         """The weights that move a fast field by (y, x) `pixels`, if its core moves too.
 
         The plain coordinates enter the first layer linearly, so its bias takes up the move.
         """
-        first = jnp.asarray(params["dynamic"]["first"])
-        first = first.at[-1].add(-pixels / SMOOTH_PIXELS @ first[:2])
-        return params | {"dynamic": params["dynamic"] | {"first": jax.device_get(first)}}
+        first = np.array(params["dynamic"]["first"])
+        first[-1] -= pixels / SMOOTH_PIXELS @ first[:2]
+        return params | {"dynamic": params["dynamic"] | {"first": first}}
 
     def log_intensity(self, output: Array) -> Array:
         """Absolute if `published`; otherwise up to a constant, which `frames` removes."""
         return jnp.log(jax.nn.softplus(output - 10) + 1e-30) if self.published else LOG_GAIN * output
 
-    @_full_precision
     def frames(self, outputs: dict[str, Array], placement: Placement, polarised: bool = True) -> Frames:
         def image(values: Array) -> Array:
             return placement.sampling.expand(values, self.size)
@@ -180,25 +174,24 @@ class Architecture:
         return Network(32, 5, 1)
 
     def _coordinates(self, placement: Placement) -> tuple[Array, Array]:
-        """Inputs of position alone, (point, input), and of position and time, (frame, point, input)."""
-        pixels, phase = placement.sampling.pixels, placement.phase[:, None]
-        octaves = 2.0 ** jnp.arange(self.octaves)
+        """Inputs of position alone, (input, point), and of position and time, (input, frame, point)."""
+        pixels, phase = placement.sampling.pixels.T, placement.phase[None]
+        octaves = 2.0 ** np.arange(self.octaves, dtype=np.float32)[:, None]
         if self.published:
             space, time = pixels / (self.size - 1), 0.1 * phase
-            angles, strength = time * octaves, jnp.ones(self.octaves)
+            angles, strength = time * octaves, np.ones_like(octaves)
         else:
             space, time = (pixels - self.size / 2) / SMOOTH_PIXELS, 2 * phase - 1
             angles, strength = jnp.pi * time * octaves, 0.5 / octaves
         if self.stretched:
-            offset = pixels - placement.core
-            radius = jnp.sqrt((offset**2).sum(axis=1, keepdims=True) + CORE_RADIUS**2)
+            offset = pixels - placement.core[:, None]
+            radius = jnp.sqrt(offset[:1] ** 2 + offset[1:] ** 2 + CORE_RADIUS**2)
             stretch = 0.5 * jnp.arcsinh(radius / CORE_RADIUS)
-            space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25], axis=1)
-        time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)], axis=1)
-        both = [
-            jnp.broadcast_to(part, (len(time), len(space), part.shape[-1])) for part in (space, time[:, None])
-        ]
-        return space, jnp.concatenate(both, axis=-1)
+            space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25])
+        time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)])
+        shape = time.shape[1], space.shape[1]
+        both = [jnp.broadcast_to(part, (len(part), *shape)) for part in (space[:, None], time[..., None])]
+        return space, jnp.concatenate(both)
 
 
 def _normalised(log_image: Array) -> tuple[Array, Array]:

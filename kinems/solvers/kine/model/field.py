@@ -10,16 +10,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy.ndimage import shift
 
 from kinems.measurement.resampling import resample
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.model.compiling import compiled
 from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.model.spectrum import series, series_length
 from kinems.solvers.kine.model.window import Window
+from kinems.solvers.pytrees import named_leaves, nested
 
 BLEND = 0.1  # of the gaps on either side of the shared frames
 
@@ -49,7 +50,7 @@ class Segment:
         if sampling.chosen:
             image = shift(self.at(architecture, self.times[0])[0][0], pixels, order=1)
             sampling = Sampling.adapted(image, tuple(map(len, sampling.chosen)))
-        params = architecture.moved(self.variables["params"], jax.numpy.asarray(pixels))
+        params = architecture.moved(self.variables["params"], pixels)
         core = (self.core + pixels).astype(np.float32)
         return replace(self, variables=self.variables | {"params": params}, core=core, sampling=sampling)
 
@@ -63,16 +64,23 @@ class Segment:
 
     def at(self, architecture: Architecture, time: float) -> tuple[np.ndarray, np.ndarray]:
         """Images (stokes + 1, y, x) of unit flux at ν₀, and the spectrum's coefficients (term − 1, y, x)."""
+        return self._evaluated(architecture, time)[:2]
+
+    def published_flux(self, architecture: Architecture) -> np.ndarray:
+        """Each frame's flux over `flux`, (frame,), for a network whose outputs are absolute."""
+        return np.array([self._evaluated(architecture, time)[2] for time in self.times])
+
+    def _evaluated(self, architecture: Architecture, time: float) -> tuple[np.ndarray, ...]:
         return jax.device_get(_evaluate(architecture, self.variables, self.placement(np.array([time]))))
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1)
 def _evaluate(
     architecture: Architecture, variables: dict[str, Any], placement: Placement
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[jax.Array, ...]:
     frames = architecture.frames(architecture.outputs(variables, placement)[0], placement)
     unit = frames._replace(flux=jax.numpy.ones(1)).stokes()[0]
-    return jax.numpy.concatenate([unit, frames.static]), frames.spectrum[0]
+    return jax.numpy.concatenate([unit, frames.static]), frames.spectrum[0], frames.flux[0]
 
 
 @dataclass(frozen=True)
@@ -151,11 +159,11 @@ class FittedField:
             "corner": self.window.corner,
             "series_length": self.series_length,
         }
-        return settings, {name: np.asarray(leaf) for name, leaf in flatten_dict(tree, sep="/").items()}
+        return settings, named_leaves(tree)
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Arrays) -> "FittedField":
-        members = _in_order(unflatten_dict(arrays, sep="/"))
+        members = _in_order(nested(arrays))
         architecture = Architecture(**settings["architecture"])
         window = Window(architecture.size, tuple(settings["corner"]))
         return cls(

@@ -16,8 +16,8 @@ from kinems.solvers.kine.model.field import Segment
 from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.training.objective import FitData
 from kinems.solvers.kine.training.prior import Prior
-from kinems.solvers.kine.training.recipes import BLOCK, Recipe
-from kinems.solvers.kine.training.steps import State, initial_variables, new_optimiser, shapes_and_flux, train
+from kinems.solvers.kine.training.recipes import BLOCK, Recipe, optimiser
+from kinems.solvers.kine.training.steps import State, train
 from kinems.solvers.pytrees import numbered_leaves, restored_tree
 
 CHECKPOINT_SECONDS = 20.0
@@ -59,13 +59,13 @@ class SegmentFit:
         fresh = "params" not in segment.variables
         placement = segment.placement(segment.times)
         variables = segment.variables | (
-            initial_variables(self.architecture, seed, placement) if fresh else {}
+            self.architecture.initial_variables(seed, len(segment.times)) if fresh else {}
         )
         gains = self.data.gains
         log_gains = np.zeros(len(segment.times), np.complex64) if gains is None else unit_gains(gains)
         state = State(
             variables,
-            new_optimiser(self.architecture, variables),
+            optimiser(self.architecture).initial(variables["params"]),
             log_gains,
             np.zeros(len(log_gains), np.float32),
         )
@@ -81,7 +81,7 @@ class SegmentFit:
                 if self.stopped():
                     raise Interrupted
                 if self.recipe.refines(len(history)):
-                    placement = self._refined(state, placement)
+                    placement = self._refined(segment, state, placement)
                 state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
                 history = np.append(history, chi2)
                 if len(history) == self.recipe.trial_steps:
@@ -93,26 +93,32 @@ class SegmentFit:
         finally:
             self._save(state, placement, history, trial)
         self.report(len(history), float(history[-1]), True)
-        worst = float(np.nan_to_num(np.max(state.chi2), nan=np.inf, posinf=np.inf))
+        worst = float(np.nan_to_num(np.asarray(state.chi2).max(), nan=np.inf, posinf=np.inf))
         return Trained(
             self._segment(segment, state.variables, placement), self._segment(segment, *trial), history, worst
         )
 
     def _segment(self, segment: Segment, variables: dict[str, Any], placement: Placement) -> Segment:
         """With these weights, and with the flux and spectrum that they give."""
-        flux = segment.flux
-        if self.prior.free_flux.all():
-            flux = flux * np.asarray(shapes_and_flux(self.architecture, variables, placement)[1])
-        variables, spectrum = jax.device_get(variables), segment.spectrum
-        if "spectrum" in (params := variables["params"]):
-            spectrum = spectrum + np.asarray(self.prior.free_spectrum) * params["spectrum"]
-            params["spectrum"] = np.zeros_like(params["spectrum"])
-        return replace(
-            segment, variables=variables, sampling=placement.sampling, flux=flux, spectrum=spectrum
+        variables = jax.device_get(variables)
+        segment, params = (
+            replace(segment, variables=variables, sampling=placement.sampling),
+            variables["params"],
         )
+        if np.asarray(self.prior.free_flux).all():
+            published = self.architecture.published
+            factor = (
+                segment.published_flux(self.architecture) if published else np.exp(params["log_flux"][:, 0])
+            )
+            segment = replace(segment, flux=segment.flux * factor)
+        if "spectrum" in params:
+            spectrum = segment.spectrum + np.asarray(self.prior.free_spectrum) * params["spectrum"]
+            params["spectrum"] = np.zeros_like(params["spectrum"])
+            segment = replace(segment, spectrum=spectrum)
+        return segment
 
     def _finished(self, state: State, history: np.ndarray) -> bool:
-        excess = np.max(np.asarray(self.data.excess(state.chi2)))
+        excess = np.max(np.asarray(state.chi2) / np.asarray(self.data.thermal))
         return len(history) >= self.recipe.steps or (
             history.size > 0 and self.recipe.finished(history, excess)
         )
@@ -147,13 +153,14 @@ class SegmentFit:
             state = self._block(state, placement, rates, -1 - block)[0]
         if self.architecture.published:
             return state
-        return state._replace(optimiser=new_optimiser(self.architecture, state.variables))
+        return state._replace(optimiser=optimiser(self.architecture).initial(state.variables["params"]))
 
-    def _refined(self, state: State, placement: Placement) -> Placement:
+    def _refined(self, segment: Segment, state: State, placement: Placement) -> Placement:
         if not placement.sampling.chosen:
             return placement
-        shape = np.asarray(shapes_and_flux(self.architecture, state.variables, placement)[0])
-        brightness = (shape + 0.1 * np.exp(self.prior.log_start)).max(axis=0)
+        segment = self._segment(segment, state.variables, placement)
+        shape = np.array([segment.at(self.architecture, time)[0][0] for time in segment.times])
+        brightness = (shape + 0.1 * np.exp(np.asarray(self.prior.log_start))).max(axis=0)
         return placement._replace(
             sampling=Sampling.adapted(brightness, tuple(map(len, placement.sampling.chosen)))
         )

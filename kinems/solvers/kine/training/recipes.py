@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-import optax
 
 from kinems.solvers.kine.model.architecture import Architecture
-from kinems.solvers.kine.training.soap import scale_by_soap
+from kinems.solvers.kine.training.optimisers import Adamax, Soap
 
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
@@ -132,8 +131,8 @@ def recipe_for(name: str, steps: int | None, tolerance: float | None, video: boo
     return Fast(steps or 4 * cycle, 0.15 if tolerance is None else tolerance, 600 if video else 300, cycle)
 
 
-def optimiser(architecture: Architecture) -> optax.GradientTransformation:
-    return optax.scale_by_adamax() if architecture.published else scale_by_soap()
+def optimiser(architecture: Architecture) -> Adamax | Soap:
+    return Adamax() if architecture.published else Soap()
 
 
 def _ramp(steps: np.ndarray, length: int) -> np.ndarray:

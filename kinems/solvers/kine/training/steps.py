@@ -1,6 +1,5 @@
 """The compiled training steps of a field."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +8,7 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.model.compiling import compiled
 from kinems.solvers.kine.training.objective import FitData, compare, loss
 from kinems.solvers.kine.training.prior import Prior, dimming, straying
 from kinems.solvers.kine.training.recipes import optimiser
@@ -23,25 +23,7 @@ class State(NamedTuple):
     chi2: Any  # (frame,), at each one's latest step
 
 
-@partial(jax.jit, static_argnums=0)
-def initial_variables(architecture: Architecture, seed: int, placement: Placement) -> dict[str, Any]:
-    return architecture.initial_variables(jax.random.key(seed), placement)
-
-
-@partial(jax.jit, static_argnums=0)
-def new_optimiser(architecture: Architecture, variables: dict[str, Any]) -> Any:
-    return optimiser(architecture).init(variables["params"])
-
-
-@partial(jax.jit, static_argnums=0)
-def shapes_and_flux(
-    architecture: Architecture, variables: dict[str, Any], placement: Placement
-) -> tuple[Array, Array]:
-    frames = architecture.frames(architecture.outputs(variables, placement)[0], placement, polarised=False)
-    return jnp.exp(frames.log_shape), frames.flux
-
-
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2)
 def train(
     architecture: Architecture,
     sharding: NamedSharding | None,

@@ -1,0 +1,118 @@
+"""The optimisers of the two recipes. Each turns a gradient into the step for a learning rate of 1."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+TILE = 33, 32  # a hidden layer of the fast network, with its bias
+
+
+class SoapState(NamedTuple):
+    """For a stack of tiles (tile, rows, columns); each pair holds the rows' and then the columns'."""
+
+    steps: Any
+    momentum: Any
+    second_moment: Any  # in the eigenbasis
+    covariances: tuple[Any, Any]
+    bases: tuple[Any, Any]
+
+
+@dataclass(frozen=True)
+class Soap:
+    """Adam in the eigenbasis of Shampoo's preconditioner (Vyas et al. 2024, arXiv:2409.11321).
+
+    Every parameter must be a matrix or a stack of them, with at most a tile's columns. All are cut or
+    padded to tiles of one shape, so that the arithmetic is compiled once.
+    """
+
+    b1: float = 0.95
+    b2: float = 0.99
+    refresh: int = 10  # steps between renewals of the bases
+
+    def initial(self, params: Any) -> SoapState:
+        count = sum(_tile_count(leaf.shape) for leaf in jax.tree.leaves(params))
+        rows, columns = (np.tile(np.eye(side, dtype=np.float32), (count, 1, 1)) for side in TILE)
+        zeros = np.zeros((count, *TILE), np.float32)
+        return SoapState(np.int32(0), zeros, zeros, (0 * rows, 0 * columns), (rows, columns))
+
+    def update(self, gradient: Any, state: SoapState) -> tuple[Any, SoapState]:
+        b1, b2, g = self.b1, self.b2, _tiled(gradient)
+        state = state._replace(
+            momentum=b1 * state.momentum + (1 - b1) * g,
+            covariances=(
+                b2 * state.covariances[0] + (1 - b2) * (g @ g.mT),
+                b2 * state.covariances[1] + (1 - b2) * (g.mT @ g),
+            ),
+        )
+        (left, right), second_moment = jax.lax.cond(
+            state.steps % self.refresh == 0, _turned, lambda old: (old.bases, old.second_moment), state
+        )
+        count = state.steps + 1
+        second_moment = b2 * second_moment + (1 - b2) * (left.mT @ g @ right) ** 2
+        step = (left.mT @ state.momentum @ right) / (jnp.sqrt(second_moment / (1 - b2**count)) + 1e-8)
+        state = state._replace(steps=count, second_moment=second_moment, bases=(left, right))
+        return _untiled(left @ step @ right.mT / (1 - b1**count), gradient), state
+
+
+def _turned(state: SoapState) -> tuple[tuple[Array, Array], Array]:
+    """The bases after one power iteration, and the second moments carried into them."""
+    left, right = (
+        jnp.linalg.qr(covariance @ basis + (1e-6 * covariance.max((1, 2), keepdims=True) + 1e-30) * basis)[0]
+        for covariance, basis in zip(state.covariances, state.bases, strict=True)
+    )
+    return (left, right), (left.mT @ state.bases[0]) ** 2 @ state.second_moment @ (
+        state.bases[1].mT @ right
+    ) ** 2
+
+
+def _tile_count(shape: tuple[int, ...]) -> int:
+    return -(-int(np.prod(shape[:-1])) // TILE[0])
+
+
+def _tiled(tree: Any) -> Array:
+    parts = []
+    for leaf in jax.tree.leaves(tree):
+        rows = leaf.reshape(-1, leaf.shape[-1])
+        gaps = (0, -len(rows) % TILE[0], 0), (0, TILE[1] - rows.shape[1], 0)
+        parts.append(jax.lax.pad(rows, 0.0, gaps))
+    return jnp.concatenate(parts).reshape(-1, *TILE)
+
+
+def _untiled(tiles: Array, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    rows, first, parts = tiles.reshape(-1, TILE[1]), 0, []
+    for leaf in leaves:
+        parts.append(rows[first : first + leaf.size // leaf.shape[-1], : leaf.shape[-1]].reshape(leaf.shape))
+        first += TILE[0] * _tile_count(leaf.shape)
+    return jax.tree.unflatten(structure, parts)
+
+
+class AdamaxState(NamedTuple):
+    steps: Any
+    momentum: Any
+    largest: Any  # the fading maximum of each |gradient|
+
+
+@dataclass(frozen=True)
+class Adamax:
+    """Kingma and Ba 2015, arXiv:1412.6980, algorithm 2."""
+
+    b1: float = 0.9
+    b2: float = 0.999
+
+    def initial(self, params: Any) -> AdamaxState:
+        zeros = jax.tree.map(np.zeros_like, params)
+        return AdamaxState(np.int32(0), zeros, zeros)
+
+    def update(self, gradient: Any, state: AdamaxState) -> tuple[Any, AdamaxState]:
+        count = state.steps + 1
+        momentum = jax.tree.map(lambda old, g: self.b1 * old + (1 - self.b1) * g, state.momentum, gradient)
+        largest = jax.tree.map(
+            lambda old, g: jnp.maximum(self.b2 * old, abs(g) + 1e-8), state.largest, gradient
+        )
+        step = jax.tree.map(lambda mean, top: mean / top / (1 - self.b1**count), momentum, largest)
+        return step, AdamaxState(count, momentum, largest)
