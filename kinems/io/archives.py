@@ -60,7 +60,9 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
     header, arrays = FIELD.read(path)
     stored = json.loads(header["axes"])
     centre = Direction(**stored["source"]["centre"])
-    grid = {name: tuple(one) if isinstance(one, list) else one for name, one in stored["grid"].items()}
+    grid: dict[str, Any] = {
+        name: tuple(one) if isinstance(one, list) else one for name, one in stored["grid"].items()
+    }
     axes = Axes(
         ImageGrid(**grid | {"centre": centre}), np.array(stored["times"]), tuple(stored["stokes"]),
         stored["frequency"], stored["bandwidth"], Source(**stored["source"] | {"centre": centre}),

@@ -27,7 +27,7 @@ class Knots(NamedTuple):
     north: np.ndarray
     width: np.ndarray
     angle: np.ndarray  # of the electric vector, from north through east
-    index: np.ndarray  # added to the sky's spectral index
+    alpha: np.ndarray  # added to the sky's spectral index
     velocity: np.ndarray  # m/s away from us, of a knot that emits only a line; NaN for a continuum
 
     def profile(self, velocity: np.ndarray | float) -> np.ndarray:
@@ -69,7 +69,7 @@ class KnotSky:
     def spectra(self, knots: Knots, frequency: np.ndarray) -> np.ndarray:
         """The factor on each knot's flux at these frequencies in Hz, (chan, knot)."""
         ratio = frequency[:, None] / self.frequency
-        return ratio ** (self.spectral_index + knots.index) * knots.profile(SPEED_OF_LIGHT * (1 - ratio))
+        return ratio ** (self.spectral_index + knots.alpha) * knots.profile(SPEED_OF_LIGHT * (1 - ratio))
 
     def seen_in(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block with its visibilities (IQUV, row, chan) in Jy."""
@@ -96,7 +96,7 @@ class KnotSky:
         It has as many terms as these frequencies need, which is none for a flat spectrum.
         """
         stokes, knots = self.knots(time)
-        index = self.spectral_index + knots.index
+        index = self.spectral_index + knots.alpha
         exponent = abs(index).max() * abs(np.log(frequency / self.frequency)).max()
         count = next(k for k in range(1, 100) if exponent ** (k + 1) / factorial(k + 1) < SERIES_ERROR)
         orders = range(1, count + 1) if index.any() else ()
@@ -123,8 +123,8 @@ class KnotSky:
 Column = np.ndarray | float | list[float]
 
 
-def _knots(*columns: Column, index: Column = 0.0, velocity: Column = np.nan) -> Knots:
-    return Knots(*np.broadcast_arrays(*map(np.atleast_1d, (*columns, index, velocity))))
+def _knots(*columns: Column, alpha: Column = 0.0, velocity: Column = np.nan) -> Knots:
+    return Knots(*np.broadcast_arrays(*map(np.atleast_1d, (*columns, alpha, velocity))))
 
 
 def _joined(*parts: Knots) -> Knots:
@@ -180,17 +180,17 @@ def _radio_galaxy() -> Knots:
     along = np.linspace(0, 1, 9)
     parts = [
         _knots(0.15, 0.0, 0.0, 0.0, 0.0),
-        _knots(0.006, -9 * along - 1, 4.5 * along + 0.5, 1.1, 0.0, index=-0.5),
+        _knots(0.006, -9 * along - 1, 4.5 * along + 0.5, 1.1, 0.0, alpha=-0.5),
     ]
     for side in (-1, 1):
         east, north = side * (11 - 6 * along), side * (-5.5 + 3 * along + 3 * along**2)
         parts += [
-            _knots(0.08, east[0], north[0], 1.2, 0.0, index=-0.6),
-            _knots(0.04 - 0.025 * along, east, north, 2.5 + 2 * along, 0.0, index=-0.7 - 0.5 * along),
+            _knots(0.08, east[0], north[0], 1.2, 0.0, alpha=-0.6),
+            _knots(0.04 - 0.025 * along, east, north, 2.5 + 2 * along, 0.0, alpha=-0.7 - 0.5 * along),
         ]
     flux, index = [0.05, 0.02, 0.005, 0.002, 0.001], [-0.8, 0.5, -0.7, -0.7, -0.7]
-    east, north = [18.0, -16.0, 4.0, -20.0, 8.0], [16.0, -18.0, 14.0, 18.0, -20.0]
-    return _joined(*parts, _knots(flux, east, north, 0.0, 0.0, index=index))
+    places = [18.0, -16.0, 4.0, -20.0, 8.0], [16.0, -18.0, 14.0, 18.0, -20.0]
+    return _joined(*parts, _knots(flux, *places, 0.0, 0.0, alpha=index))
 
 
 def _disc() -> Knots:
@@ -202,7 +202,7 @@ def _disc() -> Knots:
     velocity = 3500 * np.sqrt(3 / radius) * np.cos(azimuth)
     gas = _knots(np.exp(-((radius / 14) ** 2)), east, north, 2 + 0.2 * radius, 0.0, velocity=velocity)
     in_ring = radius == 7
-    return _joined(gas, _knots(0.5, east[in_ring], north[in_ring], 3.0, 0.0, index=2.5))
+    return _joined(gas, _knots(0.5, east[in_ring], north[in_ring], 3.0, 0.0, alpha=2.5))
 
 
 LAYOUTS: dict[str, Callable[[float, float], Knots]] = {
