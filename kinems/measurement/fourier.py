@@ -1,17 +1,25 @@
-"""Convolving NumPy images by ducc0's FFTs, which skip the rows that are only padding."""
+"""Real transforms of padded NumPy images by ducc0, which skip the rows that are only padding."""
 
 import numpy as np
 from ducc0 import fft
 
+ACROSS, UP = (-1,), (-2,)
 
-def convolved(image: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
-    """(..., y, x) images, padded to twice their size, times a real transform, and cropped again."""
+
+def padded_spectrum(image: np.ndarray) -> np.ndarray:
+    """Of (..., y, x) images padded to twice their size."""
     rows, columns = image.shape[-2:]
-    across, up = (-1,), (-2,)
     padded = np.zeros((*image.shape[:-1], 2 * columns), np.result_type(image, np.float32))
     padded[..., :columns] = image
     waves = np.zeros((*image.shape[:-2], 2 * rows, columns + 1), np.result_type(padded, np.complex64))
-    fft.r2c(padded, across, out=waves[..., :rows, :])
-    waves = fft.c2c(waves, up, out=waves) * spectrum
-    fft.c2c(waves, up, forward=False, inorm=2, out=waves)
-    return fft.c2r(waves[..., :rows, :], across, 2 * columns, forward=False, inorm=2)[..., :columns]
+    fft.r2c(padded, ACROSS, out=waves[..., :rows, :])
+    return fft.c2c(waves, UP, out=waves)
+
+
+def cropped_image(spectrum: np.ndarray) -> np.ndarray:
+    """The inverse of `padded_spectrum`."""
+    rows, columns = spectrum.shape[-2] // 2, spectrum.shape[-1] - 1
+    waves = fft.c2c(spectrum, UP, forward=False, inorm=2)[..., :rows, :]
+    return fft.c2r(waves, ACROSS, 2 * columns, forward=False, inorm=2, allow_overwriting_input=True)[
+        ..., :columns
+    ]

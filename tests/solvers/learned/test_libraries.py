@@ -27,15 +27,16 @@ def test_numpy_and_jax_make_the_same_passes(monkeypatch):
     monkeypatch.setattr(in_numpy, "BAND_VALUES", 2**13)  # so that threads share even this small image
     rng, shape = np.random.default_rng(1), (48, 32)
     variables = Network.restored(*read_weights(shipped_weights("gunet"))).variables
+    weights = in_numpy.prepared(variables)
     mask = rng.random(shape) < 0.9
     settings = [np.asarray(one, np.float32) for one in (psfs_of(*shape), [0.5, 1], mask, 0, 0.1)]
     problem, jax_problem = Problem.of(*settings), in_jax.problem_of(*settings)
     dirty = problem.psf.normal(np.float32(100 * rng.random(shape) ** 30)) + rng.normal(0, 0.5, shape)
     ours = theirs = Estimate.of(np.zeros(shape, np.float32), np.float32(dirty))
     for _ in range(3):
-        ours = in_numpy.improve(variables, ours, problem, threads=3)
+        ours = in_numpy.improve(weights, ours, problem, threads=3)
         theirs = in_jax.improve("gunet", variables, theirs, jax_problem)
     for one, other in zip(ours, theirs, strict=True):
         assert one.dtype == np.float32
         assert abs(one - other).max() < 1e-4 * abs(one).max()
-    assert np.array_equal(*(in_numpy.improve(variables, ours, problem, n).model for n in (1, 2)))
+    assert np.array_equal(*(in_numpy.improve(weights, ours, problem, n).model for n in (1, 2)))

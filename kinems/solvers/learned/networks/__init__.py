@@ -1,6 +1,7 @@
 """The networks by name, and their weights as they are stored. JAX is imported only if they need it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,14 @@ class Network:
     def improve(self, estimate: Estimate, problem: Problem, threads: int | None = None) -> Estimate:
         """One pass. JAX's own `threads` are set by `configure_jax`."""
         if not self.needs_jax(estimate.model.size):
-            return in_numpy.improve(self.variables, estimate, problem, threads)
+            return in_numpy.improve(self._numpy_weights, estimate, problem, threads)
         from kinems.solvers.learned.networks import in_jax
 
         return in_jax.improve(self.name, self.variables, estimate, problem)
+
+    @cached_property
+    def _numpy_weights(self) -> in_numpy.Weights:
+        return in_numpy.prepared(self.variables)
 
 
 def _flattened(tree: dict[str, Any], path: str = "") -> dict[str, Any]:

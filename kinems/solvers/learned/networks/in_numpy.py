@@ -10,27 +10,42 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kinems.runtime.resources import thread_count
+from kinems.solvers.learned.networks import winograd
 from kinems.solvers.learned.networks.gunet import gunet_pass
 from kinems.solvers.learned.networks.layers import Layer
 from kinems.solvers.learned.problem import Estimate, Problem
 
-BAND_VALUES = 2**18  # of a layer's inputs, which are multiplied at once and so stay in the cache
+BAND_VALUES = 2**17  # of a layer's inputs, which are multiplied at once and so stay in the cache
 MOST_THREADS = 8
 
+Weights = dict[str, dict[str, np.ndarray]]  # by layer
 
-def improve(variables: dict[str, Any], estimate: Estimate, problem: Problem, threads: int | None) -> Estimate:
+
+def prepared(variables: dict[str, Any]) -> Weights:
+    """As NumPy arrays, and with Winograd's form of each 3 × 3 kernel."""
+    layers = {
+        name: {key: np.asarray(array) for key, array in layer.items()}
+        for name, layer in variables["params"].items()
+    }
+    for layer in layers.values():
+        if layer["kernel"].shape[:-2] == (3, 3):
+            layer["winograd"] = winograd.transformed(layer["kernel"])
+    return layers
+
+
+def improve(weights: Weights, estimate: Estimate, problem: Problem, threads: int | None) -> Estimate:
     """One pass, in single precision. As in JAX, values that are not finite spread without a warning."""
     estimate = Estimate(*(np.asarray(one, np.float32) for one in estimate))
     threads = min(thread_count(threads), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool, np.errstate(all="ignore"):
-        return gunet_pass(NumpyLayers(variables["params"], pool, threads), estimate, problem)
+        return gunet_pass(NumpyLayers(weights, pool, threads), estimate, problem)
 
 
 @dataclass
 class NumpyLayers:
-    """`Layers` for one pass, with trained `weights` under Flax's names."""
+    """`Layers` for one pass. The result does not depend on the number of threads."""
 
-    weights: dict[str, dict[str, np.ndarray]]
+    weights: Weights
     pool: Executor
     threads: int = 1  # this one, and those of the pool
     xp: Any = np
@@ -43,7 +58,7 @@ class NumpyLayers:
         def layer(features: np.ndarray) -> np.ndarray:
             if features.ndim == 1:
                 return features @ weights["kernel"] + weights["bias"]
-            return self._product(features, weights)
+            return self._in_bands(_multiply, features, weights["kernel"], weights["bias"], features.shape[:2])
 
         return layer
 
@@ -57,8 +72,11 @@ class NumpyLayers:
             rows, columns, channels = features.shape
             padded = np.zeros((rows + 2 * edge, columns + 2 * edge, channels), np.float32)
             padded[edge:-edge, edge:-edge] = features
-            windows = sliding_window_view(padded, (side, side, channels))
-            return self._product(windows[::stride, ::stride], weights)
+            rest = weights.get("bias"), (rows // stride, columns // stride)
+            if "winograd" in weights and rows % winograd.TILE == columns % winograd.TILE == 0:
+                return self._in_bands(winograd.convolve, winograd.tiles(padded), weights["winograd"], *rest)
+            windows = sliding_window_view(padded, (side, side, channels))[::stride, ::stride]
+            return self._in_bands(_multiply, windows, weights["kernel"], *rest)
 
         return layer
 
@@ -76,7 +94,7 @@ class NumpyLayers:
         return values
 
     def tamed(self, values: np.ndarray) -> np.ndarray:
-        return np.array(values, order="C", copy=None)
+        return np.array(values, order="C", copy=None)  # each output is then read quickly
 
     def repeated(self, step: Callable[[Any], Any], start: Any, times: int) -> Any:
         for _ in range(times):
@@ -85,27 +103,34 @@ class NumpyLayers:
 
     def _next(self, kind: str) -> dict[str, np.ndarray]:
         self._made[kind] += 1
-        weights = self.weights[f"{kind}_{self._made[kind] - 1}"]
-        return {name: np.asarray(array) for name, array in weights.items()}  # training leaves JAX's arrays
+        return self.weights[f"{kind}_{self._made[kind] - 1}"]
 
-    def _product(self, inputs: np.ndarray, weights: dict[str, np.ndarray]) -> np.ndarray:
-        """Each pixel's `inputs`, (y, x, ...), times the kernel, plus any bias: (y, x, channel)."""
-        kernel = weights["kernel"].reshape(-1, weights["kernel"].shape[-1])
-        outputs = np.empty((*inputs.shape[:2], kernel.shape[1]), np.float32)
-        height = max(1, BAND_VALUES // inputs[0].size)
-
+    def _in_bands(
+        self, product: Callable[[np.ndarray, np.ndarray, np.ndarray], None], inputs: np.ndarray,
+        kernel: np.ndarray, bias: np.ndarray | None, shape: tuple[int, ...],
+    ) -> np.ndarray:  # fmt: skip
+        """(y, x, channel) of this `shape`, which `product(inputs, kernel, outputs)` fills band by band."""
+        outputs = np.empty((*shape, kernel.shape[-1]), np.float32)
+        height, rows_each = max(1, BAND_VALUES // inputs[0].size), len(outputs) // len(inputs)
         tops = iter(range(0, len(inputs), height))  # each thread takes the next band that is left
 
         @np.errstate(all="ignore")
-        def multiply() -> None:
+        def fill() -> None:
             for top in tops:
-                band = outputs[top : top + height].reshape(-1, kernel.shape[1])
-                np.matmul(inputs[top : top + height].reshape(-1, len(kernel)), kernel, out=band)
-                if "bias" in weights:
-                    band += weights["bias"]
+                band = outputs[rows_each * top : rows_each * (top + height)]
+                product(inputs[top : top + height], kernel, band)
+                if bias is not None:
+                    band += bias
 
-        others = [self.pool.submit(multiply) for _ in range(min(self.threads, len(inputs) // height) - 1)]
-        multiply()
+        others = [self.pool.submit(fill) for _ in range(min(self.threads, len(inputs) // height) - 1)]
+        fill()
         for other in others:
-            other.result()
+            if not other.cancel():  # a thread that has yet to wake would find nothing left
+                other.result()
         return outputs
+
+
+def _multiply(inputs: np.ndarray, kernel: np.ndarray, outputs: np.ndarray) -> None:
+    """Each pixel's `inputs`, (y, x, ...), times the kernel."""
+    matrix = kernel.reshape(-1, kernel.shape[-1])
+    np.matmul(inputs.reshape(-1, len(matrix)), matrix, out=outputs.reshape(-1, matrix.shape[1]))
