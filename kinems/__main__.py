@@ -1,3 +1,3 @@
-from kinems.cli.app import app
+from kinems.cli.app import main
 
-app(prog_name="kinems")
+main()

@@ -3,8 +3,10 @@
 import atexit
 import gc
 import inspect
+import os
 import signal
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,14 +28,6 @@ _ARGUMENTS = {
     )
 }
 
-app = typer.Typer(
-    help="Radio interferometric images and videos from Measurement Sets and UVFITS files.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -43,8 +37,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def _main(
+def _general(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
@@ -114,5 +107,25 @@ def _callback(command: Command) -> Callable[..., None]:
     return run
 
 
-for _command in COMMANDS.values():
-    app.command(_command.name, help=_command.help)(_callback(_command))
+def _app(commands: Iterable[Command]) -> typer.Typer:
+    app = typer.Typer(
+        help="Radio interferometric images and videos from Measurement Sets and UVFITS files.",
+        callback=_general,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in commands:
+        app.command(command.name, help=command.help)(_callback(command))
+    return app
+
+
+app = _app(COMMANDS.values())
+
+
+def main() -> None:
+    """The `kinems` program. It prepares only the options of the command that is named."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # jobs never use more, and idle threads spin while NumPy loads
+    named = [COMMANDS[word] for word in sys.argv[1:2] if word in COMMANDS]
+    (_app(named) if named else app)(prog_name="kinems")

@@ -16,7 +16,7 @@ from kinems.errors import exhaustion_named
 from kinems.io.paths import require_reachable
 from kinems.options.fields import Options
 from kinems.options.invocation import Invocation, invoked
-from kinems.runtime.process import PROCESS
+from kinems.runtime.process import PROCESS, loading
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Command:
             invocation = Invocation(self.name, arguments, typed)
             with PROCESS.borrowed(), exhaustion_named(), _in_single_precision(), invoked(invocation):
                 PROCESS.change(_collecting_seldom)
-                job = getattr(import_module(f"kinems.commands.{self.name}"), self.name)
+                with loading(module := f"kinems.commands.{self.name}"):
+                    job = getattr(import_module(module), self.name)
                 return job(*arguments, chosen, *[progress] * (progress is not None))
 
         run.__name__ = run.__qualname__ = self.name

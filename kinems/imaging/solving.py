@@ -15,7 +15,6 @@ from kinems.data.chunks import batched
 from kinems.data.observation import Observation
 from kinems.data.visibilities import TASKS_PER_SLOT, Visibilities
 from kinems.errors import InputError
-from kinems.imaging.draws import Drawer
 from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
@@ -205,6 +204,8 @@ class Solver:
         return Solved(replace(done, observation=emptied), gridded)
 
     def _draws(self, done: Reconstruction, gridded: Gridded) -> np.ndarray:
+        from kinems.imaging.draws import Drawer  # its parts of SciPy are slow to import
+
         assert done.model is not None
         options, middle = self.options, gridded.passband.middle
         frequency = middle if options.is_cube else done.model.basis.reference_frequency or middle

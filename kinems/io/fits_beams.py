@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kinems.errors import InputError
-from kinems.io.fits_coordinates import SkyCoordinates
-from kinems.io.fits_files import opened
-from kinems.io.fits_spectra import read_spectrum
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.units import FREQUENCY
+
+if TYPE_CHECKING:
+    from kinems.io.fits_coordinates import SkyCoordinates
 
 HIGHEST = 2.0  # a beam that was scaled to 1 at its pointing may be somewhat higher elsewhere
 ROUNDING = 1e-3  # of a pixel
@@ -23,7 +24,7 @@ class FitsBeam:
     name: str
     planes: np.ndarray  # (plane, y, x); 0 where blank
     frequency: np.ndarray | None  # (plane,), ascending, in Hz; None if one plane serves the whole band
-    coordinates: SkyCoordinates
+    coordinates: "SkyCoordinates"
     pointing: Direction  # where the reference pixel lies, if the file does not say
     follows: bool = False  # it lies there whatever the file says, as for each pointing of a mosaic
 
@@ -84,6 +85,10 @@ def beam_for_mosaic(path: Path, band: tuple[float, float]) -> FitsBeam:
 
 def read_beam(path: Path, pointing: Direction, frequency: np.ndarray) -> FitsBeam:
     """For data with these channels, in Hz. Of several polarisations the first is taken."""
+    from kinems.io.fits_coordinates import SkyCoordinates  # astropy is slow to import
+    from kinems.io.fits_files import opened
+    from kinems.io.fits_spectra import read_spectrum
+
     with opened(path) as (header, values, hdus):
         coordinates = SkyCoordinates.of(path, header).dated()
         bands = read_spectrum(path, header, hdus).bands

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from kinems.options import ResourceOptions
 from kinems.runtime.compilation_cache import cache_folder, trim
 from kinems.runtime.memory import memory_for_data, share_one_heap
-from kinems.runtime.process import PROCESS
+from kinems.runtime.process import PROCESS, loading
 from kinems.runtime.resources import Resources, thread_count
 
 # JAX's defaults, for which the networks and fields are written. With them a seed gives the same image.
@@ -85,8 +85,9 @@ def _gpu_memory_on_demand() -> Iterator[None]:
 @contextmanager
 def _jax_settings() -> Iterator[None]:
     """Single precision, and a cache of compiled code unless the caller has one."""
-    import jax
-    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+    with loading("jax"):
+        import jax
+        from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
     settings: dict[str, Any] = dict(JAX_ARITHMETIC)
     with ThreadPoolExecutor(1) as other:  # in this thread, a `with` block would hide the process's values

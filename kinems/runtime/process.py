@@ -1,5 +1,6 @@
 """The settings of the process: kinems borrows them for a call, and gives them back as they were."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -47,3 +48,24 @@ class Process:
 
 
 PROCESS = Process()
+
+
+@contextmanager
+def loading(module: str) -> Iterator[None]:
+    """For the import of a large `module`. Its objects last, so the garbage collector is kept off them.
+
+    Freezing hides them from it. Thawing puts them in its oldest generation, which it seldom looks at.
+    """
+    if module in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if PROCESS.is_ours:
+            gc.freeze()
+        elif not gc.get_freeze_count():  # what a caller has frozen stays so
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()

@@ -85,6 +85,15 @@ def test_info_imports_no_jax(array):
     command = [sys.executable, "-X", "importtime", "-m", "kinems", "info", path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "image would choose" in done.stdout and "jax" not in done.stderr
+    assert "astropy" not in done.stderr
+
+
+def test_a_small_deconvolution_imports_no_jax():
+    path = kinems.simulate(array="vla", sky="point", scans=6, integrations=1).path
+    command = [sys.executable, "-X", "importtime", "-m", "kinems", "image", path, "--size", "32"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "times the thermal noise" in done.stdout
+    assert "jaxlib" not in done.stderr and "astropy.coordinates" not in done.stderr
 
 
 def test_help_imports_nothing_heavy():
