@@ -55,14 +55,19 @@ def table_spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: 
 
 def _frequencies(path: Path, header: fits.Header, hdus: fits.HDUList, axis: int) -> np.ndarray:
     """In Hz, from an axis of frequency, velocity or wavelength."""
-    from astropy.wcs import WCS  # slow to import
-
     cards = fits.Header({key: header[key] for key in header if _SHARED_CARD.fullmatch(key)})
     own = re.compile(rf"(CTYPE|CRPIX|CRVAL|CDELT|CUNIT){axis}|(PC|CD){axis}_{axis}|(P[SV]){axis}(_\d+)")
     for match in filter(None, map(own.fullmatch, header)):
         name, matrix, parameter, number = match.groups("")
         cards[f"{name}{matrix}{parameter}1{'_1' if matrix else number}"] = header[match[0]]
     cards.setdefault("CRPIX1", 1)
+    line = [cards.get(key) for key in ("CRVAL1", "CDELT1", "CRPIX1")]
+    is_linear = all(type(value) in (int, float) for value in line) and line[1]
+    is_linear = is_linear and not any(key.startswith(("PC", "CD1")) for key in cards)
+    if is_linear and (cards["CTYPE1"], cards.get("CUNIT1", "Hz")) == ("FREQ", "Hz"):
+        return line[0] + line[1] * (np.arange(header[f"NAXIS{axis}"]) + 1.0 - line[2])
+    from astropy.wcs import WCS  # slow to import
+
     try:
         wcs = WCS(cards, hdus)
         if not wcs.wcs.ctype[0].startswith("FREQ"):
