@@ -137,8 +137,8 @@ class Restorer:
         if (model := present[0].model) and model.terms > 1 and not axes.planes:
             cubes["model"] = replace(cubes["model"], terms=model.images[1:])
             cubes |= _index_maps(present[0], wanted, axes, correction)
-        figures = _figures(cubes, np.concatenate([plane.images.noise[:, 0] for plane in present]))
         noise = [plane.images.noise if plane else present[0].images.noise * np.nan for plane in planes]
+        figures = _figures(cubes, np.concatenate(noise)[:, 0])
         maps, totals = polarisation_products(cubes, np.concatenate(noise), store)
         if (parts := present[0].sub_bands) and (rotation := rotation_measure_maps(*as_cube(parts, axes))):
             totals["polarisation"] |= report_rotation(rotation, present[0].passband)
@@ -251,9 +251,11 @@ def _figures(cubes: dict[str, SkyCube], noise: np.ndarray) -> dict[str, Any]:
         figures |= {"flux_error": float(np.nanmedian(errors))}
         figures |= {"flux_error_by_plane" if image.axes.planes else "flux_error_by_frame": errors.tolist()}
     squares = [np.mean(plane**2, dtype=float) for plane in plane_by_plane(residual.values[:, 0])]
-    rms = float(np.sqrt(np.nanmean(squares)))
+    rms, each = float(np.sqrt(np.nanmean(squares))), np.sqrt(squares)
     thermal = float(np.sqrt(np.nanmean(noise**2)))
     if "model" in cubes:  # noise that a fit takes out of the residual is in the model, and so in the image
-        figures, rms = figures | {"residual_rms": rms}, max(rms, thermal)
+        figures, rms, each = figures | {"residual_rms": rms}, max(rms, thermal), np.maximum(each, noise)
+    if len(each) > 1:
+        figures |= {"rms_by_plane" if image.axes.planes else "rms_by_frame": each.tolist()}
     figures |= {"peak": float(np.nanmax(image.peaks())), "rms": rms, "thermal_rms": thermal}
     return figures | ({"rms_over_thermal": rms / thermal} if "model" in cubes else {})

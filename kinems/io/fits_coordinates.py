@@ -109,7 +109,11 @@ class SkyCoordinates:
     @property
     def reference_pixel(self) -> np.ndarray:
         """x and y."""
-        return np.array([self.cards["CRPIX1"], self.cards["CRPIX2"]]) - 1.0 if self.is_plain else self.wcs.wcs.crpix - 1
+        return (
+            np.array([self.cards["CRPIX1"], self.cards["CRPIX2"]]) - 1.0
+            if self.is_plain
+            else self.wcs.wcs.crpix - 1
+        )
 
     @property
     def holds_reference(self) -> bool:

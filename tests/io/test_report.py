@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import kinems
+from kinems.io.report import words
 from tests.sets import PIXEL, STOKES, dirty, make_set
 
 NASTY = "</title><script>alert(1)</script>&"
@@ -53,3 +55,27 @@ def test_north_is_up_east_is_left_and_ticks_follow_the_electric_vector():
 
 def test_no_report_leaves_it_out():
     assert "out-report.html" not in [path.name for path in dirty(make_set(), no_report=True).files]
+
+
+def test_the_player_gives_no_plane_less_noise_than_it_has():
+    path = kinems.simulate(array="vla", sky="point", channels=6, scans=6, integrations=1, noise=0.1).path
+    result = kinems.image(path, size=32, channels=6, output="out", threads=1)
+    text = Page(Path("out-report.html").read_text(encoding="utf-8")).text
+    stated = [float(one) for one in re.findall(r"Jy/beam, rms (\S+) Jy/beam", text)]
+    residuals = np.sqrt(np.mean(result.cubes["residual"].values[:, 0] ** 2, axis=(1, 2)))
+    assert (residuals < 0.97 * np.array(stated)).any()
+    assert stated == pytest.approx(result.summary["rms_by_plane"], rel=5e-3)
+    assert stated == pytest.approx(np.maximum(residuals, result.summary["thermal_rms"]), rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("thermal", "budgeted", "verdict"),
+    [
+        (1.1, 0.9, "data to within the noise."),
+        (4.0, 1.1, "up to 2 times the noise, but within the noise and its budget."),
+        (9.0, 4.0, "up to 3 times the noise."),
+    ],
+)
+def test_the_verdict_credits_the_noise_budget_only_where_it_is_enough(thermal, budgeted, verdict):
+    summary = {"chi2": {"vis": budgeted}, "chi2_thermal": {"vis": thermal}, "options": {"noise_budget": 0.01}}
+    assert verdict in words._fit(summary)

@@ -65,10 +65,8 @@ def test_a_video_plays_and_its_command_and_options_repeat_it(page):
         stated = re.search(
             r"flux (\S+) Jy, peak (\S+) Jy/beam, rms (\S+)", page.inner_text("#player")
         ).groups()
-        model, image, residual = (
-            result.cubes[name].values[frame, 0] for name in ("model", "image", "residual")
-        )
-        expected = model.sum(), image.max(), np.sqrt(np.mean(residual**2))
+        model, image = (result.cubes[name].values[frame, 0] for name in ("model", "image"))
+        expected = model.sum(), image.max(), result.summary["rms_by_frame"][frame]
         assert list(map(float, stated)) == pytest.approx(expected, rel=5e-3)
 
     Path("other.html").write_text("<p>Elsewhere</p>")

@@ -143,7 +143,7 @@ def polarisation_figure(cube: SkyCube, residual: SkyCube, view: View, shown: np.
 
 def contour_figure(cube: SkyCube, plane: int, title: str, view: View, rms: float, words: str = "") -> str:
     """Contours that double from three times `rms`, with the beam and any electric vectors."""
-    from skimage.measure import find_contours  # slow to import
+    from contourpy import contour_generator  # slow to import
 
     grid, values = cube.axes.grid, np.nan_to_num(cube.values[plane])
     peak, image = float(values[0].max()), values[0, ::-1]
@@ -151,10 +151,11 @@ def contour_figure(cube: SkyCube, plane: int, title: str, view: View, rms: float
     levels = lowest * 2.0 ** np.arange(max(1, math.ceil(math.log2(max(peak / lowest, 1)))))
     top, left = (max(0, int(one) - 1) for one in (view.top, view.left))
     part, content = image[top : top + int(view.side) + 4, left : left + int(view.side) + 4], ""
+    contours = contour_generator(z=part, line_type="Separate")
     for level in (-lowest, *levels):
         lines = (
-            "M" + "L".join(f"{x:.2f} {y:.2f}" for y, x in (line + np.array([top, left]) + 0.5).tolist())
-            for line in find_contours(part, level)
+            "M" + "L".join(f"{x:.2f} {y:.2f}" for x, y in (line + np.array([left, top]) + 0.5).tolist())
+            for line in contours.lines(level)
         )
         dashes = f' stroke-dasharray="{view.side / 150:.3g}"' * bool(level < 0)
         content += (

@@ -56,6 +56,7 @@ def write_report(
         "Fit": _row(_history(summary) + (_gains(gains) if gains else [])),
         "Repeating this run": repeating(summary, image.axes),
     }
+    player = frames.player(summary.get("rms_by_plane" if image.axes.planes else "rms_by_frame", ()))
     title = escape(image.axes.source.name or path.stem)
     failure = f'<p class="failure">{escape(summary["status"])}</p>' * (summary["status"] != "done")
     body = "".join(f"<section><h2>{name}</h2>{html}</section>\n" for name, html in sections.items() if html)
@@ -63,7 +64,7 @@ def write_report(
         f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>{title} · kinems</title>'
         f'<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{style}</style>'
-        f"</head><body><h1>{title}</h1>{failure}{overview(summary, image)}\n{frames.player()}{body}"
+        f"</head><body><h1>{title}</h1>{failure}{overview(summary, image)}\n{player}{body}"
         f"<script>{script}</script></body></html>\n",
         encoding="utf-8",
         errors="replace",

@@ -1,5 +1,6 @@
 """The frames of a video or the planes of a cube: the player, and the curves that run through them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,13 +37,13 @@ class Frames:
     def image(self) -> SkyCube:
         return self.cubes.get("image", self.cubes["dirty"])
 
-    def player(self) -> str:
+    def player(self, rms: Sequence[float]) -> str:
+        """`rms` is that of every frame in Jy/beam, as the summary gives it."""
         if len(self.shown) == 1:
             return ""
-        residuals = plane_by_plane(self.cubes.get("residual", self.image).values[:, 0], self.shown)
         labels = "".join(
-            f'<span data-frame="{place}"><b>{self._label(frame)}</b> {self._figures(frame, residual)}</span>'
-            for place, (frame, residual) in enumerate(zip(self.shown.tolist(), residuals, strict=True))
+            f'<span data-frame="{place}"><b>{self._label(frame)}</b> {self._figures(frame, rms)}</span>'
+            for place, frame in enumerate(self.shown.tolist())
         )
         return (
             '<div id="player"><button type="button" id="previous" aria-label="Previous frame">◀</button>'
@@ -96,9 +97,8 @@ class Frames:
         velocity = "" if axes.velocities is None else f"{round(axes.velocities[frame]) / 1e3:g} km/s, "
         return f"Plane {frame}: {velocity}{FREQUENCY.format(axes.frequencies[frame], 10)}."
 
-    def _figures(self, frame: int, residual: np.ndarray) -> str:
+    def _figures(self, frame: int, rms: Sequence[float]) -> str:
         if np.isnan(self.peaks[frame]):
             return "No data."
         flux = "" if self.flux is None else f"flux {self.flux[frame]:.4g} Jy, "
-        rms = np.sqrt(np.nanmean(residual**2, dtype=float))
-        return f"{flux}peak {self.peaks[frame]:.4g} Jy/beam, rms {rms:.3g} Jy/beam"
+        return f"{flux}peak {self.peaks[frame]:.4g} Jy/beam, rms {rms[frame]:.3g} Jy/beam"

@@ -81,7 +81,8 @@ def _fit(summary: dict[str, Any]) -> str:
         if worst < GOOD_CHI2
         else f"with residuals of up to {worst**0.5:.2g} times the noise"
     )
-    verdict += " and its budget" * (summary["chi2_thermal"] != budgeted)
+    if max(budgeted.values()) < GOOD_CHI2 <= worst:
+        verdict += ", but within the noise and its budget"
     where = " in the worst plane" * ("planes" in summary)
     fit = next((plane for plane in summary.get("planes", ()) if "noise_scale" in plane), summary)
     noise = "what the weights state, since these data cannot measure it"
