@@ -63,8 +63,9 @@ def read_field(path: Path) -> tuple[Axes, dict[str, Any], Arrays]:
     grid: dict[str, Any] = {
         name: tuple(one) if isinstance(one, list) else one for name, one in stored["grid"].items()
     }
+    grid["centre"] = centre
     axes = Axes(
-        ImageGrid(**grid | {"centre": centre}), np.array(stored["times"]), tuple(stored["stokes"]),
+        ImageGrid(**grid), np.array(stored["times"]), tuple(stored["stokes"]),
         stored["frequency"], stored["bandwidth"], Source(**stored["source"] | {"centre": centre}),
         spans=tuple(map(tuple, stored.get("spans", ()))), shifts=tuple(map(tuple, stored.get("shifts", ()))),
     )  # fmt: skip
