@@ -1,16 +1,14 @@
+import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from kinems.cli.app import app
+from tests.docs.pages import ROOT, follow
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_the_options_page_is_current():
@@ -20,21 +18,22 @@ def test_the_options_page_is_current():
     assert page.stdout == (ROOT / "docs/options.md").read_bytes()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    """Those of the headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_guides_examples_run():
-    blocks = re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / "docs/guide.md").read_text(encoding="utf-8"), re.S
-    )
-    assert blocks
-    for language, code in blocks:
-        if language == "python":
-            exec(code, {})
-            continue
-        for line in code.splitlines():
-            result = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
-            assert result.exit_code == 0, f"{line}: {result.output}"
+    follow("guide.md")
+    summary = json.loads(Path("vla-summary.json").read_text())
+    assert summary["flux"] == pytest.approx(1, rel=0.02)
+    assert summary["rms_over_thermal"] < 1.1
