@@ -1,12 +1,12 @@
 """Less weight for what fits far worse than the rest: interference, noisy antennas and bad baselines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from kinems.data.block import Block
-from kinems.validation.tally import Tally
+from kinems.validation.tally import Tally, rings_of
 
 OUTLIER = 15.0  # times the mean |residual|²; Gaussian noise passes it once in three million samples
 NOISY = 3.0  # times the typical variance of a baseline's residuals
@@ -14,16 +14,18 @@ NOISY = 3.0  # times the typical variance of a baseline's residuals
 
 @dataclass(frozen=True)
 class Reweighting:
-    """Both arrays are (station, station), and symmetric."""
+    """The first two arrays are (station, station), and symmetric."""
 
     factors: np.ndarray  # on each baseline's weights
     limits: np.ndarray  # of weight × |residual|²; beyond it, a sample's weight falls as 1 / |residual|²
+    ring_limits: np.ndarray  # (ring,); a sample must pass that of its ring in the uv plane too
 
     @classmethod
     def of(cls, tally: Tally, baselines: bool = False) -> "Reweighting":
         """From the residuals of a recent model.
 
-        A sample is an outlier only beside others of its own baseline, so sky that the model lacks is none.
+        A sample is an outlier only beside the others of its own baseline, and beside those of about its
+        length, so sky that the model lacks is none.
         With `baselines`, those that fit far worse than the rest get the weight that their residuals imply.
         """
         typical = max(np.nanmedian(tally.variance), np.finfo(np.float32).tiny)
@@ -32,6 +34,7 @@ class Reweighting:
         return cls(
             np.where(noisy, 1 / excess, 1).astype(np.float32),
             (2 * OUTLIER * typical * excess).astype(np.float32),
+            (2 * OUTLIER * np.nan_to_num(tally.ring_variance)).astype(np.float32),
         )
 
     @classmethod
@@ -40,21 +43,22 @@ class Reweighting:
         known = [one for one in several if one]
         if len(known) < len(several):
             return None
-        return cls(
-            np.max([one.factors for one in known], axis=0), np.max([one.limits for one in known], axis=0)
-        )
+        return cls(*(np.max([getattr(one, part.name) for one in known], axis=0) for part in fields(cls)))
 
     def outliers(self, block: Block, misfit: np.ndarray) -> np.ndarray:
         """Among the block's samples, (stokes, row, chan), given their weight × |residual|²."""
-        return misfit > self.limits[*block.stations.T][:, None]
+        return misfit > self._limit(block)
 
     def weights(self, block: Block, misfit: np.ndarray) -> np.ndarray:
         """For the block's samples, given the same."""
-        limit = self.limits[*block.stations.T][:, None]
+        limit = self._limit(block)
         return block.weight * self.factors[*block.stations.T][:, None] * (limit / np.maximum(misfit, limit))
 
     def without_limits(self) -> "Reweighting":
-        return Reweighting(self.factors, np.full_like(self.limits, np.finfo(np.float32).max))
+        return replace(self, limits=np.full_like(self.limits, np.finfo(np.float32).max))
+
+    def _limit(self, block: Block) -> np.ndarray:
+        return np.maximum(self.limits[*block.stations.T], self.ring_limits[rings_of(block)])[:, None]
 
 
 def hides_outliers(tally: Tally, used: Reweighting | None) -> bool:

@@ -62,7 +62,7 @@ class Cycles:
         residuals = self.residuals(model, held_out, terms)
         if hides_outliers(residuals.tally, model.reweighting):
             fresh = Reweighting.of(residuals.tally)
-            model = replace(model, reweighting=replace(model.reweighting or fresh, limits=fresh.limits))
+            model = replace(model, reweighting=replace(fresh, factors=(model.reweighting or fresh).factors))
             residuals = self.residuals(model, held_out, terms)
         return self._scored(model, held_out, residuals)
 

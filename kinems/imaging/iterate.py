@@ -119,7 +119,9 @@ class Model:
             GainFit(cells, arrays["gains"].view(complex), arrays["seen"], steps)
             if cells and "gains" in arrays
             else first.gains,
-            Reweighting(arrays["factors"], arrays["limits"]) if "limits" in arrays else None,
+            Reweighting(arrays["factors"], arrays["limits"], arrays["ring_limits"])
+            if "ring_limits" in arrays
+            else None,
             **{name: arrays[name].item() for name in _NUMBERS},
         )
 

@@ -1,18 +1,27 @@
 """What the residuals add up to on each baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from kinems.data.block import Block
 
+RINGS = 50  # of the uv plane, each half an octave wide, from 1 m
+
+
+def rings_of(block: Block) -> np.ndarray:
+    """The ring in which each row lies."""
+    squares = block.uvw[:, 0] ** 2 + block.uvw[:, 1] ** 2
+    return np.log2(np.fmax(squares, 1)).clip(max=RINGS - 1).astype(np.intp)
+
 
 @dataclass(frozen=True)
 class Tally:
-    """Each quantity is (station, station), and symmetric."""
+    """Each quantity is (station, station), and symmetric, unless it is said to be of the rings."""
 
     sums: np.ndarray  # (quantity, station, station), in the order that rows list their stations
+    rings: np.ndarray = field(default_factory=lambda: np.zeros((2, RINGS)))  # samples, and Σ ln misfit
 
     @classmethod
     def of(
@@ -42,7 +51,9 @@ class Tally:
             flat_weight,
             flat_weight * flat,
         )
-        return cls._summed(block.stations, stations, [one.sum(axis=1) for one in values])
+        by_row, ring = [one.sum(axis=1) for one in values], rings_of(block)
+        rings = np.array([np.bincount(ring, by_row[quantity], RINGS) for quantity in (0, 2)])
+        return replace(cls._summed(block.stations, stations, by_row), rings=rings)
 
     @classmethod
     def of_samples(cls, pairs: np.ndarray, stations: int, weight: np.ndarray, misfit: np.ndarray) -> "Tally":
@@ -58,7 +69,7 @@ class Tally:
         return cls(np.reshape(sums, (-1, stations, stations)))
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.sums + other.sums)
+        return Tally(self.sums + other.sums, self.rings + other.rings)
 
     @cached_property
     def _symmetric(self) -> np.ndarray:
@@ -75,13 +86,13 @@ class Tally:
 
     @property
     def variance(self) -> np.ndarray:
-        """Of the residuals over what the recorded weights state, despite a few outliers; NaN without data.
+        """Of the residuals over what the recorded weights state, despite a few outliers; NaN without data."""
+        return _variance(self.samples, self._symmetric[2])
 
-        For Gaussian noise, the geometric mean of |residual|² is its mean over exp(Euler's constant).
-        """
-        return (
-            np.exp(self._symmetric[2] / np.where(self.samples > 0, self.samples, np.nan) + np.euler_gamma) / 2
-        )
+    @property
+    def ring_variance(self) -> np.ndarray:
+        """The same for each ring, (ring,)."""
+        return _variance(*self.rings)
 
     @property
     def outliers(self) -> np.ndarray:
@@ -102,3 +113,8 @@ class Tally:
     def image_noise(self, baselines: np.ndarray) -> float:
         """The rms that their weights imply for the image of their flat-weighted sum."""
         return float(np.sqrt(self.sums[6, baselines].sum()))
+
+
+def _variance(samples: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """For Gaussian noise, the geometric mean of |residual|² is its mean over exp(Euler's constant)."""
+    return np.exp(logs / np.where(samples > 0, samples, np.nan) + np.euler_gamma) / 2

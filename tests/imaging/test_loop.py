@@ -9,7 +9,7 @@ from astropy.io import fits
 
 import kinems
 from tests.sets import edit
-from tests.troubled import CELL, NOISE, POINTS, SIZE, Observation
+from tests.troubled import CELL, NOISE, POINTS, RADIAN, SIZE, Observation
 
 
 def test_calibrated_data_are_left_alone():
@@ -156,3 +156,15 @@ def test_noise_shared_between_channels_counts_as_thermal():
     summary = data.image().summary
     assert summary["thermal_rms"] == pytest.approx(NOISE * np.sqrt(8 / 3), rel=0.1)
     assert summary["limited_by"] is None
+
+
+def test_the_shortest_spacings_of_a_wide_source_are_not_outliers():
+    """Each baseline has samples of every length here, so its short ones hold far more flux than the rest."""
+    seen = Observation(points=[])
+    cycles = seen.rng.normal(0, 1 / 8, (len(seen.vis), 3)) * [1, 1, 0]  # in a pixel
+    with edit("obs.ms") as main:
+        main.putcol("UVW", cycles * RADIAN / CELL * 299792458 / seen.middle)
+    seen.vis += 10 * np.exp(-2 * (np.pi * 12) ** 2 * (cycles**2).sum(axis=1, keepdims=True))
+    summary = seen.image().summary
+    assert summary["down_weighted"]["samples"] == 0
+    assert summary["flux"] == pytest.approx(10, rel=0.02)
