@@ -36,11 +36,22 @@ class Observation:
             path = uvw @ [*cosines, np.sqrt(1 - cosines @ cosines) - 1]
             fringe = np.exp(2j * np.pi * np.outer(path, frequency / 299792458))
             self.vis += flux * (frequency / self.middle) ** index * fringe
+        self.fringes = uvw[:, :2].T * (self.middle / 299792458 * CELL / RADIAN)  # turns a pixel, (2, row)
         self.difference = 0  # half of one hand less the other
         self.sigma = NOISE * np.sqrt(self.vis.size)
 
     def noise(self, shape):
         return self.sigma * (self.rng.normal(size=shape) + 1j * self.rng.normal(size=shape))
+
+    def add_nebula(self, flux, side):
+        """Gaussian clumps on a plateau of `side` × `side` pixels, which has half of the flux."""
+        u, v = self.fringes
+        vis = np.sinc(side * u) * np.sinc(side * v) + 0j
+        for width, (east, north) in zip(
+            self.rng.uniform(1, 5, 12), self.rng.normal(0, 9, (12, 2)), strict=True
+        ):
+            vis += np.exp(2j * np.pi * (u * east + v * north) - 2 * (np.pi * width) ** 2 * (u**2 + v**2)) / 12
+        self.vis += flux / 2 * vis[:, None]
 
     def corrupt(self, amplitude, degrees):
         """With new gains in each scan; gives them, (dump, station)."""

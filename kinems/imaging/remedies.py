@@ -15,7 +15,8 @@ from kinems.data.noise import robust_rms
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.outside_sources import sources_outside
-from kinems.measurement.weighting import FLAT
+from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.solvers.diffuse import diffuse_emission
 from kinems.solvers.interface import SkyFit
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
@@ -35,11 +36,14 @@ class Remedies:
     may_edit: bool  # by modelling sources outside the field, and by weighing baselines
     forbidden: dict[str, str] = field(default_factory=dict)  # what would have helped, and how to allow it
     _tried_hands: bool = False
+    _diffuse_chi2: np.ndarray | None = None  # on each baseline, when diffuse emission was last added
     _searched_at: float = 0.0  # the residual in which no source was found outside the field
 
     def next(self, now: Iterate, stalled: bool) -> Model | None:
         """Remedies with a clear sign are tried at once, and the others when the fit has `stalled`."""
-        model = self._negative_emission(now, stalled) or self._spectrum(now)
+        # What is left of diffuse emission would pass for negative emission, gain errors or bad baselines.
+        model = self._diffuse_emission(now) if stalled else None
+        model = model or self._negative_emission(now, stalled) or self._spectrum(now)
         if not self.cycles.solvers(now)[0].reaches_noise:
             model = model or (self._outside_sources(now) if stalled else None)
         elif stalled and not now.verdict.at_noise:
@@ -57,6 +61,26 @@ class Remedies:
         return replace(
             model, skies=skies, depth=now.verdict.held_out.image_rms, reweighting=self.start.reweighting
         )
+
+    def _diffuse_emission(self, now: Iterate) -> Model | None:
+        """It must explain most of what is not noise, and predict better than it did before."""
+        model, cycles, verdict = now.model, self.cycles, now.verdict
+        if model.signed or not now.held_out.any():
+            return None
+        residual, psf = now.images[0][NATURAL], cycles.hessian(now).psfs[NATURAL]
+        if not (found := diffuse_emission(residual, psf, cycles.thermal_rms(now), cycles.mask, SIGNIFICANT)):
+            return None
+        (emission, gain), (sky, *outside) = found, model.skies
+        values = now.residuals.tally.samples[~now.held_out].sum()  # each baseline twice, for its two parts
+        if not verdict.at_noise and gain < values * (verdict.fitted.chi2 / verdict.noise_scale**2 - 1) / 2:
+            return None
+        images = np.concatenate([sky.images[:1] + emission, sky.images[1:]])
+        model = replace(model, skies=(replace(sky, images=images), *outside))
+        chi2 = cycles.judged(model, now.held_out).chi2
+        if not all(now.test.improves(one, chi2) for one in (now.chi2, self._diffuse_chi2) if one is not None):
+            return None
+        self._diffuse_chi2 = chi2
+        return model
 
     def _negative_emission(self, now: Iterate, stalled: bool) -> Model | None:
         """A point between pixels rings negative too, but beside more that is positive."""

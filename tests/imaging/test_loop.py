@@ -24,6 +24,14 @@ def test_calibrated_data_are_left_alone():
     assert summary["validation"]["held_out_baselines"] == pytest.approx(351 / 5, rel=0.1)
 
 
+def test_emission_that_only_short_baselines_see_is_imaged_and_not_taken_for_bad_data():
+    data = Observation(points=[])
+    data.add_nebula(1.5, side=128)
+    summary = data.image(size=192).summary
+    assert summary["flux"] == pytest.approx(1.5, rel=0.05) and summary["rms_over_thermal"] < 1.1
+    assert summary["self_calibration"] is None and not any(summary["down_weighted"].values())
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_noise_is_not_calibrated_into_a_source(seed):
     data = Observation(points=[], seed=seed)
