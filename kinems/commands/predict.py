@@ -151,7 +151,7 @@ def _with_predictors(
             if placement.is_elsewhere:
                 raise InputError(cause, "Choose the model's own --field, or correct its CRVAL")
             log.warning(cause)
-        sky, beams = placement.sky(), field_beams(model.mosaic, ms, field) if model.mosaic else None
+        sky, beams = placement.sky(), field_beams(model.mosaic(), ms, field) if model.mosaic else None
         if beams and sky.places is not None:
             cause = f"{model.path} is a mosaic's model in another frame or projection than that of {ms.path}"
             raise InputError(cause, "Image the mosaic again with this set among its inputs")

@@ -56,7 +56,7 @@ def beams_for(model: FitsModel | None, recordings: Sequence[Recording], options:
         antenna = np.zeros(len(names), int)  # of each station
         antenna[stations[recording.has_data]] = np.flatnonzero(recording.has_data)
         for field in choose_fields(recording, options.field, options.intent):
-            mosaic, pointings = field_beams(model.mosaic, recording, field)
+            mosaic, pointings = field_beams(model.mosaic(), recording, field)
             by_station = [(n, None if own is None else own[np.ix_(antenna, antenna)]) for n, own in pointings]
             found[number, field.id] = FieldBeams(mosaic, by_station)
     return found

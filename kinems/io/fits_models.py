@@ -1,6 +1,7 @@
 """Reading a sky from a FITS image, whatever degenerate axes it has."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,7 +42,7 @@ class FitsModel:
     stokes: tuple[str, ...]  # those in the file
     beam_area: float = 0.0  # square radians, by which a restored image was brought to Jy/pixel
     beams: tuple[Beam, ...] = ()  # of a restored image: one, or one for each plane
-    mosaic: Mosaic | None = None  # whose beam the sky is multiplied by
+    mosaic: Callable[[], Mosaic] | None = None  # whose beam the sky is multiplied by
 
     def require_intensity(self) -> None:
         if not {"I", *PARALLEL_HANDS} & set(self.stokes):

@@ -1,7 +1,9 @@
 """The table of a mosaic's pointings in a FITS model. With it, the model says what each pointing saw."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -40,8 +42,11 @@ def mosaic_table(mosaic: Mosaic) -> fits.BinTableHDU:
     return fits.BinTableHDU.from_columns(columns, header, name=MOSAIC)
 
 
-def read_mosaic(path: Path, hdus: fits.HDUList, frame: str) -> Mosaic | None:
-    """None if the model is not a mosaic's. Directions are in the model's `frame`."""
+def read_mosaic(path: Path, hdus: fits.HDUList, frame: str) -> Callable[[], Mosaic] | None:
+    """What builds the mosaic, or None if the model is not one's. Directions are in the model's `frame`.
+
+    Only building it opens a FITS beam, so the model serves other uses even if that file has gone.
+    """
     if MOSAIC not in hdus:
         return None
     header, rows = hdus[MOSAIC].header, hdus[MOSAIC].data
@@ -50,6 +55,10 @@ def read_mosaic(path: Path, hdus: fits.HDUList, frame: str) -> Mosaic | None:
             f"The {MOSAIC} extension of {path} has format {version}, and this kinems reads {MOSAIC_VERSION}"
         )
         raise InputError(cause, "Upgrade kinems")
+    return cache(partial(_mosaic, header, rows.copy(), frame))
+
+
+def _mosaic(header: fits.Header, rows: fits.FITS_rec, frame: str) -> Mosaic:
     band = header["LOWEST"], header["HIGHEST"]
     directions = [Direction(row["RA"] * DEGREE, row["DEC"] * DEGREE, frame) for row in rows]
     beams: list[PrimaryBeam]

@@ -5,6 +5,7 @@ import contextlib
 import tempfile
 
 from tests.benchmarks import (
+    cubes,
     features,
     learned,
     mosaics,
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "connected": learned.connected,
     "troubles": troubles.compare,
     "mosaics": mosaics.scaling,
+    "cubes": cubes.scaling,
     "vlbi": vlbi.trials,
     "large": learned.large,
     "strategies": strategies.compare,

@@ -1,5 +1,7 @@
 """Several pointings, imaged jointly."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -92,6 +94,9 @@ def test_an_unknown_telescope_needs_a_beam_which_then_follows_each_pointing():
     kinems.image("obs.ms", **GRID, primary_beam="béam.fits", save_model=True)
     np.testing.assert_allclose(data.at_points("image-pbcor"), POINTS[:, 0], rtol=0.01)
     assert_model_saved(data)
+    Path("béam.fits").rename("moved.fits")
+    kinems.image("obs.ms", **GRID, primary_beam="moved.fits", start="obs", passes=1, output="again")
+    np.testing.assert_allclose(data.at_points("image-pbcor", "again"), POINTS[:, 0], rtol=0.01)
 
 
 def test_far_fields_and_kine_are_refused():
