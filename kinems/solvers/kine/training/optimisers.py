@@ -58,10 +58,19 @@ class Soap:
         return _untiled(left @ step @ right.mT / (1 - b1**count), gradient), state
 
 
+def _orthonormal(matrices: Array) -> Array:
+    """Q of each matrix in turn.
+
+    On a CPU, JAX's QR of a whole stack waits for the other threads of its pool. When every thread is in one,
+    as when segments are fitted side by side, they wait for ever.
+    """
+    return jax.lax.map(lambda matrix: jnp.linalg.qr(matrix)[0], matrices)
+
+
 def _turned(state: SoapState) -> tuple[tuple[Array, Array], Array]:
     """The bases after one power iteration, and the second moments carried into them."""
     left, right = (
-        jnp.linalg.qr(covariance @ basis + (1e-6 * covariance.max((1, 2), keepdims=True) + 1e-30) * basis)[0]
+        _orthonormal(covariance @ basis + (1e-6 * covariance.max((1, 2), keepdims=True) + 1e-30) * basis)
         for covariance, basis in zip(state.covariances, state.bases, strict=True)
     )
     return (left, right), (left.mT @ state.bases[0]) ** 2 @ state.second_moment @ (
