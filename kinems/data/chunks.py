@@ -1,8 +1,7 @@
 """Reading lazy windows piece by piece, so that memory does not grow with the data."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from dask.optimization import cull
 
 from kinems.data.block import Block
 from kinems.runtime.resources import CHUNK_BYTES, Resources, thread_count
+from kinems.runtime.threads import in_threads
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -113,13 +113,7 @@ class Stream:
         if threads == 1 or (isinstance(items, Sized) and len(items) == 1):
             yield from map(work, items)
             return
-        pending: deque[Future[T]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        return in_threads(work, items, threads)
 
 
 def batched(items: Iterable[T], size: Callable[[T], float], most: float) -> Iterator[list[T]]:

@@ -15,10 +15,11 @@ from kinems.imaging.outside_sources import uncovered
 from kinems.imaging.residuals import PlaneData, Residuals
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.runtime.shelf import Shelf
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 from kinems.sky.spectrum import Passband
-from kinems.solvers.interface import Solver, SolverMaker
+from kinems.solvers.interface import SkyFit, Solver, SolverMaker
 from kinems.validation.verdict import Score, Verdict
 
 DEEPEST = 3e5  # the most dynamic range that single precision and the gridder's accuracy allow
@@ -43,6 +44,7 @@ class Cycles:
     peak: float = 1.0  # of the dirty image, in Jy/beam
     passes: int = 0
     psf_holds: bool = True  # it predicted the last residual well enough
+    shelf: Shelf = field(default_factory=Shelf)  # for the images of iterates, of which the loop keeps several
     _hessian: Hessian | None = None
     _hessian_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
     _solvers: tuple[object, Sequence[Solver]] = None, ()
@@ -89,36 +91,39 @@ class Cycles:
         fitted = held = Score.of(residuals.tally, ~held_out, residuals.fitted[0][FLAT])
         if residuals.held_out is not None:
             held = Score.of(residuals.tally, held_out, residuals.held_out[FLAT])
+        put, tested = self.shelf.put, residuals.held_out
+        residuals = replace(
+            residuals,
+            fitted=list(map(put, residuals.fitted)),
+            held_out=None if tested is None else put(tested),
+        )
         return Iterate(model, held_out, residuals, Verdict(fitted, held, self.noise))
 
     def residuals(self, model: Model, held_out: np.ndarray, terms: int, judging: bool = True) -> Residuals:
         """Unless `judging`, only what a solver needs."""
         models = self.sky_models(model) if any(sky.images.any() for sky in model.skies) else []
         cells = self.cells if judging else None
+        self.shelf.release()
         return self.data.residuals(model.measurement, model.grids, models, held_out, terms, cells, judging)
 
     def improved(self, now: Iterate, passes: int, validating: bool) -> Iterate:
         """After one cycle of this many passes. Once `validating` ends, what it settled is kept."""
         solvers, depth, model = self.solvers(now), self._depth(now, validating), now.model
-        noise, images, left = depth * self.hessian(now).noise, now.images, passes
+        noise, images, left = depth * self.hessian(now).noise, self._shelved(now.images), passes
         is_exact = solvers[0].psf_is_exact and not self.data.observation.visibilities.mosaic
         while True:
             has_sky = self.passes and model.skies[0].images.any()
             count = left if (self.psf_holds if has_sky else is_exact) else 1
-            steps = [
-                solver.step(sky, own[: model.terms + 1], noise, count)
-                for solver, sky, own in zip(solvers, model.skies, images, strict=True)
-            ]
-            model = replace(model, skies=tuple(sky for sky, _ in steps))
+            model, images = self._stepped(model, solvers, images, noise, count)
             left, self.passes = left - count, self.passes + count
             if not left:
                 break
-            residuals = self.residuals(model, now.held_out, model.terms, judging=False)
-            images = residuals.in_janskys(now.held_out)
+            predicted = images[0]
+            images, chi2 = self._exact_images(model, now.held_out)
             # The noise may be known only from the residual, and then falls with it.
-            depth = self._depth(now, validating, residuals.tally.reduced_chi2(~now.held_out))
+            depth = self._depth(now, validating, chi2)
             noise = depth * self.hessian(now).noise
-            self._check_psf(steps[0][1], images[0], passes / count)
+            self._check_psf(predicted, images[0], passes / count)
 
         after = self.judged(
             replace(
@@ -132,8 +137,34 @@ class Cycles:
             now.held_out,
         )
         if not model.calibrates:  # new gains change the residual too
-            self._check_psf(steps[0][1], after.images[0], passes / count)
+            self._check_psf(images[0], after.images[0], passes / count)
         return after
+
+    def _stepped(
+        self,
+        model: Model,
+        solvers: Sequence[Solver],
+        images: list[np.ndarray],
+        noise: np.ndarray,
+        passes: int,
+    ) -> tuple[Model, list[np.ndarray]]:
+        """After these passes on each grid, and the residual images that the PSF predicts."""
+        skies, predicted = [], []
+        for solver, sky, own in zip(solvers, model.skies, images, strict=True):
+            self.shelf.release()
+            sky, own = solver.step(sky, own[: model.terms + 1], noise, passes)
+            memory = None if sky.memory is None else self.shelf.put(sky.memory)
+            skies.append(SkyFit(self.shelf.put(sky.images), memory, sky.ratios))
+            predicted.append(own)
+        return replace(model, skies=tuple(skies)), self._shelved(predicted)
+
+    def _exact_images(self, model: Model, held_out: np.ndarray) -> tuple[list[np.ndarray], float]:
+        """The fitted baselines' residuals in Jy/beam, and their reduced χ²."""
+        residuals = self.residuals(model, held_out, model.terms, judging=False)
+        return self._shelved(residuals.in_janskys(held_out)), residuals.tally.reduced_chi2(~held_out)
+
+    def _shelved(self, images: list[np.ndarray]) -> list[np.ndarray]:
+        return list(map(self.shelf.put, images))
 
     def _check_psf(self, predicted: np.ndarray, exact: np.ndarray, growth: float) -> None:
         """`growth` is that of the PSF's error over a whole cycle."""
@@ -157,6 +188,7 @@ class Cycles:
         model, weights, old = now.model, now.residuals.tally.weight * ~now.held_out, self._hessian_weights
         joined = (weights > 0) & (old == 0)
         stale = abs(weights - old)[~joined].sum() > STALE * weights.sum()
+        self.shelf.release()
         if self._hessian is None or self._hessian.terms < model.terms or stale:
             self._hessian, self._solvers = None, (None, ())
             self._hessian = self.data.hessian(model.measurement, ~now.held_out, model.terms)

@@ -24,6 +24,7 @@ from kinems.imaging.residuals import PlaneData
 from kinems.measurement.weighting import FLAT, NATURAL, require_samples
 from kinems.options import MOST_TERMS, ImageOptions
 from kinems.runtime.checkpoints import Arrays, fingerprint
+from kinems.runtime.shelf import Shelf
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
@@ -135,6 +136,7 @@ class _Planes:
         insists = may_edit and (options.gains in ("fit", "selfcal") or bool(options.solint))
         cells = Cells.of(self.observation, options.quantity("solint")) if may_edit else None
         cycles = Cycles(data, self.make_solver, self.noise, mask, cells, fixed_interval=bool(options.solint))
+        cycles.shelf = Shelf(self.job.scratch)
         uv_cell = SPEED_OF_LIGHT / self.passband.middle / data.grid.width
         held_out = held_out_baselines(visibilities.positions, census.stations, uv_cell)
         blank = replace(model, skies=tuple(SkyFit.empty(grid, model.terms) for grid in model.grids))
@@ -142,11 +144,11 @@ class _Planes:
         empty = cycles.judged(blank, held_out)
         if is_faint := not insists and _is_only_noise(cycles.joined(empty)):
             empty = cycles.all_fitted(empty)  # there is nothing to predict
-        elif empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask):
+        elif empty.held_out.any() and repeats(cycles.hessian(empty).psf(FLAT), mask):
             empty = cycles.all_fitted(empty)  # so sparse a coverage cannot spare any baseline
-        dirty = empty.images[0]
+        dirty = cycles.shelf.put(empty.images[0])
         cycles.peak = float(abs(dirty[FLAT]).max()) or 1.0
-        needs_clean = not empty.held_out.any() and repeats(cycles.hessian(empty).sums[FLAT], mask)
+        needs_clean = not empty.held_out.any() and repeats(cycles.hessian(empty).psf(FLAT), mask)
         if needs_clean:
             _use_clean(cycles, empty, is_first=not data.stokes and options.start is None)
 

@@ -1,7 +1,6 @@
 """One state of the loop: a model of the sky and the telescope, and how well it explains the data."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -133,7 +132,7 @@ class Iterate:
     residuals: Residuals
     verdict: Verdict
 
-    @cached_property
+    @property
     def images(self) -> list[np.ndarray]:
         """The fitted baselines' residuals on each grid in Jy/beam, laid out as in `Residuals`."""
         return self.residuals.in_janskys(self.held_out)

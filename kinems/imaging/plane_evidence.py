@@ -16,7 +16,7 @@ CHANCE = 0.1  # that noise alone passes for emission in a plane
 def is_empty(cycles: Cycles, blank: Iterate) -> bool:
     """Whether the dirty image, smoothed to any of the SCALES, stays within what noise alone reaches."""
     dirty = blank.images[0][NATURAL] / np.float32(cycles.thermal_rms(blank))
-    blur = PlaneBlur.of_noise(cycles.hessian(blank).psfs[NATURAL])
+    blur = PlaneBlur.of_noise(cycles.hessian(blank).psf(NATURAL))
     peaks = (abs(blur.significance(dirty, width)).max() for width in SCALES)
     beams = (dirty.size / (4 + 4 * width**2) for width in SCALES)
     return all(
@@ -40,7 +40,7 @@ def evidence_of(cycles: Cycles, tested: Iterate, grid: ImageGrid) -> Arrays:
         "held-out residual": 0 * fitted
         if residuals.held_out is None
         else residuals.held_out[NATURAL] / variance,
-        "natural psf": cycles.hessian(tested).psfs[NATURAL],
+        "natural psf": cycles.hessian(tested).psf(NATURAL),
         "mask": cycles.mask,
     }
     weights = [residuals.tally.weights(~tested.held_out)[NATURAL], 0.0]

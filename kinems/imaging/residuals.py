@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.fft import set_workers
 
 from kinems.calibration.gain_sums import Cells, GainSums
 from kinems.data.observation import Observation
@@ -13,6 +14,7 @@ from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.mosaic_view import MosaicView
 from kinems.measurement.weighting import FLAT, NATURAL, Weighting, cell_factors, densities, flat_taper
+from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.units import SPEED_OF_LIGHT
@@ -71,15 +73,22 @@ class PlaneData:
                 w_squared,
             )
 
+        # Without w a PSF is symmetric, so only its lower half is gridded.
         doubled = self.grid.with_shape(*(2 * side for side in self.grid.shape))
-        found = measurement.psfs(self.observation, doubled, len(orders), weigh, coplanar=True, **self._plane)
-        sums, totals, w_squared = found[self.frame]
-        if mosaic := (visibilities := self.observation.visibilities).mosaic:
-            sums *= MosaicView.of(mosaic, self.grid, *visibilities.frequency_range).taper()
+        lower = doubled.part(np.s_[: self.grid.shape[0] + 2], np.s_[:])
+        found = measurement.psfs(self.observation, lower, len(orders), weigh, coplanar=True, **self._plane)
+        (halves, totals, w_squared), visibilities = found[self.frame], self.observation.visibilities
+        halves /= np.array([totals[one] or 1 for one, _ in orders], np.float32)[:, None, None]
+        if mosaic := visibilities.mosaic:
+            halves *= MosaicView.of(mosaic, self.grid, *visibilities.frequency_range).taper()[
+                : lower.shape[0]
+            ]
+        with set_workers(thread_count(visibilities.resources.threads)):
+            spectra = Hessian.spectra_of(map(_mirrored, halves), len(orders), self.grid.shape)
         return Hessian(
             passband,
             terms,
-            sums,
+            spectra,
             totals[[0, 1]],
             totals[[0, 2]],
             w_squared,
@@ -161,3 +170,12 @@ class PlaneData:
     @property
     def _plane(self) -> dict[str, Any]:
         return {"frames": [self.frame], "stokes": slice(self.stokes, self.stokes + 1)}
+
+
+def _mirrored(lower: np.ndarray) -> np.ndarray:
+    """A whole PSF, from its rows up to the one past the peak."""
+    rows = len(lower) - 2
+    psf = np.empty((2 * rows, lower.shape[1]), np.float32)
+    psf[: rows + 1] = lower[: rows + 1]
+    psf[rows + 1 :, 1:], psf[rows + 1 :, 0] = psf[rows - 1 : 0 : -1, :0:-1], psf[rows - 1 : 0 : -1, 0]
+    return psf

@@ -82,6 +82,7 @@ class Solver:
         job = Job(
             Choices(), progress, checkpoints, mask=read_mask(options.mask) if options.mask else None,
             light_curve=read_light_curve(options.light_curve) if options.light_curve else None,
+            scratch=checkpoints.folder.parent,
         )  # fmt: skip
         return cls(
             options, Restorer.of(options), None if options.start is None else Start.read(options.start), job

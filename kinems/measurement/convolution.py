@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 
-from kinems.measurement import fourier
+from kinems.measurement.fourier import convolved, cropped_inverse, padded_transform
 
 Array = Any  # NumPy's or JAX's
 
@@ -25,6 +25,8 @@ class PsfConvolution(NamedTuple):
 
     def normal(self, image: Array) -> Array:
         """Jy/pixel (y, x) to Jy/beam (..., y, x)."""
+        if isinstance(image, np.ndarray) and isinstance(self.spectrum, np.ndarray):
+            return convolved(image, self.spectrum)
         return cropped_image(self.spectrum * padded_spectrum(image))
 
     def coarser(self, factor: int) -> "PsfConvolution":
@@ -35,14 +37,14 @@ class PsfConvolution(NamedTuple):
 def padded_spectrum(image: Array) -> Array:
     """The real transform of (..., y, x) images padded to twice their size."""
     if isinstance(image, np.ndarray):
-        return fourier.padded_spectrum(image)
+        return padded_transform(image)
     return _fft(image).rfft2(image, (2 * image.shape[-2], 2 * image.shape[-1]))
 
 
 def cropped_image(spectrum: Array) -> Array:
     """The inverse of `padded_spectrum`."""
     if isinstance(spectrum, np.ndarray):
-        return fourier.cropped_image(spectrum)
+        return cropped_inverse(spectrum)
     rows, columns = spectrum.shape[-2] // 2, spectrum.shape[-1] - 1
     return _fft(spectrum).irfft2(spectrum, (2 * rows, 2 * columns))[..., :rows, :columns]
 

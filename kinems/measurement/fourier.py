@@ -1,25 +1,101 @@
-"""Real transforms of padded NumPy images by ducc0, which skip the rows that are only padding."""
+"""Transforms of NumPy images padded to twice their size, by ducc0's FFTs.
+
+They skip the rows that are only padding, and use as many threads as `scipy.fft.set_workers` allows.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from ducc0 import fft
+from scipy.fft import get_workers
+
+from kinems.runtime.threads import for_each
 
 ACROSS, UP = (-1,), (-2,)
+STRIP_VALUES = 2**18  # of an image that are transformed at once, and so stay in the cache
 
 
-def padded_spectrum(image: np.ndarray) -> np.ndarray:
-    """Of (..., y, x) images padded to twice their size."""
+def padded_transform(image: np.ndarray) -> np.ndarray:
+    """(..., y, x) to (..., 2 rows, columns + 1)."""
     rows, columns = image.shape[-2:]
-    padded = np.zeros((*image.shape[:-1], 2 * columns), np.result_type(image, np.float32))
-    padded[..., :columns] = image
-    waves = np.zeros((*image.shape[:-2], 2 * rows, columns + 1), np.result_type(padded, np.complex64))
-    fft.r2c(padded, ACROSS, out=waves[..., :rows, :])
-    return fft.c2c(waves, UP, out=waves)
+    waves = np.zeros((*image.shape[:-2], 2 * rows, columns + 1), np.result_type(image, np.complex64))
+    _transform_rows(image, waves[..., :rows, :])
+    return fft.c2c(waves, UP, out=waves, nthreads=get_workers())
 
 
-def cropped_image(spectrum: np.ndarray) -> np.ndarray:
-    """The inverse of `padded_spectrum`."""
-    rows, columns = spectrum.shape[-2] // 2, spectrum.shape[-1] - 1
-    waves = fft.c2c(spectrum, UP, forward=False, inorm=2)[..., :rows, :]
-    return fft.c2r(waves, ACROSS, 2 * columns, forward=False, inorm=2, allow_overwriting_input=True)[
-        ..., :columns
-    ]
+def cropped_inverse(spectrum: np.ndarray) -> np.ndarray:
+    """The inverse of `padded_transform`."""
+    waves = fft.c2c(spectrum, UP, forward=False, inorm=2, nthreads=get_workers())
+    return _restored_rows(waves[..., : waves.shape[-2] // 2, :])
+
+
+def convolved(image: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
+    """The same as `cropped_inverse(spectrum * padded_transform(image))`, with no padded image held whole."""
+    rows, columns = image.shape[-2:]
+    waves = np.empty((*image.shape[:-1], columns + 1), np.result_type(image, spectrum, np.complex64))
+    _transform_rows(image, waves)
+    shape = *np.broadcast_shapes(image.shape[:-2], spectrum.shape[:-2]), rows, columns + 1
+    blurred = waves if shape == waves.shape else np.empty(shape, waves.dtype)
+
+    def filter_columns(strip: slice) -> None:
+        own = waves[..., strip]
+        padded = np.zeros((*own.shape[:-2], 2 * rows, own.shape[-1]), own.dtype)
+        padded[..., :rows, :] = own
+        padded = fft.c2c(padded, UP, out=padded) * spectrum[..., strip]
+        blurred[..., strip] = fft.c2c(padded, UP, forward=False, inorm=2, out=padded)[..., :rows, :]
+
+    _in_strips(filter_columns, columns + 1, 2 * rows)
+    return _restored_rows(blurred)
+
+
+def psf_spectrum(psf: np.ndarray, out: np.ndarray) -> None:
+    """Fills `out`, (2 rows, columns + 1), with the real transform of a PSF that peaks on (rows, columns)."""
+    out[...] = fft.r2c(psf, nthreads=get_workers()).real
+    _move_origin(out)
+
+
+def psf_image(spectrum: np.ndarray) -> np.ndarray:
+    """The inverse of `psf_spectrum`."""
+    waves = spectrum.astype(np.result_type(spectrum, np.complex64))
+    _move_origin(waves)
+    width = 2 * (waves.shape[1] - 1)
+    return fft.c2r(waves, None, width, False, 2, nthreads=get_workers(), allow_overwriting_input=True)
+
+
+def _move_origin(spectrum: np.ndarray) -> None:
+    """Between the image's middle and its corner."""
+    spectrum[1::2, ::2] *= -1
+    spectrum[::2, 1::2] *= -1
+
+
+def _transform_rows(image: np.ndarray, waves: np.ndarray) -> None:
+    """Fills `waves`, (..., y, columns + 1)."""
+    rows, columns = image.shape[-2:]
+
+    def transform(strip: slice) -> None:
+        own = image[..., strip, :]
+        padded = np.zeros((*own.shape[:-1], 2 * columns), waves.real.dtype)
+        padded[..., :columns] = own
+        fft.r2c(padded, ACROSS, out=waves[..., strip, :])
+
+    _in_strips(transform, rows, 2 * columns)
+
+
+def _restored_rows(waves: np.ndarray) -> np.ndarray:
+    """The inverse of `_transform_rows`."""
+    rows, columns = waves.shape[-2], waves.shape[-1] - 1
+    image = np.empty((*waves.shape[:-1], columns), waves.real.dtype)
+
+    def restore(strip: slice) -> None:
+        padded = fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, forward=False, inorm=2)
+        image[..., strip, :] = padded[..., :columns]
+
+    _in_strips(restore, rows, 2 * columns)
+    return image
+
+
+def _in_strips(work: Callable[[slice], None], lines: int, length: int) -> None:
+    """Each of the `lines` has this `length`."""
+    step = max(16, STRIP_VALUES // length // 16 * 16)  # whole vectors of the processor
+    strips = [slice(start, start + step) for start in range(0, lines, step)]
+    for_each(work, strips, min(get_workers(), len(strips) // 4))

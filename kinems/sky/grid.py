@@ -113,7 +113,8 @@ class ImageGrid:
     @property
     def reach(self) -> float:
         """The largest l or m in the field."""
-        return self.width / 2 + max(map(abs, self.offset))
+        (rows, columns), (east, north) = self.shape, self.offset
+        return max(columns * self.cell / 2 + abs(east), rows * self.cell / 2 + abs(north))
 
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """East and north offsets in radians, which broadcast to (y, x)."""

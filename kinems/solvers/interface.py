@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -35,6 +36,7 @@ class Job:
     light_curve: Callable[[np.ndarray], np.ndarray] | None = None  # times → Jy
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
     phases: Jones | None = None  # that all planes of a cube share; see `SharesPhases`
+    scratch: Path | None = None  # a folder for large images that are not in use
 
     def __getstate__(self) -> dict[str, Any]:
         """On a cluster's worker there is nobody to show progress to."""

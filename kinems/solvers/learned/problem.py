@@ -4,6 +4,7 @@ The data enter as images under two weightings. *Natural* weights have the least 
 nearly uniform, give every measured spatial frequency the same gain.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,17 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, psfs: Array, noise: Array, mask: Array, signed: Array, w_phase: Array) -> "Problem":
         """`psfs` are (2, 2 rows, 2 columns), with their peaks on pixel (rows, columns)."""
-        fill = 1 / (psfs**2 * _triangle(psfs, *mask.shape)).sum(axis=(1, 2))
-        return cls(PsfConvolution.of(psfs), noise, fill, _profile(psfs, fill), mask, signed, w_phase)
+        return cls.of_spectra(PsfConvolution.of(psfs), psfs, noise, mask, signed, w_phase)
+
+    @classmethod
+    def of_spectra(
+        cls, psf: PsfConvolution, psfs: Iterable[Array], noise: Array, mask: Array, signed: Array,
+        w_phase: Array,
+    ) -> "Problem":  # fmt: skip
+        """Given the transforms of the `psfs` too. Only one of these is needed at a time."""
+        xp = psf.spectrum.__array_namespace__()
+        fills, profiles = zip(*map(_fill_and_profile, psfs), strict=True)
+        return cls(psf, noise, xp.stack(fills), xp.concatenate(profiles), mask, signed, w_phase)
 
 
 class Estimate(NamedTuple):
@@ -44,22 +54,21 @@ class Estimate(NamedTuple):
         return self._replace(model=self.model + step, residual=self.residual - problem.psf.normal(step))
 
 
-def _triangle(like: Array, rows: int, columns: int) -> Array:
-    """The share of an image's pixel pairs that lie at each lag."""
-    xp = like.__array_namespace__()
-    up, across = (1 - abs(xp.arange(2 * side, dtype=like.dtype) - side) / side for side in (rows, columns))
-    return xp.outer(up, across)
+def _pairs(like: Array, side: int) -> Array:
+    """The share of an image's pixel pairs that lie at each lag along a `side`."""
+    return 1 - abs(like.__array_namespace__().arange(2 * side, dtype=like.dtype) - side) / side
 
 
-def _profile(psfs: Array, fill: Array) -> Array:
-    """Taken from the PSF's middle alone, so that it does not depend on the image's size."""
-    xp = psfs.__array_namespace__()
-    y, x = (side // 2 for side in psfs.shape[1:])
+def _fill_and_profile(psf: Array) -> tuple[Array, Array]:
+    """The profile is taken from the PSF's middle alone, so that it does not depend on the image's size."""
+    xp = psf.__array_namespace__()
+    y, x = (side // 2 for side in psf.shape)
+    fill = 1 / (_pairs(psf, y) * (psf**2 * _pairs(psf, x)).sum(axis=1)).sum()
     reach = min(y, x, PROFILE_SIZE)
-    near = psfs[:, y - reach : y + reach, x - reach : x + reach] * _triangle(psfs, reach, reach)
-    gain = abs(xp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill[:, None, None]
+    near = psf[y - reach : y + reach, x - reach : x + reach] * xp.outer(*[_pairs(psf, reach)] * 2)
+    gain = abs(xp.fft.rfft2(near, (2 * PROFILE_SIZE,) * 2)) * fill
     radius = xp.hypot(xp.fft.fftfreq(2 * PROFILE_SIZE)[:, None], xp.fft.rfftfreq(2 * PROFILE_SIZE))
     octave = xp.floor(-xp.log2(2 * radius + 1e-6)).clip(0, OCTAVES - 1)
     rings = octave == xp.arange(OCTAVES)[:, None, None]
-    means = (gain[:, None] * rings).sum(axis=(2, 3)) / rings.sum(axis=(1, 2), dtype=gain.dtype)
-    return xp.log(means + 1e-4).ravel()
+    means = (gain * rings).sum(axis=(1, 2)) / rings.sum(axis=(1, 2), dtype=gain.dtype)
+    return fill, xp.log(means + 1e-4)

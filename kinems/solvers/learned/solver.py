@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.fft import set_workers
 
 from kinems.measurement.convolution import FLAT_FIELD, PsfConvolution
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.runtime.checkpoints import fingerprint
 from kinems.runtime.libraries import configure_jax
+from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import SkyFit
 from kinems.solvers.learned.islands import refitted
@@ -31,12 +33,15 @@ class NetworkSolvers:
     def __call__(
         self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
     ) -> "NetworkSolver":
-        settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
-        problem_of = Problem.of
         if self.network.needs_jax(grid.area):
             configure_jax(self.threads)
-            from kinems.solvers.learned.networks.in_jax import problem_of  # slow to import
-        problem = problem_of(*(np.asarray(one, np.float32) for one in (hessian.psfs, *settings)))
+        settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
+        with set_workers(thread_count(self.threads)):
+            problem = Problem.of_spectra(
+                hessian.convolution,
+                map(hessian.psf, (NATURAL, FLAT)),
+                *(np.asarray(one, np.float32) for one in settings),
+            )
         if self.network.name != "gunet" and not signed and not any(grid.offset):
             require_clean_point(self.network, problem, self.insist)
         spectra = SpectralTerms(hessian, grid) if hessian.terms > 1 else None
@@ -73,29 +78,30 @@ class NetworkSolver:
         self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray, passes: int
     ) -> tuple[SkyFit, np.ndarray]:
         problem = self.problem._replace(noise=(noise / self.unit).astype(np.float32))
-        mean, residual, spectra = fit.images[0] / self.unit, residual / self.unit, self.spectra
-        memory = np.zeros((3, *mean.shape), np.float32) if fit.memory is None else fit.memory
-        if spectra is None:
-            estimate = Estimate(mean, residual, memory)
+        memory = np.zeros((3, *residual.shape[1:]), np.float32) if fit.memory is None else fit.memory
+        estimate = Estimate(fit.images[0] / self.unit, residual[:2] / self.unit, memory)
+        if (spectra := self.spectra) is None:
             for _ in range(passes):
                 estimate = self.network.improve(estimate, problem, self.threads)
             mean, residual, memory = map(np.asarray, estimate)
             return SkyFit(mean[None] * self.unit, memory), residual * self.unit
 
         images, maps = fit.images / self.unit, spectra.unknown() if fit.ratios is None else fit.ratios
-        for _ in range(passes):
-            mean, _, memory = map(
-                np.asarray, self.network.improve(Estimate(mean, residual[:2], memory), problem, self.threads)
-            )
-            residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
-            # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
-            maps = spectra.fit(mean, maps, residual, max(noise[FLAT] / self.unit, residual[FLAT].std()))
-            residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
+        residual = residual / self.unit
+        with set_workers(thread_count(self.threads)):
+            for _ in range(passes):
+                mean, _, memory = map(np.asarray, self.network.improve(estimate, problem, self.threads))
+                residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
+                # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
+                maps = spectra.fit(mean, maps, residual, max(noise[FLAT] / self.unit, residual[FLAT].std()))
+                residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
+                estimate = Estimate(mean, residual[:2], memory)
         return SkyFit(images * self.unit, memory, maps), residual * self.unit
 
     def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
-        natural = PsfConvolution(np.asarray(self.problem.psf.spectrum)[NATURAL])
-        mean = refitted(fit.images[0], residual[NATURAL], natural, noise[NATURAL])
+        natural = PsfConvolution(self.problem.psf.spectrum[NATURAL])
+        with set_workers(thread_count(self.threads)):
+            mean = refitted(fit.images[0], residual[NATURAL], natural, noise[NATURAL])
         if self.spectra is None or fit.ratios is None:
             return replace(fit, images=mean[None])
         return replace(fit, images=self.spectra.images(mean, fit.ratios))

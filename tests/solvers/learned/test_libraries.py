@@ -1,12 +1,13 @@
 """The GU-Net is one network, whichever library runs it."""
 
+import jax
 import numpy as np
 import pytest
 from scipy.signal import fftconvolve
 
 from kinems.io.weights import read_weights, shipped_weights
 from kinems.measurement.convolution import PsfConvolution
-from kinems.solvers.learned.networks import Network, in_jax, in_numpy
+from kinems.solvers.learned.networks import Network, in_jax, in_numpy, in_tiles
 from kinems.solvers.learned.problem import Estimate, Problem
 
 
@@ -30,7 +31,7 @@ def test_numpy_and_jax_make_the_same_passes(monkeypatch):
     weights = in_numpy.prepared(variables)
     mask = rng.random(shape) < 0.9
     settings = [np.asarray(one, np.float32) for one in (psfs_of(*shape), [0.5, 1], mask, 0, 0.1)]
-    problem, jax_problem = Problem.of(*settings), in_jax.problem_of(*settings)
+    problem, jax_problem = Problem.of(*settings), jax.jit(Problem.of)(*settings)
     dirty = problem.psf.normal(np.float32(100 * rng.random(shape) ** 30)) + rng.normal(0, 0.5, shape)
     ours = theirs = Estimate.of(np.zeros(shape, np.float32), np.float32(dirty))
     for _ in range(3):
@@ -40,3 +41,20 @@ def test_numpy_and_jax_make_the_same_passes(monkeypatch):
         assert one.dtype == np.float32
         assert abs(one - other).max() < 1e-4 * abs(one).max()
     assert np.array_equal(*(in_numpy.improve(weights, ours, problem, n).model for n in (1, 2)))
+
+
+def test_tiles_make_the_same_passes_as_the_whole_image(monkeypatch):
+    monkeypatch.setattr(in_tiles, "FINE", in_tiles.FINE._replace(side=80))
+    monkeypatch.setattr(in_tiles, "COARSE", in_tiles.COARSE._replace(side=160))
+    monkeypatch.setattr("kinems.measurement.fourier.STRIP_VALUES", 1)
+    rng, shape = np.random.default_rng(2), (208, 176)
+    weights = in_numpy.prepared(Network.restored(*read_weights(shipped_weights("gunet"))).variables)
+    settings = psfs_of(*shape), [0.5, 1], rng.random(shape) < 0.9, 0, 0.1
+    problem = Problem.of(*(np.asarray(one, np.float32) for one in settings))
+    dirty = problem.psf.normal(np.float32(100 * rng.random(shape) ** 30)) + rng.normal(0, 0.5, shape)
+    whole = tiled = Estimate.of(np.zeros(shape, np.float32), np.float32(dirty))
+    for _ in range(2):
+        whole = in_numpy.improve(weights, whole, problem, threads=1)
+        tiled = in_tiles.improve(weights, tiled, problem, threads=2)
+    for one, other in zip(whole, tiled, strict=True):
+        assert abs(one - other).max() < 1e-4 * abs(one).max()

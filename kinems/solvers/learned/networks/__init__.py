@@ -62,8 +62,10 @@ class Network:
         """One pass. JAX's own `threads` are set by `configure_jax`."""
         if not self.needs_jax(estimate.model.size):
             return in_numpy.improve(self._numpy_weights, estimate, problem, threads)
-        from kinems.solvers.learned.networks import in_jax
+        from kinems.solvers.learned.networks import in_jax, in_tiles
 
+        if self.name == "gunet" and not in_jax.has_accelerator():
+            return in_tiles.improve(self._numpy_weights, estimate, problem, threads)
         return in_jax.improve(self.name, self.variables, estimate, problem)
 
     @cached_property

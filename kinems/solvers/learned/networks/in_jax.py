@@ -75,9 +75,13 @@ class GUNet(nn.Module):
         return gunet_pass(FlaxLayers(self.dtype), estimate, problem)
 
 
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def module(name: str, training: bool = False) -> nn.Module:
     if name == "gunet":
-        halved = training and jax.default_backend() != "cpu"
+        halved = training and has_accelerator()
         return GUNet(dtype=jnp.bfloat16 if halved else jnp.float32)
     return PaperNetwork(gradients=name == "gunet-paper", training=training)
 
@@ -93,6 +97,3 @@ def initial(name: str, seed: int) -> dict[str, Any]:
 @partial(jax.jit, static_argnums=0)
 def improve(name: str, variables: dict[str, Any], estimate: Estimate, problem: Problem) -> Any:
     return module(name).apply(variables, estimate, problem)
-
-
-problem_of = jax.jit(Problem.of)

@@ -1,13 +1,15 @@
 """The GU-Net's layers in NumPy. A small image is finished before JAX would have loaded and compiled."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import set_workers
 
 from kinems.runtime.resources import thread_count
 from kinems.solvers.learned.networks import winograd
@@ -34,11 +36,18 @@ def prepared(variables: dict[str, Any]) -> Weights:
 
 
 def improve(weights: Weights, estimate: Estimate, problem: Problem, threads: int | None) -> Estimate:
-    """One pass, in single precision. As in JAX, values that are not finite spread without a warning."""
+    """One pass, in single precision."""
     estimate = Estimate(*(np.asarray(one, np.float32) for one in estimate))
+    with numpy_layers(weights, threads) as layers:
+        return gunet_pass(layers, estimate, problem)
+
+
+@contextmanager
+def numpy_layers(weights: Weights, threads: int | None) -> Iterator["NumpyLayers"]:
+    """As in JAX, values that are not finite spread without a warning."""
     threads = min(thread_count(threads), MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool, np.errstate(all="ignore"):
-        return gunet_pass(NumpyLayers(weights, pool, threads), estimate, problem)
+    with ThreadPoolExecutor(threads) as pool, set_workers(threads), np.errstate(all="ignore"):
+        yield NumpyLayers(weights, pool, threads)
 
 
 @dataclass
