@@ -1,7 +1,7 @@
 """Reading lazy windows piece by piece, so that memory does not grow with the data."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -110,9 +110,6 @@ class Stream:
         """In order, on as many threads as there is memory for chunks, and never far ahead of the consumer."""
         affordable = int(self.resources.memory / 3 / CHUNK_BYTES)
         threads = max(1, min(thread_count(self.resources.threads), MOST_READERS, affordable))
-        if threads == 1 or (isinstance(items, Sized) and len(items) == 1):
-            yield from map(work, items)
-            return
         return in_threads(work, items, threads)
 
 

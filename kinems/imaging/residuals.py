@@ -63,7 +63,7 @@ class PlaneData:
 
         def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
             block, factors = rows.block, self._factors(rows)
-            natural = rows.calibrated_weight[0] * (factors > 0) * baselines[*block.stations.T][:, None]
+            natural = rows.calibrated_weight[0] * (factors > 0)
             weights = natural, natural * factors
             spectral = passband.chebyshev(block.frequency, 2 * terms - 1).astype(np.float32)
             totals = np.array([one.sum(dtype=float) for one in (*weights, weights[FLAT] * factors)])
@@ -76,7 +76,8 @@ class PlaneData:
         # Without w a PSF is symmetric, so only its lower half is gridded.
         doubled = self.grid.with_shape(*(2 * side for side in self.grid.shape))
         lower = doubled.part(np.s_[: self.grid.shape[0] + 2], np.s_[:])
-        found = measurement.psfs(self.observation, lower, len(orders), weigh, coplanar=True, **self._plane)
+        settings: dict[str, Any] = self._plane | {"coplanar": True, "baselines": baselines}
+        found = measurement.psfs(self.observation, lower, len(orders), weigh, **settings)
         (halves, totals, w_squared), visibilities = found[self.frame], self.observation.visibilities
         halves /= np.array([totals[one] or 1 for one, _ in orders], np.float32)[:, None, None]
         if mosaic := visibilities.mosaic:
@@ -104,25 +105,25 @@ class PlaneData:
         held_out: np.ndarray,
         terms: int,
         cells: Cells | None = None,
-        image_held_out: bool = True,
+        with_held_out: bool = True,
     ) -> Residuals:
-        """Of the data less the `models`. No `terms` give no images, and `cells` give sums for gains."""
+        """Of the data less the `models`. No `terms` give no images, and `cells` give sums for gains.
+
+        Unless `with_held_out`, those baselines are left out of the tally too.
+        """
         polynomials = self.observation.census.passband.polynomials(max(terms, 1))[1:]
-        count, holds = len(held_out), bool(terms and image_held_out and held_out.any())
+        count, holds = len(held_out), bool(terms and with_held_out and held_out.any())
 
         def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
             block, factors, values = rows.block, self._factors(rows), []
             on_grid = factors > 0
             weight = rows.weight[0] * on_grid
             if terms:
-                is_held = held_out[*block.stations.T][:, None]
                 natural = rows.calibrated(rows.residual)[0] * on_grid
-                flat = natural * factors
-                values = [natural * ~is_held, flat * ~is_held] if is_held.any() else [natural, flat]
+                values = [natural, natural * factors]
                 values += [
                     values[self.spectral] * np.float32(one(np.log(block.frequency))) for one in polynomials
                 ]
-                values += [natural * is_held, flat * is_held] if holds else []
             tally = Tally.of(
                 block,
                 count,
@@ -145,6 +146,10 @@ class PlaneData:
             return np.array([*fitted, *higher, *sums[0].weights(held_out)][:images])
 
         settings: dict[str, Any] = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
+        if holds:
+            settings |= {"apart": held_out, "apart_count": 2}
+        elif not with_held_out:
+            settings["baselines"] = ~held_out
         found = measurement.adjoint(self.observation, grids, models, images, weigh, **settings)[self.frame]
         tally, moment, *gain_sums = found[len(grids) :]
         return Residuals(

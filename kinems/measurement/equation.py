@@ -20,9 +20,9 @@ from kinems.calibration.reweighting import Reweighting
 from kinems.data.block import Block
 from kinems.data.chunks import CHUNK_SAMPLES, batched
 from kinems.data.observation import Observation
-from kinems.measurement.folding import predicted
 from kinems.measurement.mosaic_pass import over_pointings
 from kinems.measurement.mosaic_view import FieldBeams
+from kinems.measurement.packing import predicted
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.measurement.scattered import predicted_points
 from kinems.measurement.streaming import GriddingPass, Sums
@@ -184,6 +184,8 @@ class Measurement:
 
         def one_pass(grids: Sequence[ImageGrid], seen: Sequence[SkyModel], **more: Any) -> GriddingPass:
             has_sky = bool(models)
+            if (wanted := settings.get("baselines")) is not None and "baselines" in more:
+                more["baselines"] = wanted if more["baselines"] is None else wanted & more["baselines"]
             return self._pass(
                 observation, count, weigh, frames, stokes, has_sky, grids, seen, **settings | more
             )

@@ -11,7 +11,6 @@ from functools import lru_cache
 import numpy as np
 
 from kinems.data.block import slabs
-from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
 from kinems.units import SPEED_OF_LIGHT
 
@@ -67,26 +66,6 @@ def lay_out(grid: ImageGrid, uvw: np.ndarray, frequency: np.ndarray, rows: np.nd
         return Slab(rows, uvw[rows], *folded)
 
     return [slab(rows[run]) for run in runs]
-
-
-def gridder_of(grid: ImageGrid, layout: list[Slab], threads: int | None) -> WGridder:
-    return WGridder(grid, [(slab.uvw, slab.frequency) for slab in layout], threads)
-
-
-def predicted(
-    grid: ImageGrid, image: np.ndarray, uvw: np.ndarray, frequency: np.ndarray, threads: int | None
-) -> np.ndarray:
-    """The visibilities (row, chan) of a (y, x) image. One in double precision is not folded."""
-    if image.dtype == np.float64:
-        return WGridder(grid, [(uvw, frequency)], threads).forward(image).reshape(len(uvw), -1)
-    layout = lay_out(grid, uvw, frequency, np.arange(len(uvw)))
-    at_nodes = gridder_of(grid, layout, threads).forward(image)
-    vis = np.empty((len(uvw), len(frequency)), np.complex64)
-    for slab, own in zip(
-        layout, np.split(at_nodes, np.cumsum([one.size for one in layout[:-1]], dtype=int)), strict=True
-    ):
-        vis[slab.rows] = slab.unfold(own)
-    return vis
 
 
 @lru_cache(maxsize=512)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from scipy.special import i0
 
 from kinems.data.block import slabs
-from kinems.measurement.folding import predicted
+from kinems.measurement.packing import predicted
 from kinems.sky.grid import ImageGrid
 from kinems.units import SPEED_OF_LIGHT
 

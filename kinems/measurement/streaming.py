@@ -7,10 +7,10 @@ folded, and gridded; while it is read, the gridder works on its neighbours.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import chain, compress, pairwise
-from operator import add
+from itertools import chain, pairwise
+from operator import add, iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ import numpy as np
 from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, batched, merged_by_key
 from kinems.data.visibilities import Visibilities
-from kinems.measurement.folding import Slab, gridder_of, lay_out
+from kinems.measurement.folding import Slab, lay_out
+from kinems.measurement.packing import Packing
 from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
@@ -37,16 +38,15 @@ class _Placed(NamedTuple):
     block: int
     frame: int
     slab: Slab
+    is_apart: np.ndarray  # for each of its rows
 
 
 @dataclass
 class _Batch:
     """Every dictionary is by frame."""
 
-    chunks: list[tuple[Chunk, list[tuple[_Placed, slice]]]] = field(default_factory=list)
-    gridders: dict[int, list[WGridder]] = field(default_factory=dict)  # one for each grid
-    degridders: dict[int, list[WGridder]] = field(default_factory=dict)  # and for each of the models' grids
-    sizes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    chunks: list[tuple[Chunk, list[tuple[_Placed, int]]]]  # with each slab's number in its packing
+    packings: dict[int, Packing]
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class GriddingPass:
     coplanar: bool = False  # take every w as zero
     model_grids: Sequence[ImageGrid] | None = None  # if the models do not lie on `grids`
     baselines: np.ndarray | None = None  # (station, station), true for those to take, if not all
+    apart: np.ndarray | None = None  # (station, station), true for those that have images of their own
+    apart_count: int = 0  # the last images are theirs, of the first arrays; `weigh` gives so many fewer
 
     def over(self, visibilities: Visibilities) -> Sums:
         """For each frame that has rows, its images (count, y, x) on each grid, then its further values."""
@@ -75,26 +77,32 @@ class GriddingPass:
         """As `over`, in this process."""
         images: dict[int, list[np.ndarray]] = {}
         totals: Sums = {}
+        threads = stream.resources.threads
 
         def degrid(batch: _Batch) -> dict[int, list[np.ndarray]]:
-            return {
-                frame: [
-                    reduce(add, map(WGridder.forward, own, parts))
+            grids = self.grids if self.model_grids is None else self.model_grids
+            found = {}
+            for frame, packing in batch.packings.items():
+                gridders = [packing.gridder(grid, threads) for grid in grids]
+                found[frame] = [
+                    reduce(iadd, map(WGridder.forward, gridders, parts))
                     for parts in zip(*self.models[frame], strict=True)
                 ]
-                for frame, own in batch.degridders.items()
-            }
+            return found
 
         def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
-            for frame, gridders in batch.gridders.items():
+            for frame, packing in batch.packings.items():
                 if frame not in images:  # laid out as the gridder's are, so that adding is quick
                     images[frame] = [
                         np.zeros((self.count, *one.shape[::-1]), np.float32).swapaxes(1, 2)
                         for one in self.grids
                     ]
-                for gridder, sums in zip(gridders, images[frame], strict=True):
-                    for number, image in enumerate(self._adjoints(stream, gridder, values[frame])):
-                        sums[number] += image
+                usual, apart = values[frame][:, : packing.border], values[frame][:, packing.border :]
+                sides = (0, usual), (len(usual), apart[: self.apart_count])
+                for one, sums in zip(self.grids, images[frame], strict=True):
+                    for parts, (first, own) in zip(packing.parts, sides, strict=True):
+                        if parts:
+                            self._add_images(stream, WGridder(one, parts, threads), own, sums[first:])
 
         with ThreadPoolExecutor(1) as gridder:
             degridded = gridded = None
@@ -104,27 +112,24 @@ class GriddingPass:
                 degridded = gridder.submit(degrid, following) if following else None
                 values, sums = self._fold(stream, batch, predicted)
                 totals = add_sums(totals, sums)
+                del predicted
                 if gridded:
                     gridded.result()
                 if following:
                     gridded = gridder.submit(grid, batch, values)
                 else:
                     grid(batch, values)
-                del predicted, values
+                del values
         return {frame: (*images[frame], *rest) for frame, rest in totals.items()}
 
-    def _adjoints(self, stream: Stream, gridder: WGridder, values: np.ndarray) -> Iterator[np.ndarray]:
-        """The image of each row of `values`. Stokes parameters that share weights share a PSF."""
+    def _add_images(self, stream: Stream, gridder: WGridder, values: np.ndarray, sums: np.ndarray) -> None:
+        """Adds each row's image to the `sums`. Stokes parameters that share weights share a PSF."""
         small = values.shape[1] <= SMALL_NODES and gridder.grid.size <= SMALL_SIZE
         adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
-        is_new = [
-            not number or not np.array_equal(one, values[number - 1]) for number, one in enumerate(values)
-        ]
-        images = (stream.map if small else map)(adjoint, compress(values, is_new))
-        for new in is_new:
-            if new:
-                image = next(images)
-            yield image
+        firsts = [n for n, one in enumerate(values) if not n or not _are_equal(one, values[n - 1])]
+        images = (stream.map if small else map)(adjoint, [values[first] for first in firsts])
+        for first, last in pairwise([*firsts, len(values)]):
+            sums[first:last] += next(images)
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
         node_bytes = NODE_BYTES + 8 * (
@@ -134,44 +139,55 @@ class GriddingPass:
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
         for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
-            batch, layouts = _Batch(), defaultdict(list)
+            chunks, by_frame = [], defaultdict[int, list[_Placed]](list)
             for chunk, placed in members:
-                batch.chunks.append((chunk, []))
+                numbered = []
                 for one in placed:
-                    start = batch.sizes[one.frame]
-                    batch.sizes[one.frame] += one.slab.size
-                    batch.chunks[-1][1].append((one, slice(start, batch.sizes[one.frame])))
-                    layouts[one.frame].append(one.slab)
-            for frame, layout in layouts.items():
-                on_grid = partial(gridder_of, layout=layout, threads=stream.resources.threads)
-                batch.gridders[frame] = batch.degridders[frame] = list(map(on_grid, self.grids))
-                if self.model_grids is not None:
-                    batch.degridders[frame] = list(map(on_grid, self.model_grids))
-            yield batch
+                    numbered.append((one, len(by_frame[one.frame])))
+                    by_frame[one.frame].append(one)
+                chunks.append((chunk, numbered))
+            packings = {
+                frame: Packing.of(
+                    [one.slab for one in own], self._widest.width, [one.is_apart for one in own]
+                )
+                for frame, own in by_frame.items()
+            }
+            yield _Batch(chunks, packings)
+
+    @property
+    def _widest(self) -> ImageGrid:
+        grids = *self.grids, *(self.model_grids or ())
+        return max(grids, key=lambda grid: grid.reach, default=ImageGrid(1, 0.0))
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:
-        grids = *self.grids, *(self.model_grids or ())
-        placed, widest = [], max(grids, key=lambda grid: grid.reach, default=ImageGrid(1, 0.0))
-        columns = ["uvw", "time", "frequency"] + ["stations"] * (self.baselines is not None)
+        placed, widest = [], self._widest
+        columns = ["uvw", "time", "frequency"]
+        columns += ["stations"] * (self.baselines is not None or self.apart is not None)
         for block, arrays in enumerate(chunk.read(*columns)):
             uvw = arrays["uvw"] * [1, 1, not self.coplanar]
             for frame, rows in self.frames.members(arrays["time"]):
                 if self.baselines is not None:
                     rows = rows[self.baselines[*arrays["stations"][rows].T]]
                 layout = lay_out(widest, uvw, arrays["frequency"], rows) if frame in self.models else []
-                placed += [_Placed(block, frame, slab) for slab in layout]
+                for slab in layout:
+                    is_apart = np.zeros(len(slab.rows), bool)
+                    if self.apart is not None:
+                        is_apart = self.apart[*arrays["stations"][slab.rows].T]
+                    placed.append(_Placed(block, frame, slab, is_apart))
         return placed
 
     def _fold(
         self, stream: Stream, batch: _Batch, predicted: dict[int, list[np.ndarray]]
     ) -> tuple[dict[int, np.ndarray], Sums]:
         """Each frame's values at the nodes, (count, node), and its further values."""
-        values = {frame: np.empty((self.count, size), np.complex64) for frame, size in batch.sizes.items()}
+        count = self.count - self.apart_count
+        values = {frame: np.empty((count, one.size), np.complex64) for frame, one in batch.packings.items()}
 
-        def fold(member: tuple[Chunk, list[tuple[_Placed, slice]]]) -> Sums:
+        def fold(member: tuple[Chunk, list[tuple[_Placed, int]]]) -> Sums:
             blocks = member[0].blocks()
             sums: Sums = {}
-            for (block, frame, slab), nodes in member[1]:
+            for (block, frame, slab, _), number in member[1]:
+                nodes = batch.packings[frame].nodes(number)
                 models = [slab.unfold(model[nodes]) for model in predicted[frame]]
                 weighted, further = self.weigh(frame, blocks[block].rows(slab.rows), models)
                 for folded, one in zip(values[frame], weighted, strict=True):
@@ -183,6 +199,11 @@ class GriddingPass:
         for sums in stream.map(fold, batch.chunks):
             totals = add_sums(totals, sums)
         return values, totals
+
+
+def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+    """Most that differ do so in their first values."""
+    return np.array_equal(one[:1000], other[:1000]) and np.array_equal(one, other)
 
 
 def add_sums(a: Sums, b: Sums) -> Sums:

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kinems
-from kinems.measurement.folding import gridder_of, lay_out, predicted
+from kinems.measurement.folding import lay_out
+from kinems.measurement.packing import Packing, predicted
 from kinems.sky.grid import ImageGrid
 from tests.references import C, fringes
 from tests.sets import ARCSEC, column, dirty, edit, make_set, write_sky
@@ -32,7 +33,11 @@ def test_folding_keeps_the_fringes_of_the_farthest_corners(channels, span, longe
     np.testing.assert_allclose(predicted(GRID, image, uvw, frequency, 1).ravel(), expected, atol=5e-5)
 
     vis, layout = expected.reshape(5, -1).astype(np.complex64), lay_out(GRID, uvw, frequency, np.arange(5))
-    gridded = gridder_of(GRID, layout, 1).adjoint(np.concatenate([one.fold(vis[one.rows]) for one in layout]))
+    packing = Packing.of(layout, GRID.width, [np.arange(len(one.rows)) % 2 == 1 for one in layout])
+    nodes = np.zeros(packing.size, np.complex64)
+    for number, slab in enumerate(layout):
+        nodes[packing.nodes(number)] = slab.fold(vis[slab.rows])
+    gridded = packing.gridder(GRID, 1).adjoint(nodes)
     summed = np.tensordot(expected, matrix.conj(), 1).real
     np.testing.assert_allclose(gridded[::31, ::31] / vis.size, summed / vis.size, atol=2e-5)
 
@@ -56,6 +61,7 @@ def test_a_streamed_image_is_the_direct_sum_whatever_the_batches(small, monkeypa
         monkeypatch.setattr("kinems.data.chunks.CHUNK_SAMPLES", 900)
         monkeypatch.setattr("kinems.data.block.SLAB_SAMPLES", 200)
         monkeypatch.setattr("kinems.measurement.streaming.FEWEST_NODES", 500)
+        monkeypatch.setattr("kinems.measurement.packing.FEWEST_SORTED", 0)
         monkeypatch.setattr("kinems.measurement.streaming.NODES_PER_PIXEL", 0)
         monkeypatch.setattr("kinems.imaging.inputs.SMALL_DATA", 0)
     used = ~flag[..., 0]
