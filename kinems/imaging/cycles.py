@@ -45,6 +45,7 @@ class Cycles:
     passes: int = 0
     psf_holds: bool = True  # it predicted the last residual well enough
     shelf: Shelf = field(default_factory=Shelf)  # for the images of iterates, of which the loop keeps several
+    _drift: np.ndarray | None = None  # its last error over the change that it predicted, by weighting
     _hessian: Hessian | None = None
     _hessian_weights: np.ndarray = field(default_factory=lambda: np.zeros(1))
     _solvers: tuple[object, Sequence[Solver]] = None, ()
@@ -111,19 +112,24 @@ class Cycles:
         solvers, depth, model = self.solvers(now), self._depth(now, validating), now.model
         noise, images, left = depth * self.hessian(now).noise, self._shelved(now.images), passes
         is_exact = solvers[0].psf_is_exact and not self.data.observation.visibilities.mosaic
+        exact, since = images[0], 0  # the last exact residual, and the passes after it
         while True:
             has_sky = self.passes and model.skies[0].images.any()
             count = left if (self.psf_holds if has_sky else is_exact) else 1
             model, images = self._stepped(model, solvers, images, noise, count)
-            left, self.passes = left - count, self.passes + count
+            left, since, self.passes = left - count, since + count, self.passes + count
             if not left:
                 break
+            if has_sky and not model.grids[1:] and self._would_hold(exact, images[0], passes):
+                self.psf_holds = True
+                continue
             predicted = images[0]
             images, chi2 = self._exact_images(model, now.held_out)
             # The noise may be known only from the residual, and then falls with it.
             depth = self._depth(now, validating, chi2)
             noise = depth * self.hessian(now).noise
-            self._check_psf(predicted, images[0], passes / count)
+            self._check_psf(exact, predicted, images[0], passes / since)
+            exact, since = images[0], 0
 
         after = self.judged(
             replace(
@@ -137,7 +143,7 @@ class Cycles:
             now.held_out,
         )
         if not model.calibrates:  # new gains change the residual too
-            self._check_psf(images[0], after.images[0], passes / count)
+            self._check_psf(exact, images[0], after.images[0], passes / since)
         return after
 
     def _stepped(
@@ -166,9 +172,28 @@ class Cycles:
     def _shelved(self, images: list[np.ndarray]) -> list[np.ndarray]:
         return list(map(self.shelf.put, images))
 
-    def _check_psf(self, predicted: np.ndarray, exact: np.ndarray, growth: float) -> None:
+    def _check_psf(self, before: np.ndarray, predicted: np.ndarray, exact: np.ndarray, growth: float) -> None:
         """`growth` is that of the PSF's error over a whole cycle."""
-        self.psf_holds = bool((growth * _rms(exact[:2] - predicted[:2]) < DRIFT * _rms(exact[:2])).all())
+        error, change = _rms(exact[:2] - predicted[:2]), _rms(predicted[:2] - before[:2])
+        self.psf_holds = bool((growth * error < DRIFT * _rms(exact[:2])).all())
+        self._drift = error / change if change.all() else None
+
+    def _would_hold(self, before: np.ndarray, predicted: np.ndarray, growth: float) -> bool:
+        """The PSF's error is a steady share of each change, so after a small one it needs no checking."""
+        if self._drift is None:
+            return False
+        error = self._drift * _rms(predicted[:2] - before[:2])
+        return bool((growth * error < DRIFT * _rms(predicted[:2])).all())
+
+    def is_at_rest(self, now: Iterate) -> bool:
+        """Whether the last pass left the sky all but unchanged. Gains and spectra take longer to follow."""
+        model, rms = now.model, self.thermal_rms(now)
+        parts = zip(self.solvers(now), model.skies, strict=True)
+        return (
+            model.terms == 1
+            and not model.calibrates
+            and all(solver.is_at_rest(sky, rms) for solver, sky in parts)
+        )
 
     def polished(self, now: Iterate) -> Model:
         noise = now.model.depth * self.hessian(now).noise

@@ -117,8 +117,12 @@ class Loop:
         return now.verdict.at_noise or not _progresses(before, now)
 
     def _has_settled(self, now: Iterate, before: Iterate) -> bool:
+        if now.model.cycles >= FEWEST_CYCLES:
+            return True
+        if now.model.cycles == FEWEST_CYCLES - 1 and now.verdict.at_noise and self.cycles.is_at_rest(now):
+            return True
         change = abs(now.images[0][NATURAL] - before.images[0][NATURAL]).max()
-        return now.model.cycles >= FEWEST_CYCLES or change < self.cycles.thermal_rms(now)
+        return bool(change < self.cycles.thermal_rms(now))
 
     def _fewest_terms(self, best: Iterate) -> Iterate:
         """Without the terms beyond a spectrum's curvature, if prediction is as good."""

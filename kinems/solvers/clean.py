@@ -71,6 +71,9 @@ class Clean:
                 images[0], residual[:2] = images[0] + found, left
         return SkyFit(images), residual
 
+    def is_at_rest(self, fit: SkyFit, noise: float) -> bool:
+        return False
+
     def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
         return fit
 

@@ -115,6 +115,9 @@ class Solver(Protocol):
     ) -> tuple[SkyFit, np.ndarray]:
         """A better sky, and the residuals that the PSF predicts for it."""
 
+    def is_at_rest(self, fit: SkyFit, noise: float) -> bool:
+        """Whether the last pass moved no flux that stands out, against the natural `noise` or its source."""
+
     def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
         """With last touches, for a sky that has reached the noise."""
 

@@ -13,13 +13,14 @@ from kinems.runtime.libraries import configure_jax
 from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import SkyFit
-from kinems.solvers.learned.islands import refitted
+from kinems.solvers.learned.islands import SIGNIFICANT, refitted
 from kinems.solvers.learned.networks import CYCLE_PASSES, Network
 from kinems.solvers.learned.probe import require_clean_point
 from kinems.solvers.learned.problem import Estimate, Problem
 from kinems.solvers.spectral_terms import SpectralTerms
 
 PEAK = 1e3  # the dirty image's, in the units that the network is given
+PATCH, RESTING = 16, 1e-3  # pixels, and the share of their flux that a pass may move in a sky at rest
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,6 +98,16 @@ class NetworkSolver:
                 residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
                 estimate = Estimate(mean, residual[:2], memory)
         return SkyFit(images * self.unit, memory, maps), residual * self.unit
+
+    def is_at_rest(self, fit: SkyFit, noise: float) -> bool:
+        """By the flux that the last pass moved within each patch. The data may be blind to such a move."""
+        if fit.memory is None or not self.reaches_noise:
+            return False
+        moved, flux = (
+            abs(one).reshape(len(one) // PATCH, PATCH, -1, PATCH).sum(axis=(1, 3))
+            for one in (fit.memory[0], fit.images[0])
+        )
+        return bool((moved * self.unit < SIGNIFICANT * noise + RESTING * flux).all())
 
     def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
         natural = PsfConvolution(self.problem.psf.spectrum[NATURAL])
