@@ -11,7 +11,7 @@ from kinems.imaging.inspection import beams_for, compared
 from kinems.imaging.products import claimed_prefix
 from kinems.io.figures import write_figures
 from kinems.io.figures.visibilities import DataFigures
-from kinems.io.fits_models import read_sky_in_janskys
+from kinems.io.fits_models import open_sky_in_janskys
 from kinems.io.output import output_path, product_path
 from kinems.io.read_errors import damage_refused
 from kinems.measurement.excerpt import Excerpt
@@ -35,7 +35,8 @@ class Plots:
 def plot(vis: Inputs, options: PlotOptions, progress: Progress = no_progress) -> Plots:
     """Draw the data of one field, with the model if one is given."""
     progress("Reading", 0, None)
-    recordings, model = open_inputs(vis), read_sky_in_janskys(options.model) if options.model else None
+    recordings = open_inputs(vis)
+    model = open_sky_in_janskys(options.model).read() if options.model else None
     image = options.image or (options.model and restored_beside(options.model))
     prefix = output_path(options.output, Path(f"{recordings[0].path.resolve().stem}-plot"))
     names = {sheet: f"{sheet}.{options.format}" for sheet in SHEETS}

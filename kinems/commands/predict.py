@@ -5,10 +5,10 @@
 
 import logging
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from kinems.imaging.inputs import Inputs, open_inputs
 from kinems.imaging.mosaics import field_beams, is_mosaic
 from kinems.imaging.placement import Observer, Placement
 from kinems.io.copies import Rows, write_copy
-from kinems.io.fits_models import FitsModel, read_sky_in_janskys
+from kinems.io.fits_models import ModelFile, open_sky_in_janskys
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.model_column import COLUMN, Predictor, writable_set, write_model
 from kinems.io.output import Output, claimed, output_path
@@ -31,11 +31,13 @@ from kinems.measurement.equation import Measurement
 from kinems.options import PredictOptions, SelectionOptions, StreamingOptions
 from kinems.runtime.libraries import running
 from kinems.runtime.memory import GRIDDER_BYTES, keeping_freed_memory, memory_for_data
-from kinems.sky.model import SkyModel
+from kinems.sky.model import Basis, SkyModel
 from kinems.solvers.interface import Progress, no_progress
 from kinems.units import ANGLE
 
 log = logging.getLogger(__name__)
+
+Images = Callable[[int], np.ndarray]  # a plane's number to its (term, 1, stokes, y, x)
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,11 @@ def fill_sets(
 
     `copies` has the output of each UVFITS file, by the file's path.
     """
-    model, rows = read_sky_in_janskys(path), {}
+    file, rows = open_sky_in_janskys(path), {}
+    model, images = file.outline, lru_cache(1)(lambda plane: file.images(slice(plane, plane + 1)))
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
-    taken = 3 * model.images.nbytes + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
+    taken = 3 * images(0).nbytes + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
+    pixels = len(file) * images(0).size
     memory = memory_for_data(options, taken, f"Predicting from {path}")
     with running(options), keeping_freed_memory(memory, taken):
         work = []
@@ -107,10 +111,10 @@ def fill_sets(
             if hand and not any(hand in window.correlations for window in windows):
                 cause = f"{path} is a model of {hand}, which {ms.path} lacks"
                 raise InputError(cause, "Give a Stokes I model")
-            work.append((ms, _with_predictors(model, ms, windows, options.threads)))
+            work.append((ms, _with_predictors(file, images, ms, windows, options.threads)))
         for ms, predicted in work:
             if isinstance(ms, MeasurementSet):
-                rows[str(ms.path)] = count = write_model(ms, predicted, hand, memory)
+                rows[str(ms.path)] = count = write_model(ms, predicted, hand, memory, pixels)
                 log.info(f"Filled {COLUMN} in {count:,} rows of {ms.path}")
                 continue
             changes = [
@@ -134,11 +138,11 @@ def _modelled(window: Window, predictor: Predictor, hand: str | None, rows: Rows
 
 
 def _with_predictors(
-    model: FitsModel, ms: Recording, windows: Sequence[Window], threads: int | None
+    file: ModelFile, images: Images, ms: Recording, windows: Sequence[Window], threads: int | None
 ) -> list[tuple[Window, Predictor]]:
     """Each field has its own phase centre, and each window its own spectral frame."""
     predicted: list[tuple[Window, Predictor]] = []
-    fields = list(dict.fromkeys(window.field for window in windows))
+    model, fields = file.outline, list(dict.fromkeys(window.field for window in windows))
     if not model.mosaic and is_mosaic([ms], [fields], max(window.frequency.max() for window in windows)):
         log.warning(f"{model.path} lists no pointings of a mosaic, so every field sees it through no beam")
     for field in fields:
@@ -151,26 +155,48 @@ def _with_predictors(
             if placement.is_elsewhere:
                 raise InputError(cause, "Choose the model's own --field, or correct its CRVAL")
             log.warning(cause)
-        sky, beams = placement.sky(), field_beams(model.mosaic(), ms, field) if model.mosaic else None
-        if beams and sky.places is not None:
+        sky = partial(_plane, placement, images)
+        beams = field_beams(model.mosaic(), ms, field) if model.mosaic else None
+        is_scattered = placement.sky().places is not None
+        for plane in range(len(file) * is_scattered):
+            sky(plane)  # refuses emission beyond the horizon
+        if beams and is_scattered:
             cause = f"{model.path} is a mosaic's model in another frame or projection than that of {ms.path}"
             raise InputError(cause, "Image the mosaic again with this set among its inputs")
         measurement = Measurement(centre, threads=threads, beams=beams)
         for window in windows:
             if window.field == field:
-                seen = replace(sky, basis=placement.basis(window.spectral_frame))
-                predicted.append((window, partial(_visibilities, measurement, seen, north)))
+                basis = placement.basis(window.spectral_frame)
+                predicted.append((window, partial(_visibilities, measurement, sky, basis, north)))
     return predicted
+
+
+def _plane(placement: Placement, images: Images, plane: int) -> SkyModel:
+    """One plane of the placed model, as a still."""
+    model = placement.model
+    shifts = None if model.shifts is None else model.shifts[plane : plane + 1]
+    still = replace(model.basis, frames=None, bands=None)
+    return replace(placement, model=replace(model, images=images(plane), shifts=shifts, basis=still)).sky()
 
 
 def _visibilities(
     measurement: Measurement,
-    sky: SkyModel,
+    sky: Callable[[int], SkyModel],
+    basis: Basis,
     north: float,
     uvw: np.ndarray,
     frequency: np.ndarray,
     time: np.ndarray,
     antennas: np.ndarray,
 ) -> np.ndarray:
-    """For `uvw` as stored, whose v axis lies at position angle `north`."""
-    return measurement.transform(sky, rotate_uvw(uvw, north), frequency, time, antennas)
+    """For `uvw` as stored, whose v axis lies at position angle `north`. One plane is read at a time."""
+    uvw, vis = rotate_uvw(uvw, north), None
+    for plane, rows, channels in basis.planes(time, frequency):
+        own = measurement.transform(sky(plane), uvw[rows], frequency[channels], time[rows], antennas[rows])
+        if not (basis.frames or basis.bands):
+            return own
+        if vis is None:
+            vis = np.zeros((len(own), len(uvw), len(frequency)), own.dtype)
+        vis[:, rows, channels] = own
+    assert vis is not None
+    return vis

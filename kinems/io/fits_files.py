@@ -16,16 +16,31 @@ BLOCK = 2880  # bytes; each part of a FITS file fills a whole number of these
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]:
-    """The first image's header and values, with blanks as 0, and the whole file.
+    """As `mapped`, but with the values in memory, and `without_blanks`."""
+    with mapped(path) as (header, values, hdus):
+        yield header, without_blanks(values), hdus
+
+
+def without_blanks(values: np.ndarray, dtype: type = float) -> np.ndarray:
+    """A copy, with 0 for each value that is not finite."""
+    return np.nan_to_num(np.array(values, dtype), False, 0, 0, 0)
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]:
+    """The first image's header and values, and the whole file. Plain values are read only as they are used.
 
     Whatever astropy cannot read of it becomes an InputError.
     """
     try:
-        with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
+        with (
+            warnings.catch_warnings(action="ignore", category=AstropyWarning),
+            fits.open(path, "denywrite") as hdus,
+        ):
             images = [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) > 1 and all(hdu.shape)]
             if not images:
                 raise ValueError("it holds none")
-            yield images[0].header, np.nan_to_num(np.array(images[0].data, float), False, 0, 0, 0), hdus
+            yield images[0].header, images[0].data, hdus
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError) as error:

@@ -1,7 +1,7 @@
 """Reading a sky from a FITS image, whatever degenerate axes it has."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from astropy.io import fits
 from kinems.data.stokes import FITS_CODES, PARALLEL_HANDS
 from kinems.errors import InputError
 from kinems.io.fits_coordinates import SkyCoordinates
-from kinems.io.fits_files import opened
+from kinems.io.fits_files import mapped, without_blanks
 from kinems.io.fits_mosaics import read_mosaic
 from kinems.io.fits_spectra import TERMS, TERMS_VERSION, Spectrum, read_spectrum, table_spans
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.mosaic import Mosaic
+from kinems.sky.plane_store import release
 from kinems.sky.spans import Spans
 from kinems.units import ARCSEC, DAY, DEGREE, MAS
 
@@ -71,44 +72,75 @@ class FitsModel:
         return SkyModel(grid, self.images, self.basis, self.shifts, places)
 
 
+@dataclass(frozen=True)
+class ModelFile:
+    """A model whose planes are read only when they are wanted, so that it may be larger than memory."""
+
+    outline: FitsModel  # with no planes in its images
+    terms: Sequence[np.ndarray]  # each (plane, stokes, y, x), as stored
+    janskys: float  # of a stored value
+
+    def __len__(self) -> int:
+        return len(self.terms[0])
+
+    def images(self, planes: slice = slice(None)) -> np.ndarray:
+        """As in `FitsModel`, and in the precision of the outline's."""
+        blank, stokes = self.outline.images, self.outline.stokes
+        images = np.zeros((len(blank), len(self.terms[0][planes]), *blank.shape[2:]), blank.dtype)
+        places = ["IQUV".index(name) for name in stokes] if stokes[1:] else [0]
+        for term, stored in zip(images, self.terms, strict=True):
+            for plane, values in zip(term, stored[planes], strict=True):
+                plane[places] = without_blanks(values) * self.janskys
+                release(stored)
+        return images
+
+    def read(self) -> FitsModel:
+        return replace(self.outline, images=self.images())
+
+
 def read_model(path: Path) -> FitsModel:
+    return open_model(path).read()
+
+
+def open_model(path: Path) -> ModelFile:
     """A still image, a video or a frequency cube, with its spectral terms."""
-    with opened(path) as (header, values, hdus):
+    with mapped(path) as (header, values, hdus):
         coordinates = SkyCoordinates.of(path, header)
         times = np.array(hdus["TIMES"].data["MJD"], float) * DAY if "TIMES" in hdus else None
         frames = None
         if times is not None:
             frames = table_spans(hdus, "TIMES", ("START", "END"), DAY) or Spans(times, times)
         spectrum = read_spectrum(path, header, hdus)
-        terms = np.concatenate([values[None], _higher_terms(path, hdus, values.shape, spectrum)])
+        terms = [values, *_higher_terms(path, hdus, values.shape, spectrum)]
         shifts = np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else None
         unit, mosaic = _brightness_unit(header), read_mosaic(path, hdus, coordinates.frame)
         beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
         beams = _beams(header, hdus) if beam_area else ()
-        images, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
+        terms, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
 
     basis = Basis(frames, spectrum.bands, spectrum.reference_frequency)
     if (bands := spectrum.bands) and bands.start[0] > bands.start[-1]:
-        images, basis = images[:, ::-1], replace(basis, bands=Spans(bands.start[::-1], bands.end[::-1]))
-        beams = beams[::-1]
+        basis = replace(basis, bands=Spans(bands.start[::-1], bands.end[::-1]))
+        terms, beams = [term[::-1] for term in terms], beams[::-1]
     if shifts is not None:
-        shifts = np.broadcast_to(shifts, (images.shape[1], 2))
+        shifts = np.broadcast_to(shifts, (len(terms[0]), 2))
     janskys = _janskys(unit, coordinates.pixel_area, beam_area)
-    images *= janskys or 1.0
-    return FitsModel(
+    images = np.empty((len(terms), 0, 4 if stokes[1:] else 1, *values.shape[-2:]))
+    outline = FitsModel(
         path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
         stokes, beam_area, beams, mosaic,
     )  # fmt: skip
+    return ModelFile(outline, terms, janskys or 1.0)
 
 
-def read_sky_in_janskys(path: Path) -> FitsModel:
+def open_sky_in_janskys(path: Path) -> ModelFile:
     """A model from which visibilities can be predicted, in single precision."""
-    model = read_model(path)
+    model = (file := open_model(path)).outline
     if model.restored or not model.is_in_janskys:
         mend = "Give the model, not the restored image, with a BUNIT such as Jy/pixel or mJy/pixel"
         raise InputError(f"{path} is in {str(model.header.get('BUNIT', '')).strip()}, not Jy/pixel", mend)
     model.require_intensity()
-    return replace(model, images=model.images.astype(np.float32))
+    return replace(file, outline=replace(model, images=model.images.astype(np.float32)))
 
 
 def on_image_grid(images: np.ndarray, coordinates: SkyCoordinates) -> tuple[ImageGrid, np.ndarray]:
@@ -138,7 +170,7 @@ def _higher_terms(path: Path, hdus: fits.HDUList, shape: tuple[int, ...], spectr
     if terms.shape[1:] != shape or spectrum.reference_frequency is None:
         cause = f"The {TERMS} extension of {path} does not match its image's size, or that has no frequency"
         raise InputError(cause, "Cut both alike, or remove the extension for a flat spectrum")
-    return np.nan_to_num(terms.data, posinf=0, neginf=0)
+    return terms.data
 
 
 def _brightness_unit(header: fits.Header) -> units.UnitBase:
@@ -176,22 +208,18 @@ def _janskys(unit: units.UnitBase, pixel_area: float, beam_area: float) -> float
 
 
 def _planes_and_stokes(
-    path: Path, terms: np.ndarray, header: fits.Header, planes: int
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The file's axes after the first as (term, plane, I or IQUV, y, x), and the polarisations it has."""
+    path: Path, terms: list[np.ndarray], header: fits.Header, planes: int
+) -> tuple[list[np.ndarray], tuple[str, ...]]:
+    """Views of each term as (plane, stokes, y, x), and the polarisations that the file has."""
     stokes: tuple[str, ...] = ("I",)
     for axis in range(3, max(header["NAXIS"], 4) + 1):  # a header may describe axes that the array lacks
         if str(header.get(f"CTYPE{axis}", "")).strip().upper() == "STOKES":
             pixels = np.arange(header.get(f"NAXIS{axis}", 1)) + 1 - header.get(f"CRPIX{axis}", 1)
             codes = header.get(f"CRVAL{axis}", 1) + pixels * header.get(f"CDELT{axis}", 1)
             stokes = tuple(_STOKES.get(round(code), "unknown") for code in codes)
-            terms = np.moveaxis(terms, -axis, -3) if stokes[1:] else terms
-    images = terms.reshape(len(terms), -1, len(stokes), *terms.shape[-2:])
-    if images.shape[1] != planes or (stokes[1:] and not set(stokes) <= set("IQUV")):
+            terms = [np.moveaxis(term, -axis, -3) for term in terms] if stokes[1:] else terms
+    terms = [term.reshape(-1, len(stokes), *term.shape[-2:]) for term in terms]
+    if len(terms[0]) != planes or (stokes[1:] and not set(stokes) <= set("IQUV")):
         cause = f"{path} has planes that are not Stokes parameters, frequencies or frames with a TIMES table"
         raise InputError(cause, "Extract the one plane that you want")
-    if not stokes[1:]:
-        return images, stokes
-    full = np.zeros((*images.shape[:2], 4, *images.shape[3:]))
-    full[:, :, ["IQUV".index(name) for name in stokes]] = images
-    return full, stokes
+    return terms, stokes

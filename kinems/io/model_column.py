@@ -1,19 +1,21 @@
 """Filling MODEL_DATA. A whole new column is written first, and takes that name only once it is complete."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
 from casacore import tables
 
-from kinems.data.block import slabs
 from kinems.data.stokes import stokes_factors
 from kinems.errors import InputError
 from kinems.io.column_swap import replacement
@@ -23,8 +25,10 @@ from kinems.io.recording import CHUNK_VALUES, Field, Recording, Window
 from kinems.io.sky_frames import to_utc
 
 COLUMN = "MODEL_DATA"
-VALUES_AT_ONCE = 8 * CHUNK_VALUES  # if memory allows; every chunk pays for the gridder's FFTs
-VALUE_BYTES = 100  # the old value, the new one, and the model on its way there, for two chunks
+VALUES_AT_ONCE = 8 * CHUNK_VALUES  # the fewest to predict at once, if memory allows
+VALUES_PER_PIXEL = 10  # of all the model's planes, since every prediction pays for the gridder's FFTs
+VALUE_BYTES = 40  # the model on its way to one value, for two predictions
+WRITTEN_VALUES = 2**18  # at once; few enough to stay in the cache
 TILE_VALUES = 2**15
 _LABELS = ("DATA_DESC_ID", "FIELD_ID", "UVW", "TIME", "ANTENNA1", "ANTENNA2")
 
@@ -61,12 +65,16 @@ def writable_set(recording: Recording, fields: Sequence[Field]) -> MeasurementSe
 
 
 def write_model(
-    ms: MeasurementSet, predicted: Sequence[tuple[Window, Predictor]], hand: str | None, memory: float
+    ms: MeasurementSet,
+    predicted: Sequence[tuple[Window, Predictor]],
+    hand: str | None,
+    memory: float,
+    pixels: int,
 ) -> int:
     """Store each window's prediction in its rows and channels, and give the number of rows.
 
     With `hand`, only that correlation is predicted. All else keeps its value or, if it had none, takes
-    that of a 1 Jy point, which is what CASA assumes without the column.
+    that of a 1 Jy point, which is what CASA assumes without the column. The model has so many `pixels`.
     """
     windows = [window for window, _ in predicted]
     predictors = {(window.field.id, window.id): predictor for window, predictor in predicted}
@@ -80,7 +88,8 @@ def write_model(
         chosen = np.zeros(main.nrows(), bool)
         chosen[rows] = True
         keeps_old = COLUMN in main.colnames() and not (whole and chosen.all())
-        chunks = _chunks(main, ms, keeps_old, min(VALUES_AT_ONCE, memory / VALUE_BYTES))
+        at_once = min(max(VALUES_AT_ONCE, VALUES_PER_PIXEL * pixels), memory / VALUE_BYTES)
+        chunks = _chunks(main, ms, keeps_old, at_once)
         with replacement(main, COLUMN, tile_shape(ms), len(ms.by_shape())) as name:
             _fill(main, name, chunks, _Filler(ms, chosen, channels, predictors, hand))
     return len(rows)
@@ -92,6 +101,29 @@ def tile_shape(ms: MeasurementSet) -> tuple[int, int, int]:
     return correlations, widest, max(1, TILE_VALUES // (widest * correlations))
 
 
+class _Piece(NamedTuple):
+    """The model for some rows of one field and window."""
+
+    rows: np.ndarray  # ascending places in their chunk
+    channels: np.ndarray
+    hands: np.ndarray
+    factors: np.ndarray  # (stokes, hand)
+    stokes: np.ndarray  # (stokes, row, chan)
+
+    def put(self, values: np.ndarray, start: int) -> None:
+        """Into `values`, (row, chan, corr), which are those of the chunk's rows from `start` on."""
+        first, last = self.rows.searchsorted([start, start + len(values)])
+        if first < last:
+            place = _run(self.rows[first:last] - start), _run(self.channels)
+            is_sliced = any(isinstance(index, slice) for index in place)
+            for hand, factors in zip(self.hands, self.factors.T, strict=True):
+                terms = zip(factors, self.stokes[:, first:last], strict=True)
+                own = reduce(
+                    add, [one if factor == 1 else factor * one for factor, one in terms if factor] or [0]
+                )
+                values[..., hand][place if is_sliced else np.ix_(*place)] = own
+
+
 @dataclass(frozen=True)
 class _Filler:
     ms: MeasurementSet
@@ -100,7 +132,7 @@ class _Filler:
     predictors: Mapping[tuple[int, int], Predictor]  # by field and window
     hand: str | None
 
-    def __call__(
+    def predict(
         self,
         row: np.ndarray,
         number: np.ndarray,
@@ -108,18 +140,11 @@ class _Filler:
         uvw: np.ndarray,
         time: np.ndarray,
         antennas: np.ndarray,
-        old: np.ndarray | None,
-    ) -> np.ndarray:
-        """New values (row, chan, corr) for rows of one shape. `number` is their DATA_DESC_ID."""
-        first = self.ms.descriptions[number[0]]
-        shape = len(row), len(first["frequency"]), len(first["correlations"])
-        values = np.empty(shape, np.complex64) if old is None else old.astype(np.complex64, copy=False)
+    ) -> list[_Piece]:
+        """For a chunk's rows. `number` is their DATA_DESC_ID."""
+        pieces = []
         for one in np.unique(number).tolist():
-            description = self.ms.descriptions[one]
-            factors = np.array(list(map(stokes_factors, description["correlations"])))
-            if old is None:
-                values[_run(np.flatnonzero(number == one))] = factors[:, 0]
-            chosen = (number == one) & self.chosen[row]
+            description, chosen = self.ms.descriptions[one], (number == one) & self.chosen[row]
             for own_field in np.unique(field[chosen]).tolist():
                 rows = np.flatnonzero(chosen & (field == own_field))
                 channels = self.channels[description["id"]]
@@ -131,12 +156,26 @@ class _Filler:
                     to_utc(time[rows], self.ms.time_scale),
                     antennas[rows],
                 )
-                for run, hand in product(slabs(len(rows), len(channels)), hands):
-                    own = np.tensordot(np.complex64(factors[hand, : len(stokes)]), stokes[:, run], 1)
-                    place = _run(rows[run]), _run(channels)
-                    sliced = any(isinstance(index, slice) for index in place)
-                    values[..., hand][place if sliced else np.ix_(*place)] = own
+                pieces.append(_Piece(rows, channels, hands, self._factors(one)[: len(stokes), hands], stokes))
+        return pieces
+
+    def shape(self, number: int) -> tuple[int, int]:
+        """Of a cell with this DATA_DESC_ID: channels and correlations."""
+        description = self.ms.descriptions[number]
+        return len(description["frequency"]), len(description["correlations"])
+
+    def blank(self, number: np.ndarray, covered: bool) -> np.ndarray:
+        """For rows that had no values: those of a 1 Jy point, unless they will all be `covered`."""
+        values = np.empty((len(number), *self.shape(number[0])), np.complex64)
+        for one in () if covered else np.unique(number).tolist():
+            values[_run(np.flatnonzero(number == one))] = self._factors(one)[0]
         return values
+
+    def _factors(self, number: int) -> np.ndarray:
+        """From I, Q, U and V to each correlation, (stokes, corr)."""
+        return np.array(
+            list(map(stokes_factors, self.ms.descriptions[number]["correlations"])), np.complex64
+        ).T
 
 
 def _run(indices: np.ndarray) -> Any:
@@ -152,9 +191,8 @@ def _chunks(
     defined = main.calc(f"ISDEFINED({COLUMN})") if keeps_old else np.zeros(len(number), bool)
     for ((channels, correlations), numbers), filled in product(ms.by_shape().items(), (True, False)):
         rows = np.flatnonzero(np.isin(number, numbers) & (defined == filled))
-        step = max(1, int(at_once / channels / correlations))
-        for start in range(0, len(rows), step):
-            yield rows[start : start + step], filled
+        count = math.ceil(len(rows) / max(1, int(at_once / channels / correlations)))
+        yield from ((part, filled) for part in (np.array_split(rows, count) if count else ()))
 
 
 def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool]], filler: _Filler) -> None:
@@ -162,32 +200,41 @@ def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool
 
     Rows are read and written run by run, since dask-ms and casacore's selections flush and unlock the table.
     """
-    pending: deque[tuple[list[tuple[int, int]], Future[np.ndarray]]] = deque()
 
-    def read(column: str, runs: list[tuple[int, int]]) -> np.ndarray:
-        return np.concatenate([main.getcol(column, *run) for run in runs])
+    def write(rows: np.ndarray, number: np.ndarray, filled: bool, predicted: Future[list[_Piece]]) -> None:
+        pieces, cell = predicted.result(), math.prod(filler.shape(number[0]))
+        covered = sum(one.stokes[0].size * len(one.hands) for one in pieces) == len(rows) * cell
+        step = max(1, WRITTEN_VALUES // cell)
+        for start in range(0, len(rows), step):
+            runs = _runs(rows[start : start + step])
+            if filled:
+                values = np.concatenate([main.getcol(COLUMN, *run) for run in runs], dtype=np.complex64)
+            else:
+                values = filler.blank(number[start : start + step], covered)
+            for piece in pieces:
+                piece.put(values, start)
+            done = 0
+            for first, count in runs:
+                main.putcol(name, values[done : done + count], first, count)
+                done += count
 
-    def write_oldest() -> None:
-        runs, future = pending.popleft()
-        values, done = future.result(), 0
-        for first, count in runs:
-            main.putcol(name, values[done : done + count], first, count)
-            done += count
-
+    pending: deque[tuple] = deque()
     with ThreadPoolExecutor(1) as pool:
         for rows, filled in chunks:
-            starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
-            runs = list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))
             span = int(rows[0]), int(rows[-1] - rows[0]) + 1
             number, field, uvw, time, *ends = (main.getcol(label, *span)[rows - rows[0]] for label in _LABELS)
-            old = read(COLUMN, runs) if filled else None
-            pending.append(
-                (runs, pool.submit(filler, rows, number, field, uvw, time, np.transpose(ends), old))
-            )
+            predicted = pool.submit(filler.predict, rows, number, field, uvw, time, np.transpose(ends))
+            pending.append((rows, number, filled, predicted))
             if len(pending) > 1:
-                write_oldest()
+                write(*pending.popleft())
         while pending:
-            write_oldest()
+            write(*pending.popleft())
+
+
+def _runs(rows: np.ndarray) -> list[tuple[int, int]]:
+    """The first row and the length of each run of consecutive ones."""
+    starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
+    return list(zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True))
 
 
 @contextmanager

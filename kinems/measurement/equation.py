@@ -131,6 +131,14 @@ class Measurement:
             )
             return about_model * shift.fringe(uvw, frequency)
 
+        if (
+            model.images.shape[:3] == (1, 1, 1)
+            and not self.beams
+            and model.offsets is None
+            and model.images.any()
+        ):
+            return self._fourier(model, model.images[0, 0, 0], uvw, frequency)[None]  # with no copy
+
         vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.result_type(model.images, 1j))
         if self.beams:
             for rows, seen in self.beams.seen(model, frequency, len(uvw), stations):
