@@ -67,7 +67,7 @@ class Remedies:
         model, cycles, verdict = now.model, self.cycles, now.verdict
         if model.signed or not now.held_out.any():
             return None
-        residual, psf = now.images[0][NATURAL], cycles.hessian(now).psfs[NATURAL]
+        residual, psf = now.images[0][NATURAL], cycles.hessian(now).psf(NATURAL)
         if not (found := diffuse_emission(residual, psf, cycles.thermal_rms(now), cycles.mask, SIGNIFICANT)):
             return None
         (emission, gain), (sky, *outside) = found, model.skies
