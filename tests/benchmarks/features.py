@@ -22,6 +22,7 @@ from tests.sets import column
 
 AS_KINEMS = "-no-small-inversion -padding 1 -weighting-rank-filter 0 -weight briggs 0.5"
 TO_THE_NOISE = "-weight briggs 0.5 -niter 1000000 -mgain 0.8 -auto-mask 3 -auto-threshold 0.5"
+LONGEST_REPEATED = 10.0  # seconds; start-up is a small part of longer jobs
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,8 @@ def _row(case, casa, extra):
     if case.command not in ("info", "predict"):
         options |= {"output": {"image": "out"}.get(case.command, f"out-{case.command}"), "overwrite": True}
     first, command = (runs.kinems_command(case.command, *arguments, quiet=True, **options) for _ in range(2))
-    python = runs.timed(
-        sys.executable, "-c", f"import kinems; kinems.{case.command}(*{arguments}, **{options})"
-    )
+    call = f"kinems.{case.command}(*{arguments}, **{options})"
+    python, again = runs.python_calls(call, repeated=command.seconds < LONGEST_REPEATED)
     task = None
     if casa and case.tclean is not None:
         for old in Path().glob("task.*"):
@@ -163,11 +163,14 @@ def _row(case, casa, extra):
         "Feature": case.feature,
         "Input": case.input,
         **{
-            title: f"{cost.seconds:.1f}" if cost else ""
-            for title, cost in (("First", first), ("Command", command), ("Python", python), ("CASA", task))
+            title: f"{cost.seconds:.1f}"
+            for title, cost in (("First", first), ("Command", command), ("Python", python))
         },
+        "Again": f"{again:.2f}" if again else "",
+        "CASA": f"{task.seconds:.1f}" if task else "",
         "GB": f"{command.gigabytes:.1f}",
         "Peer": f"{name}: {peer.seconds:.1f} s, {peer.gigabytes:.1f} GB" if peer else "",
         "Ratio": f"{peer.seconds / command.seconds:.2f}" if peer else "",
+        "Ratio again": f"{peer.seconds / again:.1f}" if peer and again else "",
         "Result (peer's)": case.check(),
     }

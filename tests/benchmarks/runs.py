@@ -47,6 +47,16 @@ def kinems_command(*arguments, cold=False, **options):
     return timed(sys.executable, "-m", "kinems", *arguments, *flags, cold=cold)
 
 
+def python_calls(call, repeated):
+    """The cost of a process that makes the `call`, and the seconds that it takes when `repeated` there."""
+    if not repeated:
+        return timed(sys.executable, "-c", f"import kinems; {call}"), None
+    second = f"t = time.perf_counter(); {call}; open('again.txt', 'w').write(str(time.perf_counter() - t))"
+    both = timed(sys.executable, "-c", f"import time, kinems; {call}; {second}")
+    again = float(Path("again.txt").read_text())
+    return both._replace(seconds=both.seconds - again), again
+
+
 def image(*vis, **options):
     """Writes products with the prefix `out`."""
     return kinems_command("image", *vis, output="out", overwrite=True, quiet=True, **options)
