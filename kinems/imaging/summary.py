@@ -13,7 +13,7 @@ from kinems.units import FREQUENCY
 
 log = logging.getLogger(__name__)
 
-LIBRARIES = ("kinems", "dask-ms", "python-casacore", "ducc0", "jax", "flax", "optax", "numpy", "astropy")
+LIBRARIES = ("kinems", "dask-ms", "python-casacore", "ducc0", "jax", "optax", "numpy", "astropy")
 
 
 def summarise(

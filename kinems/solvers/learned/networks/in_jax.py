@@ -1,16 +1,16 @@
-"""The networks as Flax modules, for training, for large images and for accelerators."""
+"""The networks in JAX, for training, for large images and for accelerators."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from kinems.solvers.learned import SIZE_STEP
+from kinems.solvers.learned.networks import modules as nn
 from kinems.solvers.learned.networks.gunet import gunet_pass
 from kinems.solvers.learned.networks.layers import Layer
 from kinems.solvers.learned.networks.published import PaperNetwork
@@ -21,7 +21,7 @@ STRONGEST_PULL = 1.5
 
 @dataclass
 class FlaxLayers:
-    """`Layers`, within a compact module."""
+    """`Layers`, within a module's run."""
 
     inner_type: Any
     xp: Any = jnp
@@ -34,7 +34,7 @@ class FlaxLayers:
         dtype: Any = None,
     ) -> Layer:  # fmt: skip
         return nn.Conv(
-            width, (side, side), stride, use_bias=bias, dtype=dtype, kernel_init=_initialiser(start)
+            width, (side, side), (stride, stride), use_bias=bias, dtype=dtype, kernel_init=_initialiser(start)
         )
 
     def sigmoid(self, values: Array) -> Array:
@@ -55,7 +55,7 @@ class FlaxLayers:
 
 def _initialiser(variance: float | None) -> Any:
     if variance is None:
-        return nn.initializers.lecun_normal()
+        return nn.USUAL_START
     return nn.initializers.variance_scaling(variance, "fan_in", "normal")
 
 
@@ -67,10 +67,10 @@ def _tamed(outputs: Array) -> Any:
     return outputs, limited
 
 
+@dataclass(frozen=True)
 class GUNet(nn.Module):
     dtype: Any = jnp.float32  # of the U-Net's inner layers
 
-    @nn.compact
     def __call__(self, estimate: Estimate, problem: Problem) -> Estimate:
         return gunet_pass(FlaxLayers(self.dtype), estimate, problem)
 

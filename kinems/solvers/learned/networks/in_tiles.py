@@ -10,7 +10,6 @@ from functools import partial
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +17,7 @@ from jax import Array
 
 from kinems.runtime.resources import thread_count
 from kinems.runtime.threads import for_each
+from kinems.solvers.learned.networks import modules as nn
 from kinems.solvers.learned.networks.gunet import WIDTHS, Proposal, UNet, fitted, inputs, proposed, survey
 from kinems.solvers.learned.networks.in_jax import FlaxLayers
 from kinems.solvers.learned.networks.in_numpy import Weights, numpy_layers
@@ -105,7 +105,6 @@ def _spans(length: int, tiling: Tiling) -> list[_Span]:
 
 
 class _Stage(nn.Module):
-    @nn.compact
     def __call__(self, run: Callable[[UNet], Any]) -> Any:
         return run(UNet(FlaxLayers(jnp.float32)))
 

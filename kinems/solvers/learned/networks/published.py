@@ -1,18 +1,21 @@
 """The U-Net and the GU-Net of Mars et al., "Learned radio interferometric imaging for varying visibility
 coverage"."""
 
-import flax.linen as nn
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 from jax import Array
 
 from kinems.measurement.convolution import PsfConvolution, cropped_image, low_frequencies, padded_spectrum
 from kinems.measurement.weighting import FLAT
+from kinems.solvers.learned.networks import modules as nn
 from kinems.solvers.learned.networks.layers import BATCH, u_shape
 from kinems.solvers.learned.problem import Estimate, Problem
 
 WIDTHS = (16, 32, 64, 128, 256)
 
 
+@dataclass(frozen=True)
 class PaperNetwork(nn.Module):
     """A residual U-Net on the dirty image; with `gradients`, it is also shown the data at every scale.
 
@@ -22,7 +25,6 @@ class PaperNetwork(nn.Module):
     gradients: bool
     training: bool = False
 
-    @nn.compact
     def __call__(self, estimate: Estimate, problem: Problem) -> Estimate:
         fill, residual = problem.fill[FLAT], estimate.residual[FLAT]
         peak = abs(residual).max() + 1e-6 * problem.noise[FLAT]
