@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -16,13 +15,13 @@ from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, chunks_of
 from kinems.runtime.reduction import pairwise_reduce
 from kinems.runtime.resources import Resources
+from kinems.runtime.spreading import shared_out
 from kinems.sky.mosaic import Mosaic
 from kinems.sky.source import Source
 
 T = TypeVar("T")
 
 HELD_SHARE = 0.5  # of the memory
-TASKS_PER_SLOT = 2  # every task pays for the gridder's FFTs, so there are few
 
 DIMENSIONS = {
     "vis": ("stokes", "row", "chan"),
@@ -147,6 +146,10 @@ class Visibilities:
         )
         return replace(self, windows=tuple(windows)).without(self.nbytes)
 
+    def using(self, resources: Resources) -> "Visibilities":
+        """With a share of the resources, or with those of a cluster's worker."""
+        return self if resources is self.resources else replace(self, resources=resources)
+
     def without(self, memory: float) -> "Visibilities":
         """With `memory` bytes fewer to work in."""
         return replace(self, resources=replace(self.resources, memory=self.resources.memory - memory))
@@ -164,6 +167,5 @@ class Visibilities:
         chunks, cluster = self.chunks, self.resources.cluster
         if cluster is None or not self.is_lazy:
             return measure(Stream(chunks, self.resources))
-        edges = np.linspace(0, len(chunks), min(len(chunks), TASKS_PER_SLOT * cluster.slots) + 1).astype(int)
-        streams = [Stream(chunks[start:end], self.resources) for start, end in pairwise(edges)]
+        streams = [Stream(run, self.resources) for run in shared_out(chunks, cluster.slots)]
         return cluster.reduce(measure, streams, combine)

@@ -236,8 +236,9 @@ class Cycles:
                 self.mask,
                 *(uncovered(grid, model.grids[:n]) for n, grid in enumerate(model.grids) if n),
             ]
+            threads = self.data.observation.visibilities.resources.threads
             self._solvers = key, [
-                self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed)
+                self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads)
                 for grid, mask in zip(model.grids, masks, strict=True)
             ]  # fmt: skip
         return self._solvers[1]

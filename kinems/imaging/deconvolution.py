@@ -24,7 +24,10 @@ from kinems.imaging.residuals import PlaneData
 from kinems.measurement.weighting import FLAT, NATURAL, require_samples
 from kinems.options import MOST_TERMS, ImageOptions
 from kinems.runtime.checkpoints import Arrays, fingerprint
+from kinems.runtime.memory import ROOM_TO_GROW
+from kinems.runtime.resources import Resources
 from kinems.runtime.shelf import Shelf
+from kinems.runtime.spreading import spread
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
@@ -35,6 +38,8 @@ from kinems.units import FREQUENCY, SPEED_OF_LIGHT
 from kinems.validation.held_out import held_out_baselines
 
 log = logging.getLogger(__name__)
+
+Place = tuple[int, int]  # a frame and a Stokes parameter
 
 ORDINARY_INDEX, STEEPEST_INDEX = -1.0, -3.0
 VISIBLE = 3.0  # sigmas that a spectral term must reach in the brightest source
@@ -72,7 +77,8 @@ class Deconvolution:
         observation = replace(observation, visibilities=observation.visibilities.held())
         options, job = self.method.options, self.method.job
         noise = measured_noise(observation.visibilities)
-        return _Planes(observation, grid, options, job, noise, self.method.solver(observation, grid)).run()
+        solver, needed = self.method.solver(observation, grid), self.working_memory(observation, grid)
+        return _Planes(observation, grid, options, job, noise, solver, ROOM_TO_GROW * needed).run()
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ class _Planes:
     job: Job
     noise: Noise
     make_solver: SolverMaker
+    plane_bytes: float  # that one more frame or Stokes parameter takes, if it is fitted at the same time
     evidence: Arrays = field(default_factory=dict)  # of Stokes I, if this is a plane of a cube
 
     @property
@@ -98,19 +105,39 @@ class _Planes:
         frames = observation.frames
         mask = grid.padded(np.ones(grid.shape, bool) if job.mask is None else job.mask(grid), self.padded)
         start = None if job.start is None else job.start(grid, frames.middle)
-        places = list(product(range(len(frames)), range(len(observation.visibilities.stokes))))
-        solutions: dict[tuple[int, int], Solution] = {}
-        for number, (frame, stokes) in enumerate(places):
-            data = PlaneData(observation, self.padded, frame, stokes)
-            if data.is_empty:
-                continue
+        every = product(range(len(frames)), range(len(observation.visibilities.stokes)))
+        places = [place for place in every if not PlaneData(observation, self.padded, *place).is_empty]
+        fractions = dict.fromkeys(places, 0.0)
 
-            def report(fraction: float, chi2: float, before: int = number) -> None:
-                job.progress("Deconvolving", (before + fraction) / len(places), chi2)
+        def solved(piece: tuple[Place, Model], resources: Resources) -> Solution:
+            place, first = piece
+            own = replace(observation, visibilities=observation.visibilities.using(resources).held())
 
-            total_intensity = solutions.get((frame, 0))
-            first = self._first_model(frame, mask, None if stokes else start, total_intensity)
-            solutions[frame, stokes] = self._solved(data, mask, first, report)
+            def report(fraction: float, chi2: float) -> None:
+                fractions[place] = fraction
+                job.progress("Deconvolving", sum(fractions.values()) / len(places), chi2)
+
+            data = PlaneData(own, self.padded, *place)
+            solution = replace(self, observation=own)._solved(data, mask, first, report)
+            fractions[place] = 1.0
+            return solution
+
+        solutions: dict[Place, Solution] = {}
+        for polarised in (False, True):  # which start from what Stokes I found
+            some = [(frame, stokes) for frame, stokes in places if bool(stokes) == polarised]
+            pieces = [
+                (
+                    (frame, stokes),
+                    self._first_model(frame, mask, None if stokes else start, solutions.get((frame, 0))),
+                )
+                for frame, stokes in some
+            ]
+            found = spread(
+                solved, pieces, observation.visibilities.resources, self.plane_bytes,
+                lambda part: job.progress("Deconvolving", part, None),
+            )  # fmt: skip
+            solutions.update(zip(some, found, strict=True))
+        solutions = dict(sorted(solutions.items()))
         require_samples(bool(solutions))
         return self._reconstruction(solutions)
 

@@ -14,11 +14,13 @@ from kinems.data.chunks import batched
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline
 from kinems.data.tuning import channel_limits
-from kinems.data.visibilities import HELD_SHARE, TASKS_PER_SLOT, Visibilities
+from kinems.data.visibilities import HELD_SHARE, Visibilities
 from kinems.errors import InputError
 from kinems.imaging.spectral_axis import ChannelGrid, SpectralAxis
 from kinems.measurement.regridding import band_of, plane_of, widest_average
 from kinems.options import MOST_PLANES, ImageOptions
+from kinems.runtime.resources import Resources
+from kinems.runtime.spreading import TASKS_PER_SLOT, side_by_side
 from kinems.sky.grid import ImageGrid
 from kinems.units import FREQUENCY
 
@@ -82,22 +84,27 @@ class Planes:
         band: Visibilities,
         group: list[int],
         solve: Callable[[Observation, int], T],
+        plane_bytes: float,
         level: int = logging.INFO,
     ) -> Iterator[T | InputError | None]:
-        """What `solve` makes of each plane's data and number, or its refusal. None if it has no data."""
-        band = band.held()
-        for number in group:
-            visibilities = plane_of(band, *self.borders[number], self.widest_average).held()
+        """What `solve` makes of each plane's data and number, or its refusal. None if it has no data.
+
+        Planes are solved side by side, as far as there is memory for the `plane_bytes` of each.
+        """
+
+        def outcome(number: int, share: Resources) -> T | InputError | None:
+            visibilities = plane_of(held.using(share), *self.borders[number], self.widest_average).held()
             census = Census.of(visibilities) if visibilities.windows else None
             if not (census and census.stokes_samples.all()):
-                yield None
-                continue
+                return None
             log.log(level, self._name(number))
             try:
-                part = Observation(visibilities, census, Timeline(census.stamps).whole())
-                yield solve(part, number)
+                return solve(Observation(visibilities, census, Timeline(census.stamps).whole()), number)
             except InputError as error:
-                yield InputError(error.cause, error.mend)  # without the traceback's hold on the data
+                return InputError(error.cause, error.mend)  # without the traceback's hold on the data
+
+        held = band.held()
+        return side_by_side(outcome, group, held.resources, plane_bytes)
 
     def blank_refused(self, outcomes: list[T | InputError | None]) -> list[T | None]:
         """Data that cannot be used cost only their own plane, which becomes None, unless no plane is left."""

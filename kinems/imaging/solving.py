@@ -13,7 +13,7 @@ import numpy as np
 
 from kinems.data.chunks import batched
 from kinems.data.observation import Observation
-from kinems.data.visibilities import TASKS_PER_SLOT, Visibilities
+from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
@@ -28,7 +28,9 @@ from kinems.io.light_curves import read_light_curve
 from kinems.options import ImageOptions
 from kinems.options.choices import Choices
 from kinems.runtime.libraries import configure_jax
-from kinems.runtime.memory import cube_disk, image_memory, keeping_freed_memory, memory_for_data
+from kinems.runtime.memory import ROOM_TO_GROW, cube_disk, image_memory, keeping_freed_memory, memory_for_data
+from kinems.runtime.resources import Resources
+from kinems.runtime.spreading import TASKS_PER_SLOT, spread
 from kinems.sky.grid import ImageGrid
 from kinems.sky.plane_store import PlaneStore
 from kinems.solvers.interface import Imager, Job, Progress, Reconstruction, SharesPhases, no_progress
@@ -75,6 +77,7 @@ class Solver:
     restorer: Restorer
     start: Start | None
     job: Job  # with no start, which depends on the plane
+    plane_bytes: float = np.inf  # that one more plane of a cube takes, if it is solved at the same time
 
     @classmethod
     def of(cls, options: ImageOptions, checkpoints: CheckpointFolder, progress: Progress) -> "Solver":
@@ -126,6 +129,8 @@ class Solver:
         plane_bytes = image_memory(self.options, grid.shape, stokes)
         needed = image_memory(self.options, grid.shape, stokes, imager.working_memory(observation, grid))
         spare = memory_for_data(self.options, needed)
+        # kine shares out the cores itself.
+        beside = {"dirty": needed, "kine": np.inf}.get(self.method, ROOM_TO_GROW * needed)
         if count * plane_bytes < spare / 2:
             store, needed = PlaneStore(count), needed + count * plane_bytes
         else:
@@ -136,11 +141,12 @@ class Solver:
             if self.job.mask:
                 self.job.mask(grid)  # refuses one that is empty in every plane
             solver = self._with_shared_phases(imager, observation, planes, grid, watch)
+            solver = replace(solver, plane_bytes=beside)
             outcomes = solver._outcomes(whole, planes, grid, watch, spare / 2 / plane_bytes)
             kept = [one.kept(store, n) if isinstance(one, Solved) else one for n, one in enumerate(outcomes)]
             solved = planes.blank_refused(kept)
             if not (self.options.passes or self.options.separate_planes):
-                self._share_lines(solved, store, whole, planes, watch)
+                solver._share_lines(solved, store, whole, planes, watch)
             return solved, store
 
     def _share_lines(
@@ -155,7 +161,7 @@ class Solver:
         with watch.stage("reconstructing"):
             changed = set(share_lines(store, np.mean(planes.borders, axis=1)))
 
-        def regrid(part: Observation, number: int) -> None:
+        def regrid(part: Observation, number: int) -> Solved:
             plane = solved[number]
             assert plane and plane.reconstruction.model
             model = plane.reconstruction.model
@@ -166,15 +172,19 @@ class Solver:
                 draws = done.extras["draws"].copy()
                 draws[0, 0] += store["change"][number]
                 done = replace(done, extras=done.extras | {"draws": draws})
-            solved[number] = replace(plane, gridded=self.restorer.grid(done)).kept(store, number)
-            store.release()
+            return replace(plane, gridded=self.restorer.grid(done))
 
         with watch.stage("gridding"):
             for group in planes.groups(whole):
                 if group := [number for number in group if number in changed]:
                     band = planes.band(whole, group)
-                    for refusal in filter(None, planes.solve_each(band, group, regrid, logging.DEBUG)):
-                        raise refusal
+                    found = planes.solve_each(band, group, regrid, self.plane_bytes, logging.DEBUG)
+                    for number, plane in zip(group, found, strict=True):
+                        if isinstance(plane, InputError):
+                            raise plane
+                        if plane:
+                            solved[number] = plane.kept(store, number)
+                        store.release()
 
     def _with_shared_phases(
         self, imager: Imager, observation: Observation, planes: Planes, grid: ImageGrid, watch: Stopwatch
@@ -221,42 +231,45 @@ class Solver:
         """Of each plane in turn. A cluster's workers each take a group, and return `most_planes` at once."""
         cluster, chosen = whole.resources.cluster, list[Choices]()
         solver = replace(self, options=replace(self.options, method=self.method))
-        if cluster is None:
-            for group in planes.groups(whole):
-                yield from solver._solve_group(
-                    planes, grid, watch, (planes.band(whole, group), group), chosen
-                )
-        else:
+
+        def solve_group(group: Group, resources: Resources) -> tuple[list[Outcome], list[Choices]]:
+            (band, numbers), own = group, list[Choices]()
+            return list(solver._solve_group(planes, grid, (band.using(resources), numbers), own)), own
+
+        def on_cluster() -> Iterator[Outcome]:
+            assert cluster
             groups = planes.groups(whole, most_planes / cluster.slots / TASKS_PER_SLOT)
             for some in batched(groups, len, most_planes):
-                with watch.stage("reconstructing"):
-                    results = cluster.map(
-                        partial(solver._solve_on_worker, planes, grid),
-                        [(planes.band(whole, group), group) for group in some],
-                        lambda part: watch.progress("Planes", part, None),
-                    )
-                while results:
-                    outcomes, choices = results.pop(0)
-                    chosen += choices
+                bands = [(planes.band(whole, group), group) for group in some]
+                for outcomes, own in spread(solve_group, bands, whole.resources, np.inf, report):
+                    chosen.extend(own)
                     yield from outcomes
+
+        def here() -> Iterator[Outcome]:
+            for group in planes.groups(whole):
+                yield from solver._solve_group(planes, grid, (planes.band(whole, group), group), chosen)
+
+        def report(fraction: float) -> None:
+            watch.progress("Planes", fraction, None)
+
+        with watch.stage("reconstructing"):
+            for done, outcome in enumerate(on_cluster() if cluster else here(), 1):
+                report(done / len(planes.borders))
+                yield outcome
         self.job.choices.adopt(chosen)
 
-    def _solve_on_worker(
-        self, planes: Planes, grid: ImageGrid, group: Group
-    ) -> tuple[list[Outcome], list[Choices]]:
-        chosen: list[Choices] = []
-        return list(self._solve_group(planes, grid, Stopwatch(), group, chosen)), chosen
-
     def _solve_group(
-        self, planes: Planes, grid: ImageGrid, watch: Stopwatch, group: Group, chosen: list[Choices]
+        self, planes: Planes, grid: ImageGrid, group: Group, chosen: list[Choices]
     ) -> Iterator[Outcome]:
         """What is chosen for each plane is added to `chosen`."""
 
         def solve(part: Observation, number: int) -> Solved:
-            mask = mask_of_plane(self.job.mask, part, planes.borders[number])
+            mask, watch = mask_of_plane(self.job.mask, part, planes.borders[number]), Stopwatch()
             if isinstance(mask, ImageMask) and not mask.on_grid(grid).any():
                 return self._solve(Blank(self.options, self.job), part, grid, watch)
             job, options = replace(self.job, choices=Choices(for_one_plane=True), mask=mask), self.options
+            if part.visibilities.resources.threads != options.threads:  # it runs beside other planes
+                job = replace(job, progress=no_progress)
             if options.nterms != "auto":  # a plane has fewer frequencies than the band
                 options = replace(
                     options, nterms=str(min(int(options.nterms), part.census.passband.most_terms))
@@ -266,7 +279,7 @@ class Solver:
             chosen.append(solver.job.choices)
             return solved
 
-        return planes.solve_each(*group, solve)
+        return planes.solve_each(*group, solve, self.plane_bytes)
 
 
 def _require_disk(folder: Path, needed: int) -> None:

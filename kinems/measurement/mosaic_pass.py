@@ -7,7 +7,7 @@ dirty_f is the weighted sum that pointing f grids, and W_f the sum of its weight
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from kinems.data.chunks import Stream
 from kinems.data.visibilities import Visibilities
 from kinems.measurement.mosaic_view import MosaicView
 from kinems.measurement.streaming import GriddingPass, Sums, add_sums
+from kinems.runtime.memory import GRIDDER_BYTES
+from kinems.runtime.resources import CHUNK_BYTES, Resources
+from kinems.runtime.spreading import spread
 from kinems.sky.grid import ImageGrid
 from kinems.sky.lattice import Box
 from kinems.sky.model import SkyModel
 
 LEAST_WEIGHT = 1e-3  # of the usual one; a pixel that only flagged pointings see is left faint
-LARGE_BOX = 1024**2  # pixels; the gridder itself keeps several threads busy on larger ones
 
 
 @dataclass
@@ -64,9 +66,9 @@ def over_pointings(
         for number in numbers
     }
     largest = max((grids[place].part(*box).area for own in boxes.values() for place, box in own), default=0)
-    side_by_side = largest <= LARGE_BOX and not (resources.cluster and visibilities.is_lazy)
+    piece_bytes = CHUNK_BYTES + (GRIDDER_BYTES + 8 * count) * largest
 
-    def gridded(number: int) -> Sums:
+    def gridded(number: int, share: Resources) -> Sums:
         seen = [own for view, model in zip(views, models, strict=False) if (own := view.seen(number, model))]
         gridding = one_pass(
             [grids[place].part(*box) for place, box in boxes[number]],
@@ -75,16 +77,11 @@ def over_pointings(
             baselines=visibilities.pointing_rows[number].baselines,
         )
         part = visibilities.by_pointing[number]
-        return (
-            gridding.run(Stream(part.chunks, replace(resources, threads=1)))
-            if side_by_side
-            else gridding.over(part)
-        )
+        return gridding.over(part) if share.cluster else gridding.run(Stream(part.chunks, share))
 
     images: dict[int, list[_Images]] = {}
     sums: Sums = {}
-    each = Stream((), resources).map if side_by_side else map
-    for number, found in zip(numbers, each(gridded, numbers), strict=True):
+    for number, found in zip(numbers, spread(gridded, numbers, resources, piece_bytes), strict=True):
         beams = [views[place].weighting(number) for place, _ in boxes[number]] if count else []
         for frame, own in found.items():
             further = own[len(boxes[number]) :]

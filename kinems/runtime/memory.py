@@ -16,7 +16,9 @@ AMPLE_BYTES = 4e9
 GRIDDER_BYTES = 50  # for each pixel of a plane
 DIRTY_BYTES, RESTORED_BYTES = 32, 72  # for each value of a cube: its products, and copies while they are made
 DIRTY_DISK, RESTORED_DISK = 24, 110  # for each value of a cube on disk: its working files, and its products
+MODEL_BYTES = 8  # for each value of a model, and one copy
 DRAW_BYTES = 8  # for each value of each drawn sky, and one copy
+ROOM_TO_GROW = 4  # times a fit's needs, for one that runs beside others and may want more spectral terms
 MOST_VALUES = 2**30  # in a video
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # of glibc's mallopt
 _LIBC = ctypes.CDLL(None)
@@ -46,7 +48,8 @@ def image_memory(options: ImageOptions, shape: tuple[int, int], planes: int, wor
         cause = f"The cube would have {values:,} pixels, past the limit of {MOST_VALUES:,}"
         raise InputError(cause, "Use a smaller --size, longer --frames, or fewer --channels or --stokes")
     value_bytes = DIRTY_BYTES if options.method == "dirty" else RESTORED_BYTES + DRAW_BYTES * options.draws
-    needed = GRIDDER_BYTES * rows * columns + value_bytes * values + working
+    # The imager has finished, and has left only its model, before the products are made.
+    needed = GRIDDER_BYTES * rows * columns + max(value_bytes * values, working + MODEL_BYTES * values)
     memory_for_data(
         options,
         needed,

@@ -43,7 +43,15 @@ class Clean:
     psf_is_exact = reaches_noise = False
 
     @classmethod
-    def of(cls, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool) -> "Clean":
+    def of(
+        cls,
+        hessian: Hessian,
+        grid: ImageGrid,
+        mask: np.ndarray,
+        peak: float,
+        signed: bool,
+        threads: int | None,
+    ) -> "Clean":
         return cls(hessian.psfs, mask)
 
     def require_dominant_point(self, dirty: np.ndarray, noise: float, power: float) -> None:

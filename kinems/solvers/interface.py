@@ -124,7 +124,13 @@ class Solver(Protocol):
 
 class SolverMaker(Protocol):
     def __call__(
-        self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
+        self,
+        hessian: Hessian,
+        grid: ImageGrid,
+        mask: np.ndarray,
+        peak: float,
+        signed: bool,
+        threads: int | None,
     ) -> Solver:
         """`peak` is the dirty image's in Jy/beam, and `signed` allows negative emission."""
 

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from contextlib import suppress
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -75,24 +76,55 @@ def test_a_videos_segments_spread_over_workers(address):
     np.testing.assert_allclose(spread.model, local.model, atol=1e-3 * local.model.max().item())
 
 
-def test_a_worker_killed_midway_changes_nothing(tmp_path):
-    class DieWhileGridding(WorkerPlugin):
-        def setup(self, worker):
-            from kinems.measurement.wgridder import WGridder
+def noisy(**settings):
+    make_set(windows=WINDOWS, **settings)
+    put_noise(0.05)
 
-            def adjoint(*arguments, original=WGridder.adjoint, **keywords):
+
+@pytest.mark.parametrize("options", [{"stokes": "IQUV"}, {"channels": 3}, {"draws": 3}])
+def test_deconvolution_is_the_same_on_one_core_on_several_and_on_workers(address, options):
+    noisy()
+    options = options | {"method": "gunet", "size": 32, "nterms": 1}
+    alone, before = dirty(threads=1, **options), tasks_run(address)
+    for other in dirty(threads=3, **options), dirty(scheduler=address, **options):
+        for name in alone.cubes.keys() & {"image", "error"}:
+            np.testing.assert_allclose(other.cubes[name].values, alone.cubes[name].values, atol=3e-4)
+    assert (tasks_run(address) > before).all()
+
+
+@pytest.mark.parametrize(
+    ("victim", "options"),
+    [
+        ("kinems.measurement.wgridder:WGridder.adjoint", {"weighting": "briggs"}),
+        (
+            "kinems.solvers.learned.solver:NetworkSolver.step",
+            {"method": "gunet", "size": 32, "stokes": "IQUV"},
+        ),
+    ],
+)
+def test_a_worker_killed_midway_changes_nothing(victim, options, tmp_path):
+    class DieMidway(WorkerPlugin):
+        def setup(self, worker):
+            path, name = victim.rsplit(".", 1)
+            original = getattr(owner := resolve_name(path), name)
+
+            def fatal(*arguments, **keywords):
                 with suppress(FileExistsError), (tmp_path / "victim").open("x"):
                     os.kill(os.getpid(), signal.SIGKILL)
                 return original(*arguments, **keywords)
 
-            WGridder.adjoint = adjoint
+            setattr(owner, name, fatal)
 
-    make_set(windows=WINDOWS)
+    noisy()
     with cluster(tmp_path) as (address, workers), Client(address, set_as_default=False) as client:
-        client.register_plugin(DieWhileGridding())
-        spread = dirty(scheduler=address, weighting="briggs")
+        client.register_plugin(DieMidway())
+        spread = dirty(scheduler=address, **options)
         assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
-    np.testing.assert_allclose(spread.dirty, dirty(weighting="briggs").dirty, atol=2e-5)
+    for name, cube in dirty(**options).cubes.items():
+        if name in ("dirty", "image"):
+            np.testing.assert_allclose(
+                spread.cubes[name].values, cube.values, atol=2e-5 if name == "dirty" else 3e-4
+            )
 
 
 def test_a_cluster_without_workers_is_refused(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ In a wide band, the amplitudes are those of all spectral terms, and H holds ever
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd, mul
 
@@ -19,10 +19,12 @@ from kinems.imaging.draws.blobs import Blobs
 from kinems.imaging.residuals import PlaneData
 from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.weighting import FLAT, NATURAL
-from kinems.runtime.resources import thread_count
+from kinems.runtime.resources import Resources, thread_count
+from kinems.runtime.spreading import spread
 from kinems.solvers.interface import Reconstruction
 
 LANCZOS_STEPS = 32
+TERM_BYTES = 100  # for each pixel of each spectral term, while one sky is drawn
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class PsfData:
     spectra: Sequence[Sequence[np.ndarray]]  # [k][l], the transform of PSF_kl
     residual: np.ndarray  # (term, y, x), Jy/beam
     noise: float  # Jy/beam: the thermal noise, raised by as much as the residual is above it
-    threads: int = 1
+    resources: Resources = field(default_factory=Resources)
 
     @classmethod
     def of(cls, done: Reconstruction, frame: int, stokes: int, terms: int) -> "PsfData | None":
@@ -57,9 +59,8 @@ class PsfData:
         # Under natural weights, extended emission that the model lacks would pass for noise.
         excess = max(done.noise_scale, robust_rms(flat) / hessian.noise[FLAT])
         noise = float(excess * hessian.noise[NATURAL])
-        threads = thread_count(visibilities.resources.threads)
         spectra = [[hessian.spectrum(NATURAL, k, n) for n in range(terms)] for k in range(terms)]
-        return cls(spectra, natural, noise, threads)
+        return cls(spectra, natural, noise, visibilities.resources)
 
     def posterior(
         self, blobs: Blobs, rms: np.ndarray, shares: np.ndarray, count: int, rng: np.random.Generator
@@ -83,11 +84,17 @@ class PsfData:
             return diagonal.ravel() * vector + sums(self._dirty(images)), sky
 
         lowest, pull = float(diagonal.min()), sums(self.residual[: len(rms)] / np.float32(self.noise))
-        with fft.set_workers(self.threads):
-            white = (rng.standard_normal(rms.size, np.float32) for _ in range(count))
-            draws = np.array([_power(product, one, -0.5, lowest) for one in white])
-            mean = _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(self.residual[0])
-        return self.noise * draws, self.noise * mean
+
+        def image(source: np.random.Generator | None, resources: Resources) -> np.ndarray:
+            """A draw from this source of random numbers; the mean, without one."""
+            with fft.set_workers(thread_count(resources.threads)):
+                if source is not None:
+                    return _power(product, source.standard_normal(rms.size, np.float32), -0.5, lowest)
+                return _power(product, pull, -1, lowest) if pull.any() else np.zeros_like(self.residual[0])
+
+        needed = (4 * LANCZOS_STEPS + TERM_BYTES * len(rms)) * self.residual[0].size
+        *draws, mean = spread(image, [*rng.spawn(count), None], self.resources, needed)
+        return self.noise * np.array(draws), self.noise * mean
 
     def _dirty(self, images: np.ndarray) -> np.ndarray:
         """Σ_l PSF_kl * y_l, from Jy/pixel to Jy/beam, both (term, y, x)."""

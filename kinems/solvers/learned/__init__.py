@@ -16,7 +16,7 @@ from kinems.solvers.learned.solver import NetworkSolvers
 
 SIZE_STEP = 16  # the sizes that a network takes are multiples of this
 LARGEST_SIZE = 8192
-RUNTIME_BYTES, PIXEL_BYTES = 0.4e9, 300
+RUNTIME_BYTES, PIXEL_BYTES = 0.3e9, 100
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
 
 

@@ -29,15 +29,21 @@ class NetworkSolvers:
 
     network: Network
     insist: bool  # use one of the paper's networks even where it fails on a point
-    threads: int | None = None
+    jax_threads: int | None = None  # all the job's, which JAX fixes once
 
     def __call__(
-        self, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, peak: float, signed: bool
+        self,
+        hessian: Hessian,
+        grid: ImageGrid,
+        mask: np.ndarray,
+        peak: float,
+        signed: bool,
+        threads: int | None,
     ) -> "NetworkSolver":
         if self.network.needs_jax(grid.area):
-            configure_jax(self.threads)
+            configure_jax(self.jax_threads)
         settings = hessian.noise, mask, signed, grid.w_phase(hessian.typical_w)
-        with set_workers(thread_count(self.threads)):
+        with set_workers(thread_count(threads)):
             problem = Problem.of_spectra(
                 hessian.convolution,
                 map(hessian.psf, (NATURAL, FLAT)),
@@ -46,7 +52,7 @@ class NetworkSolvers:
         if self.network.name != "gunet" and not signed and not any(grid.offset):
             require_clean_point(self.network, problem, self.insist)
         spectra = SpectralTerms(hessian, grid) if hessian.terms > 1 else None
-        return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK), self.threads)
+        return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK), threads)
 
     def __repr__(self) -> str:
         """It tells these weights from any others, for the names of checkpoints."""
