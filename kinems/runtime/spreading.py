@@ -70,7 +70,7 @@ def side_by_side(
         logging.getLogger(name).addFilter(_is_not_held)
 
     def quietly(item: S) -> tuple[list[logging.LogRecord], T | None, Exception | None]:
-        _HELD.set(records := [])
+        _HELD.set(records := list[logging.LogRecord]())
         try:
             return records, work(item, share), None
         except Exception as error:

@@ -12,6 +12,7 @@ from distributed import Client, WorkerPlugin
 
 import kinems
 from tests.clusters import cluster
+from tests.mosaics import GRID, Mosaic
 from tests.sets import column, dirty, make_set, put_noise
 from tests.troubled import Observation
 
@@ -76,20 +77,31 @@ def test_a_videos_segments_spread_over_workers(address):
     np.testing.assert_allclose(spread.model, local.model, atol=1e-3 * local.model.max().item())
 
 
-def noisy(**settings):
-    make_set(windows=WINDOWS, **settings)
+def noisy():
+    make_set(windows=WINDOWS)
     put_noise(0.05)
 
 
-@pytest.mark.parametrize("options", [{"stokes": "IQUV"}, {"channels": 3}, {"draws": 3}])
+@pytest.mark.parametrize(
+    "options", [{"stokes": "IQUV", "passes": 3}, {"channels": 2}, {"draws": 2, "passes": 3}]
+)
 def test_deconvolution_is_the_same_on_one_core_on_several_and_on_workers(address, options):
     noisy()
-    options = options | {"method": "gunet", "size": 32, "nterms": 1}
+    options = options | {"method": "gunet", "nterms": 1}
     alone, before = dirty(threads=1, **options), tasks_run(address)
     for other in dirty(threads=3, **options), dirty(scheduler=address, **options):
         for name in alone.cubes.keys() & {"image", "error"}:
             np.testing.assert_allclose(other.cubes[name].values, alone.cubes[name].values, atol=3e-4)
     assert (tasks_run(address) > before).all()
+
+
+def test_pointings_spread_over_workers(address):
+    Mosaic().write()
+    before, options = tasks_run(address), GRID | {"method": "dirty", "overwrite": True}
+    spread = kinems.image("obs.ms", scheduler=address, **options)
+    assert (tasks_run(address) > before).all()
+    local = kinems.image("obs.ms", threads=1, **options)
+    np.testing.assert_allclose(spread.dirty, local.dirty, atol=2e-5 * local.dirty.max().item())
 
 
 @pytest.mark.parametrize(
@@ -98,7 +110,7 @@ def test_deconvolution_is_the_same_on_one_core_on_several_and_on_workers(address
         ("kinems.measurement.wgridder:WGridder.adjoint", {"weighting": "briggs"}),
         (
             "kinems.solvers.learned.solver:NetworkSolver.step",
-            {"method": "gunet", "size": 32, "stokes": "IQUV"},
+            {"method": "gunet", "stokes": "IQUV", "passes": 3},
         ),
     ],
 )

@@ -3,6 +3,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -318,3 +319,17 @@ def test_a_selection_of_another_table_is_refused():
         table.query("SCAN_NUMBER == 1", name="part.ms").close()
     with pytest.raises(InputError, match="refers to other tables"):
         kinems.predict(point_model(), "part.ms")
+
+
+def test_a_cube_is_predicted_without_being_held():
+    frequency = 1.4e9 + 1e7 * np.arange(100)
+    make_set(windows=(frequency,), hands=("RR",))
+    cube, fluxes = np.zeros((1, 100, 256, 256), np.float32), np.linspace(1, 2, 100)
+    cube[0, :, 128, 128] = fluxes
+    path = write_sky("cube.fits", cube)
+    kinems.predict(point_model(), "obs.ms")  # so that the libraries are loaded
+    tracemalloc.start()
+    kinems.predict(path, "obs.ms")
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < cube.nbytes / 3
+    np.testing.assert_allclose(column("obs.ms", "MODEL_DATA")[..., 0], np.tile(fluxes, (126, 1)), atol=1e-4)
