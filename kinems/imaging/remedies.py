@@ -7,6 +7,7 @@ outcome only if it predicts the held-out baselines better.
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from kinems.calibration.reweighting import Reweighting
@@ -16,10 +17,12 @@ from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.outside_sources import sources_outside
 from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.sky.grid import middle_of
 from kinems.solvers.diffuse import diffuse_emission
 from kinems.solvers.interface import SkyFit
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
+BEYOND_CHANCE = 4.5  # sigmas; nor so high on the emission alone
 MARGIN = 1.3  # on the errors that a sky was seen to take up
 WORTHWHILE = 0.1  # the share of the excess χ² that must be at stake to solve for each hand
 HARMLESS_GAINS = 0.02  # rms; at the noise, smaller errors change no flux by more than calibration does
@@ -103,8 +106,10 @@ class Remedies:
             return None
         sky, noise = model.skies[0].images[0], robust_rms(images[-1][::2, ::2])
         size = np.sqrt(ndimage.uniform_filter(sky**2, 5).clip(min=0) * 25 + noise**2)
-        mean, higher = (abs(25 * ndimage.uniform_filter(sky * images[n], 5) / size).max() for n in (FLAT, -1))
-        if not higher > max(mean, SIGNIFICANT * noise):
+        mean, higher = (abs(25 * ndimage.uniform_filter(sky * images[n], 5) / size) for n in (FLAT, -1))
+        if not higher.max() > max(mean.max(), SIGNIFICANT * noise):
+            return None
+        if now.verdict.at_noise and _best_match(sky, images[-1], higher) < BEYOND_CHANCE:
             return None
         if self.most_terms is None or model.terms >= self.most_terms:
             advice = "a larger --memory" if self.most_terms else "--nterms auto"
@@ -182,3 +187,16 @@ class Remedies:
         if now.model.weighs_baselines or not self.may_edit or (reweighting.factors == 1).all():
             return None
         return replace(now.model, reweighting=reweighting, weighs_baselines=True)
+
+
+def _best_match(sky: np.ndarray, residual: np.ndarray, promise: np.ndarray) -> float:
+    """How well the `residual` matches the `sky`, in sigmas, in the 5 × 5 squares of most `promise`.
+
+    Noise is correlated over a beam, and so matches smooth emission far better than it does a point. Each
+    square's sigma is therefore measured, by laying it on other parts of the residual.
+    """
+    places = np.unravel_index(np.argpartition(promise, -50, axis=None)[-50:], promise.shape)
+    shapes, beneath = (sliding_window_view(np.pad(one, 2), (5, 5))[places] for one in (sky, residual))
+    elsewhere = sliding_window_view(middle_of(residual, 128), (5, 5))[::3, ::3]
+    sigmas = np.array(list(map(robust_rms, np.tensordot(shapes, elsewhere, ((1, 2), (2, 3))))))
+    return float((abs((shapes * beneath).sum(axis=(1, 2))) / np.maximum(sigmas, 1e-30)).max())
