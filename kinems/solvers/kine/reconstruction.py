@@ -148,7 +148,8 @@ class Reconstructor:
         observation, options, job = self.look.observation, self.look.options, self.look.job
         stokes, grid = observation.visibilities.stokes, plan.grid
         prepared, times = plan.prepared, plan.prepared.frames.middle
-        recipe = recipe_for(options.recipe, options.steps, options.tolerance, video=len(times) > 1)
+        jet = plan.core and not prepared.rapid and not options.static
+        recipe = recipe_for(options.recipe, options.steps, options.tolerance, len(times) > 1, jet)
         job.choices.values.update(steps=recipe.steps, tolerance=recipe.tolerance)
         architecture = recipe.architecture(
             plan.window.size, "".join(stokes[1:]), core=plan.core, rapid=prepared.rapid, static=options.static

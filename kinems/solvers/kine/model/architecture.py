@@ -3,6 +3,8 @@
 A network maps (x, y, t) to ln I, to the polarised fractions m, and to the coefficients c_k of a spectrum:
 
     (I, Q, U, V)(x, y, t, ν) = I(x, y, t) · exp(Σ_k c_k(x, y, t) · ln(ν/ν₀)^k) · (1, m_Q, m_U, m_V)
+
+In a video of a jet it is also given r − v t r/|r|, where r is the offset from the core and v a fitted speed.
 """
 
 from dataclasses import dataclass
@@ -20,6 +22,9 @@ LOG_GAIN = 3.0  # nats of intensity for each unit of output
 SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
 SPECTRAL_REACH = 4.0  # how far a pixel's c_k may lie from a middle value
 CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
+FLOW_PIXELS = 10.0  # a unit of the coordinates that travel with a jet
+SPEED_GAIN = 3.0  # the speed must be found before the network learns to do without it
+SLOW_TIME = 0.2  # beside them time counts for less, so that the network prefers motion to other change
 
 
 class Placement(NamedTuple):
@@ -77,13 +82,16 @@ class Architecture:
     static: bool = False  # adds a second network, without time
     published: bool = False
     terms: int = 1  # of the spectrum: 1 is flat, 2 a power law
+    flowing: bool = False  # adds coordinates that travel out from the core, at a fitted speed
 
     def initial_variables(self, seed: int, frames: int) -> dict[str, Any]:
         rng, space = np.random.default_rng(seed), 2 + 3 * self.stretched
-        dynamic, statistics = self._network().initial(rng, space + 1 + 2 * self.octaves)
+        dynamic, statistics = self._network().initial(rng, space + 1 + 2 * self.octaves + 2 * self.flowing)
         params = {"dynamic": dynamic, "log_flux": np.zeros((frames, 1), np.float32)}
         if self.terms > 1:
             params["spectrum"] = np.zeros((frames, self.terms - 1), np.float32)
+        if self.flowing:
+            params["speed"] = np.zeros((1, 1), np.float32)
         if self.static:
             params["static"] = self._static_network().initial(rng, space)[0]
             params["share"] = np.full((1, 1), 0.5, np.float32)
@@ -93,8 +101,8 @@ class Architecture:
         self, variables: dict[str, Any], placement: Placement, training: bool = False
     ) -> tuple[dict[str, Array], dict[str, Any]]:
         """Raw outputs at the sampled points, and the batch statistics, which are frozen unless `training`."""
-        space, both = self._coordinates(placement)
         params = variables["params"]
+        space, both = self._coordinates(placement, params.get("speed"))
         values, statistics = self._network().apply(
             params["dynamic"], both.reshape(len(both), -1), None if training else variables.get("statistics")
         )
@@ -173,7 +181,7 @@ class Architecture:
     def _static_network(self) -> Network:
         return Network(32, 5, 1)
 
-    def _coordinates(self, placement: Placement) -> tuple[Array, Array]:
+    def _coordinates(self, placement: Placement, speed: Array | None) -> tuple[Array, Array]:
         """Inputs of position alone, (input, point), and of position and time, (input, frame, point)."""
         pixels, phase = placement.sampling.pixels.T, placement.phase[None]
         octaves = 2.0 ** np.arange(self.octaves, dtype=np.float32)[:, None]
@@ -188,10 +196,15 @@ class Architecture:
             radius = jnp.sqrt(offset[:1] ** 2 + offset[1:] ** 2 + CORE_RADIUS**2)
             stretch = 0.5 * jnp.arcsinh(radius / CORE_RADIUS)
             space = jnp.concatenate([space, offset / radius * stretch, stretch - 1.25])
+        travelling = []
+        if speed is not None:  # emission that leaves the core at this speed keeps these coordinates
+            velocity = SPEED_GAIN * speed * offset / radius
+            travelling = [offset[:, None] / FLOW_PIXELS - velocity[:, None] * time[..., None]]
+            time = SLOW_TIME * time
         time = jnp.concatenate([time, strength * jnp.sin(angles), strength * jnp.cos(angles)])
         shape = time.shape[1], space.shape[1]
         both = [jnp.broadcast_to(part, (len(part), *shape)) for part in (space[:, None], time[..., None])]
-        return space, jnp.concatenate(both)
+        return space, jnp.concatenate(both + travelling)
 
 
 def _normalised(log_image: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.training.objective import FitData
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import BLOCK, Recipe, optimiser
-from kinems.solvers.kine.training.steps import State, train
+from kinems.solvers.kine.training.steps import State, train_still, train_video
 from kinems.solvers.pytrees import numbered_leaves, restored_tree
 
 CHECKPOINT_SECONDS = 20.0
@@ -143,6 +143,7 @@ class SegmentFit:
             step < 0,
             protection,
         )
+        train = train_video if count > 1 else train_still
         state, chi2 = train(self.architecture, self.sharding, state, *arguments)
         return state, np.asarray(chi2)
 

@@ -12,11 +12,14 @@ TILE = 33, 32  # a hidden layer of the fast network, with its bias
 
 
 class SoapState(NamedTuple):
-    """For a stack of tiles (tile, rows, columns); each pair holds the rows' and then the columns'."""
+    """For a stack of tiles (tile, rows, columns); each pair holds the rows' and then the columns'.
+
+    The averages are kept in the eigenbasis, where single precision still resolves the weakest directions.
+    """
 
     steps: Any
     momentum: Any
-    second_moment: Any  # in the eigenbasis
+    second_moment: Any
     covariances: tuple[Any, Any]
     bases: tuple[Any, Any]
 
@@ -40,22 +43,18 @@ class Soap:
         return SoapState(np.int32(0), zeros, zeros, (0 * rows, 0 * columns), (rows, columns))
 
     def update(self, gradient: Any, state: SoapState) -> tuple[Any, SoapState]:
-        b1, b2, g = self.b1, self.b2, _tiled(gradient)
-        state = state._replace(
-            momentum=b1 * state.momentum + (1 - b1) * g,
-            covariances=(
-                b2 * state.covariances[0] + (1 - b2) * (g @ g.mT),
-                b2 * state.covariances[1] + (1 - b2) * (g.mT @ g),
-            ),
+        b1, b2, (left, right), (rows, columns) = self.b1, self.b2, state.bases, state.covariances
+        g, count = left.mT @ _tiled(gradient) @ right, state.steps + 1
+        state = SoapState(
+            count,
+            b1 * state.momentum + (1 - b1) * g,
+            b2 * state.second_moment + (1 - b2) * g**2,
+            (b2 * rows + (1 - b2) * (g @ g.mT), b2 * columns + (1 - b2) * (g.mT @ g)),
+            state.bases,
         )
-        (left, right), second_moment = jax.lax.cond(
-            state.steps % self.refresh == 0, _turned, lambda old: (old.bases, old.second_moment), state
-        )
-        count = state.steps + 1
-        second_moment = b2 * second_moment + (1 - b2) * (left.mT @ g @ right) ** 2
-        step = (left.mT @ state.momentum @ right) / (jnp.sqrt(second_moment / (1 - b2**count)) + 1e-8)
-        state = state._replace(steps=count, second_moment=second_moment, bases=(left, right))
-        return _untiled(left @ step @ right.mT / (1 - b1**count), gradient), state
+        step = state.momentum / (1 - b1**count) / (jnp.sqrt(state.second_moment / (1 - b2**count)) + 1e-8)
+        state = jax.lax.cond((count - 1) % self.refresh == 0, _turned, lambda same: same, state)
+        return _untiled(left @ step @ right.mT, gradient), state
 
 
 def _orthonormal(matrices: Array) -> Array:
@@ -67,15 +66,20 @@ def _orthonormal(matrices: Array) -> Array:
     return jax.lax.map(lambda matrix: jnp.linalg.qr(matrix)[0], matrices)
 
 
-def _turned(state: SoapState) -> tuple[tuple[Array, Array], Array]:
-    """The bases after one power iteration, and the second moments carried into them."""
-    left, right = (
-        _orthonormal(covariance @ basis + (1e-6 * covariance.max((1, 2), keepdims=True) + 1e-30) * basis)
-        for covariance, basis in zip(state.covariances, state.bases, strict=True)
+def _turned(state: SoapState) -> SoapState:
+    """With each basis turned by one power iteration, and the averages carried into the new ones."""
+    rows, columns = state.covariances
+    u, v = (
+        _orthonormal(one + (1e-9 * one.max((1, 2), keepdims=True) + 1e-30) * np.eye(side, dtype="f"))
+        for one, side in zip(state.covariances, TILE, strict=True)
     )
-    return (left, right), (left.mT @ state.bases[0]) ** 2 @ state.second_moment @ (
-        state.bases[1].mT @ right
-    ) ** 2
+    return SoapState(
+        state.steps,
+        u.mT @ state.momentum @ v,
+        u.mT**2 @ state.second_moment @ v**2,
+        (u.mT @ rows @ u, v.mT @ columns @ v),
+        (state.bases[0] @ u, state.bases[1] @ v),
+    )
 
 
 def _tile_count(shape: tuple[int, ...]) -> int:

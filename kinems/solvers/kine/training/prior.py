@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.solvers.kine.model.architecture import Frames
+from kinems.solvers.kine.training.curvature import curvature
+from kinems.solvers.kine.training.jet_prior import lit_area, ridge_roughness
 
 DYNAMIC_COST = 0.5  # added to the loss if all of the flux varies: a video is as static as the data allow
 PIN_COST = 0.3
@@ -36,6 +38,7 @@ class Prior(NamedTuple):
     spectral_pull: Any  # a factor on the cost of a spectrum that changes across the image
     pinned: Any  # 1 if gains leave the position free, so that the peak is held on `pin`
     pin: Any  # (frame, 2), a pixel (y, x)
+    knots: Any  # (frame, y, x), positive on the start's peaks, in a video of a jet; otherwise None
 
     def penalty(self, frames: Frames, freedom: Array, roughening: Array, unseen: Array, band: Array) -> Array:
         """In units of the reduced χ² of data with this `freedom`. `roughening` scales `smoothness`.
@@ -47,7 +50,9 @@ class Prior(NamedTuple):
         shape = jnp.exp(log_shape)
         chi2 = self.entropy @ _divergence(log_shape, self.log_start) + self.haze @ unseen
         if self.smoothness is not None:
-            chi2 += (self.smoothness * roughening) @ jax.vmap(_roughness)(shape, self.pixel_area)
+            level = jnp.log(shape + DARK * self.pixel_area[:, None, None])
+            roughness = _roughness if self.knots is None else ridge_roughness
+            chi2 += (self.smoothness * roughening) @ jax.vmap(roughness)(level, self.pixel_area)
         if self.steadiness is not None and len(shape) > 1:
             chi2 += self.steadiness @ _divergence(log_shape, jnp.log(shape.mean(axis=0) + 1e-12))
         if frames.spectrum.shape[1]:
@@ -62,6 +67,9 @@ class Prior(NamedTuple):
         A flux F costs 2 T F / σ in the dark, which puts none under a residual peak of less than T sigmas.
         The cost fades where the model at the beam's resolution passes that level, so sources keep their flux.
         """
+        if self.knots is not None:
+            cost = lit_area(jnp.exp(frames.log_shape), self.noise * jnp.sqrt(chi2), self.pixel_area)
+            return cost @ (1 / jnp.maximum(chi2, 1))
         image = frames.flux[:, None, None] * jnp.exp(frames.log_shape)
         pixels = jnp.arange(image.shape[-1])
         beam = jnp.exp(-0.5 * (pixels[:, None] - pixels) ** 2 * self.pixel_area[0] / BEAM**2)
@@ -70,12 +78,11 @@ class Prior(NamedTuple):
         cost = (2 * threshold / noise * image / (1 + detection**2)).sum(axis=(1, 2))
         return cost @ (1 / jnp.maximum(chi2, 1))  # a knot that an early model puts out would stay dark
 
-
-def dimming(log_shape: Array, log_start: Array) -> Array:
-    """How far frames have fallen below their start. Unlike χ², this still pulls on a dark knot."""
-    weight = jnp.exp(log_start / 2)
-    fallen = jax.nn.relu(log_start - log_shape - DIMMED)
-    return (weight * jnp.log1p(fallen**2)).sum() / weight.sum()
+    def dimming(self, log_shape: Array) -> Array:
+        """How far frames have fallen below their start. Unlike χ², this still pulls on a dark knot."""
+        weight = jnp.exp(self.log_start / 2) if self.knots is None else self.knots
+        fallen = jax.nn.relu(self.log_start - log_shape - DIMMED)
+        return (weight * jnp.log(1 + fallen**2)).sum() / weight.sum()
 
 
 def straying(log_flux: Array, spectrum: Array, chi2: Array) -> Array:
@@ -93,13 +100,11 @@ def _divergence(log_shape: Array, log_reference: Array) -> Array:
     return (jnp.exp(log_shape) * (log_shape - log_reference)).sum(axis=(1, 2))
 
 
-def _roughness(shape: Array, pixel_area: Array) -> Array:
+def _roughness(level: Array, pixel_area: Array) -> Array:
     """Curvature of log intensity. The cost grows slowly past ROUGH, so compact knots stay compact."""
-    level = jnp.log(shape + DARK * pixel_area)
-    up, across = jnp.diff(level, 2, axis=0)[:, 1:-1], jnp.diff(level, 2, axis=1)[1:-1]
-    twist = (level[2:, 2:] + level[:-2, :-2] - level[2:, :-2] - level[:-2, 2:]) / 4
-    curvature = (up**2 + across**2 + 2 * twist**2) / (ROUGH * pixel_area) ** 2
-    return ROUGHNESS_COST * pixel_area * jnp.log1p(curvature).sum()
+    up, across, twist = curvature(level)
+    squares = (up**2 + across**2 + 2 * twist**2) / (ROUGH * pixel_area) ** 2
+    return ROUGHNESS_COST * pixel_area * jnp.log1p(squares).sum()
 
 
 def _unevenness(spectrum: Array, shape: Array, pixel_area: Array) -> Array:

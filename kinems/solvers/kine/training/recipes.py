@@ -11,7 +11,7 @@ from kinems.solvers.kine.training.optimisers import Adamax, Soap
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
 TRIAL_SHARE = 0.6  # of the first cycle
-PROTECTION = 3.0  # in units of ln χ²
+PROTECTION, KNOT_PROTECTION = 3.0, 1.0  # in units of ln χ²
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class Recipe(ABC):
 class Fast(Recipe):
     """Cycles of SOAP, each ending at a rate of zero, until the noise is reached or a cycle gains little."""
 
-    cycle: int = 1000
+    cycle: int  # the steps of the first
+    later_cycle: int
 
     def architecture(
         self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
@@ -71,14 +72,13 @@ class Fast(Recipe):
         return 5e-3 * _ramp(np.arange(self.start_steps), self.start_steps)
 
     def rates(self, step: int) -> np.ndarray:
-        begun = step // self.cycle * self.cycle
-        length = min(self.cycle, self.steps - begun)
+        begun, length = self._cycle_of(step)
         return (2e-3 if begun else 3e-3) * _ramp(step - begun + np.arange(BLOCK), length)
 
     def finished(self, history: np.ndarray, excess: float) -> bool:
-        if len(history) % self.cycle:
+        if self._cycle_of(len(history))[0] != len(history):
             return False
-        ends = history[self.cycle - 1 :: self.cycle]
+        ends = history[self.cycle - 1 :: self.later_cycle]
         return excess < AT_NOISE or (len(ends) > 1 and ends[-1] > (1 - self.tolerance) * ends[-2])
 
     @property
@@ -87,13 +87,40 @@ class Fast(Recipe):
 
     def protection(self, step: int) -> float:
         """The first cycle may put a faint knot out, as the core rules its gradient. Later ones relight it."""
-        return PROTECTION * (step >= self.cycle) * max(0, 1 - step % self.cycle / (0.5 * self.cycle))
+        begun, length = self._cycle_of(step)
+        return PROTECTION * (begun > 0) * max(0, 1 - (step - begun) / (0.5 * length))
 
     def expected_steps(self, step: int) -> int:
-        return min(self.steps, self.cycle * max(2, step // self.cycle + 1))
+        return sum(self._cycle_of(max(step, min(self.cycle, self.steps - 1))))
 
     def refines(self, step: int) -> bool:
-        return step > 0 and step % self.cycle in (0, 4 * BLOCK, 8 * BLOCK)
+        return step > 0 and step - self._cycle_of(step)[0] in (0, 4 * BLOCK, 8 * BLOCK)
+
+    def _cycle_of(self, step: int) -> tuple[int, int]:
+        """Its first step and its length."""
+        if step < self.cycle:
+            return 0, min(self.cycle, self.steps)
+        begun = step - (step - self.cycle) % self.later_cycle
+        return begun, min(self.later_cycle, self.steps - begun)
+
+
+@dataclass(frozen=True)
+class FastJet(Fast):
+    """For several epochs of a core and its jet. The first cycle does the work, and short ones may follow."""
+
+    def architecture(
+        self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
+    ) -> Architecture:
+        return Architecture(size, 32, 5, polarisation, stretched=True, flowing=True)
+
+    def rates(self, step: int) -> np.ndarray:
+        begun, length = self._cycle_of(step)
+        return (1e-3 if begun else 3e-3) * _ramp(step - begun + np.arange(BLOCK), length, falling=1)
+
+    def protection(self, step: int) -> float:
+        """Every cycle begins by keeping the start's knots lit."""
+        begun, length = self._cycle_of(step)
+        return (PROTECTION if begun else KNOT_PROTECTION) * max(0, 1 - (step - begun) / (0.3 * length))
 
 
 @dataclass(frozen=True)
@@ -121,20 +148,26 @@ class Paper(Recipe):
         return now < 1.5 and now > (1 - self.tolerance) * before
 
 
-def recipe_for(name: str, steps: int | None, tolerance: float | None, video: bool) -> Recipe:
+def recipe_for(name: str, steps: int | None, tolerance: float | None, video: bool, jet: bool) -> Recipe:
+    """`jet` if the frames are whole epochs of a source with a core, and no static field is wanted."""
     steps = steps and -(-steps // BLOCK) * BLOCK
     if name == "paper":
         most = steps or 20_000
         start_steps = min(3000, -(-most // (2 * BLOCK)) * BLOCK)
         return Paper(most, 0.01 if tolerance is None else tolerance, start_steps)
+    tolerance = 0.15 if tolerance is None else tolerance
+    if video and jet:
+        return FastJet(steps or 4800, tolerance, 300, 1800, 600)
     cycle = 2000 if video else 1000
-    return Fast(steps or 4 * cycle, 0.15 if tolerance is None else tolerance, 600 if video else 300, cycle)
+    return Fast(steps or 4 * cycle, tolerance, 600 if video else 300, cycle, cycle)
 
 
 def optimiser(architecture: Architecture) -> Adamax | Soap:
-    return Adamax() if architecture.published else Soap()
+    if architecture.published:
+        return Adamax()
+    return Soap(b1=0.98, refresh=2) if architecture.flowing else Soap()
 
 
-def _ramp(steps: np.ndarray, length: int) -> np.ndarray:
-    """Up over one block, level, then down to zero over the last 70%."""
-    return np.minimum(1, (steps + 1) / BLOCK) * np.minimum(1, (1 - steps / length) / 0.7)
+def _ramp(steps: np.ndarray, length: int, falling: float = 0.7) -> np.ndarray:
+    """Up over one block, level, then down to zero over the `falling` share of the steps."""
+    return np.minimum(1, (steps + 1) / BLOCK) * np.minimum(1, (1 - steps / length) / falling)

@@ -10,7 +10,7 @@ from jax.sharding import NamedSharding
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.compiling import compiled
 from kinems.solvers.kine.training.objective import FitData, compare, loss
-from kinems.solvers.kine.training.prior import Prior, dimming, straying
+from kinems.solvers.kine.training.prior import Prior, straying
 from kinems.solvers.kine.training.recipes import optimiser
 
 UNEVEN_COST = 30.0  # in units of the logarithm of the start's error
@@ -23,8 +23,7 @@ class State(NamedTuple):
     chi2: Any  # (frame,), at each one's latest step
 
 
-@compiled(static=2)
-def train(
+def _train(
     architecture: Architecture,
     sharding: NamedSharding | None,
     state: State,
@@ -69,6 +68,9 @@ def train(
     return state, chi2
 
 
+train_still, train_video = compiled(2)(_train), compiled(2, long_running=True)(_train)
+
+
 def _gradient(
     architecture: Architecture,
     variables: dict[str, Any],
@@ -104,7 +106,7 @@ def _gradient(
         fit, solved = compare(video.at(data.nodes), data, log_gains)
         total = loss(video, fit, data, prior, architecture.published)
         total += straying(outputs["log_flux"], outputs.get("spectrum", jnp.zeros((1, 0))), fit.by_frame())
-        return total + protection * dimming(video.log_shape, prior.log_start), (solved, fit.by_frame())
+        return total + protection * prior.dimming(video.log_shape), (solved, fit.by_frame())
 
     outputs, backward, statistics = jax.vjp(network, variables["params"], has_aux=True)
     pull, (solved, chi2) = jax.lax.cond(

@@ -26,6 +26,7 @@ from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.planning import Plan
 from kinems.solvers.kine.training.fitting import SegmentFit, Trained
+from kinems.solvers.kine.training.jet_prior import knot_weights
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import Recipe
@@ -34,7 +35,7 @@ from kinems.solvers.pytrees import tree_fingerprint
 if TYPE_CHECKING:
     from kinems.runtime.cluster import Cluster
 
-SEGMENT_EPOCHS = 7  # one small network follows about this many
+SEGMENT_EPOCHS = 9  # one small network follows about this many
 SEGMENT_SNAPSHOTS = 128
 STUCK = 3.0  # a segment whose χ² ends this far above the others' is fitted again, from other weights
 MASKED = -80.0  # nats
@@ -207,4 +208,5 @@ class VideoFit:
             spectral_pull=share,
             pinned=(plan.pin is not None) * each,
             pin=pin,
+            knots=knot_weights(self.start) if self.architecture.flowing else None,
         )
