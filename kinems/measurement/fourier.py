@@ -37,12 +37,15 @@ def convolved(image: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
     shape = *np.broadcast_shapes(image.shape[:-2], spectrum.shape[:-2]), rows, columns + 1
     blurred = waves if shape == waves.shape else np.empty(shape, waves.dtype)
 
-    def filter_columns(strip: slice) -> None:
-        own = waves[..., strip]
-        padded = np.zeros((*own.shape[:-2], 2 * rows, own.shape[-1]), own.dtype)
-        padded[..., :rows, :] = own
-        padded = fft.c2c(padded, UP, out=padded) * spectrum[..., strip]
-        blurred[..., strip] = fft.c2c(padded, UP, forward=False, inorm=2, out=padded)[..., :rows, :]
+    def filter_columns(strips: list[slice]) -> None:
+        width = strips[0].stop - strips[0].start
+        ahead = np.empty((*waves.shape[:-2], 2 * rows, width), waves.dtype)
+        back = ahead if blurred is waves else np.empty((*shape[:-2], 2 * rows, width), waves.dtype)
+        for strip in strips:
+            padded, product = (one[..., : strip.stop - strip.start] for one in (ahead, back))
+            padded[..., :rows, :], padded[..., rows:, :] = waves[..., strip], 0
+            np.multiply(fft.c2c(padded, UP, out=padded), spectrum[..., strip], out=product)
+            blurred[..., strip] = fft.c2c(product, UP, forward=False, inorm=2, out=product)[..., :rows, :]
 
     _in_strips(filter_columns, columns + 1, 2 * rows)
     return _restored_rows(blurred)
@@ -72,11 +75,12 @@ def _transform_rows(image: np.ndarray, waves: np.ndarray) -> None:
     """Fills `waves`, (..., y, columns + 1)."""
     rows, columns = image.shape[-2:]
 
-    def transform(strip: slice) -> None:
-        own = image[..., strip, :]
-        padded = np.zeros((*own.shape[:-1], 2 * columns), waves.real.dtype)
-        padded[..., :columns] = own
-        fft.r2c(padded, ACROSS, out=waves[..., strip, :])
+    def transform(strips: list[slice]) -> None:
+        buffer = np.zeros((*image[..., strips[0], :].shape[:-1], 2 * columns), waves.real.dtype)
+        for strip in strips:
+            padded = buffer[..., : strip.stop - strip.start, :]
+            padded[..., :columns] = image[..., strip, :]
+            fft.r2c(padded, ACROSS, out=waves[..., strip, :])
 
     _in_strips(transform, rows, 2 * columns)
 
@@ -86,16 +90,20 @@ def _restored_rows(waves: np.ndarray) -> np.ndarray:
     rows, columns = waves.shape[-2], waves.shape[-1] - 1
     image = np.empty((*waves.shape[:-1], columns), waves.real.dtype)
 
-    def restore(strip: slice) -> None:
-        padded = fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, forward=False, inorm=2)
-        image[..., strip, :] = padded[..., :columns]
+    def restore(strips: list[slice]) -> None:
+        buffer = np.empty((*image[..., strips[0], :].shape[:-1], 2 * columns), image.dtype)
+        for strip in strips:
+            padded = buffer[..., : strip.stop - strip.start, :]
+            fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, forward=False, inorm=2, out=padded)
+            image[..., strip, :] = padded[..., :columns]
 
     _in_strips(restore, rows, 2 * columns)
     return image
 
 
-def _in_strips(work: Callable[[slice], None], lines: int, length: int) -> None:
-    """Each of the `lines` has this `length`."""
+def _in_strips(work: Callable[[list[slice]], None], lines: int, length: int) -> None:
+    """Each thread is given its strips together, so that one buffer serves them. A line has this `length`."""
     step = max(16, STRIP_VALUES // length // 16 * 16)  # whole vectors of the processor
-    strips = [slice(start, start + step) for start in range(0, lines, step)]
-    for_each(work, strips, min(get_workers(), len(strips) // 4))
+    strips = [slice(start, min(start + step, lines)) for start in range(0, lines, step)]
+    threads = max(1, min(get_workers(), len(strips) // 4))
+    for_each(work, [strips[first::threads] for first in range(threads)], threads)

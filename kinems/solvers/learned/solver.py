@@ -20,7 +20,7 @@ from kinems.solvers.learned.problem import Estimate, Problem
 from kinems.solvers.spectral_terms import SpectralTerms
 
 PEAK = 1e3  # the dirty image's, in the units that the network is given
-PATCH, RESTING = 16, 1e-3  # pixels, and the share of their flux that a pass may move in a sky at rest
+PATCH, RESTING = 16, 0.01  # pixels, and the share of their flux that a pass may move in a sky at rest
 
 
 @dataclass(frozen=True, repr=False)
