@@ -213,13 +213,14 @@ class Cycles:
         model, weights, old = now.model, now.residuals.tally.weight * ~now.held_out, self._hessian_weights
         joined = (weights > 0) & (old == 0)
         stale = abs(weights - old)[~joined].sum() > STALE * weights.sum()
-        self.shelf.release()
         if self._hessian is None or self._hessian.terms < model.terms or stale:
             self._hessian, self._solvers = None, (None, ())
+            self.shelf.release()
             self._hessian = self.data.hessian(model.measurement, ~now.held_out, model.terms)
             self._hessian_weights = weights
         elif joined.any():
             self._solvers = None, ()
+            self.shelf.release()
             more = self.data.hessian(model.measurement, joined, model.terms)
             self._hessian, self._hessian_weights = (
                 self._hessian.truncated(model.terms) + more,

@@ -76,6 +76,12 @@ def share_one_heap() -> None:
         _LIBC.mallopt(M_ARENA_MAX, 1)
 
 
+def return_freed_memory() -> None:
+    """To the system. glibc otherwise keeps whatever lies between arrays that are still in use."""
+    if _GLIBC:
+        _LIBC.malloc_trim(0)
+
+
 @contextmanager
 def keeping_freed_memory(spare: float, taken: float) -> Iterator[None]:
     """Faulting large arrays in anew can take a third of the time. Keeping them can double the memory.
@@ -92,4 +98,4 @@ def keeping_freed_memory(spare: float, taken: float) -> Iterator[None]:
     finally:
         _LIBC.mallopt(M_MMAP_MAX, 2**16)
         _LIBC.mallopt(M_TRIM_THRESHOLD, 2**26)
-        _LIBC.malloc_trim(0)
+        return_freed_memory()

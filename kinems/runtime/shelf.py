@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from kinems.runtime.memory import return_freed_memory
+
 FEWEST_PIXELS = 2**21  # smaller images take too little memory to matter
 
 
@@ -31,6 +33,8 @@ class Shelf:
         return np.ndarray(images.shape, images.dtype, mapped)
 
     def release(self) -> None:
-        """Give back the memory that reading has taken."""
+        """Give back the memory that reading has taken and, if images are that large, all that is free."""
         for mapped in self._maps:
             mapped.madvise(mmap.MADV_DONTNEED)
+        if self._maps:
+            return_freed_memory()

@@ -76,9 +76,9 @@ def connected():
     runs.draw("connected", pictures, 3000)
 
 
-def large():
+def large(size=8192, memory="12GB"):
     """A ring among 100 points."""
-    size, cell, rng = 4096, 0.25, np.random.default_rng(0)
+    cell, rng = 0.25, np.random.default_rng(0)
     y, x = np.indices((size, size), np.float32) - size // 2
     truth = 1e-3 * np.exp(-0.5 * ((np.hypot(y, x) - 30) / 5) ** 2)
     places, fluxes = tuple(rng.integers(100, size - 100, (2, 100))), 10 ** rng.uniform(-2, 0, 100)
@@ -87,10 +87,14 @@ def large():
     path = kinems.simulate(
         sky="sky.fits", array="vla", frequency="15GHz", scans=8, integrations=60, channels=2, noise=0.05
     ).path
-    cost, model, summary = runs.image(path, size=size, cell=f"{cell}arcsec"), runs.frames()[0], runs.summary()
+    cost = runs.image(path, size=size, cell=f"{cell}arcsec", memory=memory)
+    model, summary = runs.frames()[0], runs.summary()
     boxes = [np.s_[row - 5 : row + 6, column - 5 : column + 6] for row, column in zip(*places, strict=True)]
     errors = [abs(model[box].sum() / truth[box].sum() - 1) for box in boxes]
-    tiles = runs.frames("residual")[0].reshape(32, 128, 32, 128).std(axis=(1, 3)) / summary["thermal_rms"]
+    tiles = (
+        runs.frames("residual")[0].reshape(size // 128, 128, -1, 128).std(axis=(1, 3))
+        / summary["thermal_rms"]
+    )
     yield {
         "Time": f"{cost.seconds:.0f} s",
         "Memory": f"{cost.gigabytes:.1f} GB",

@@ -21,6 +21,8 @@ from kinems.solvers.spectral_terms import SpectralTerms
 
 PEAK = 1e3  # the dirty image's, in the units that the network is given
 PATCH, RESTING = 16, 0.01  # pixels, and the share of their flux that a pass may move in a sky at rest
+POINT_SHARE = 0.2  # of a patch's flux, in one pixel
+WANDERING = 15.0  # sigmas; a faint point's place within the beam is uncertain, so its flux keeps moving
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,11 +111,13 @@ class NetworkSolver:
         """By the flux that the last pass moved within each patch. The data may be blind to such a move."""
         if fit.memory is None or not self.reaches_noise:
             return False
-        moved, flux = (
-            abs(one).reshape(len(one) // PATCH, PATCH, -1, PATCH).sum(axis=(1, 3))
-            for one in (fit.memory[0], fit.images[0])
+        moved, sky = (
+            abs(one).reshape(len(one) // PATCH, PATCH, -1, PATCH) for one in (fit.memory[0], fit.images[0])
         )
-        return bool((moved * self.unit < SIGNIFICANT * noise + RESTING * flux).all())
+        flux = sky.sum(axis=1).sum(axis=2)
+        is_point = sky.max(axis=1).max(axis=2) > POINT_SHARE * flux
+        allowed = np.where(is_point, WANDERING, SIGNIFICANT) * noise + RESTING * flux
+        return bool((moved.sum(axis=1).sum(axis=2) * self.unit < allowed).all())
 
     def polished(self, fit: SkyFit, residual: np.ndarray, noise: np.ndarray) -> SkyFit:
         natural = PsfConvolution(self.problem.psf.spectrum[NATURAL])
