@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from kinems.options.choices import Choices
 from kinems.runtime.libraries import configure_jax
 from kinems.runtime.memory import ROOM_TO_GROW, cube_disk, image_memory, keeping_freed_memory, memory_for_data
 from kinems.runtime.resources import Resources
+from kinems.runtime.shelf import FEWEST_PIXELS
 from kinems.runtime.spreading import TASKS_PER_SLOT, spread
 from kinems.sky.grid import ImageGrid
 from kinems.sky.plane_store import PlaneStore
@@ -109,7 +110,8 @@ class Solver:
         count = len(observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(self.options, grid.shape, count, imager.working_memory(observation, grid))
         visibilities = observation.visibilities.without(needed)
-        with keeping_freed_memory(visibilities.resources.memory, needed):
+        is_lean = self.method in ("gunet", "unet") and grid.area >= FEWEST_PIXELS  # it would gain no speed
+        with nullcontext() if is_lean else keeping_freed_memory(visibilities.resources.memory, needed):
             return self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)
 
     def solve_cube(

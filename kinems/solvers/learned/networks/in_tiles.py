@@ -76,7 +76,8 @@ def _over_tiles(
 
     def work(tile: tuple[_Span, _Span]) -> None:
         whole, kept, kept_within = zip(*tile, strict=True)
-        found = stage(*(array[scaled(array, whole)] for array in given))
+        # JAX keeps its last arguments for a while, and views would keep the whole arrays with them.
+        found = stage(*(array[scaled(array, whole)].copy() for array in given))
         for result, own in zip(results, found, strict=True):
             result[scaled(result, kept)] = np.asarray(own)[scaled(result, kept_within)]
 
