@@ -13,16 +13,17 @@ CASES = (("winding-jet", 11.4), ("knots-on-jet", 11.4), ("knots", 5.7), ("knots"
 STILLS = 4
 
 
-def validate(epochs):
+def validate(epochs, cases=CASES):
     logging.getLogger("kinems").setLevel(logging.ERROR)  # epochs are flagged on purpose
-    for name, speed in CASES:
+    for name, speed in cases:
         simulation = jets.monitor(epochs, name, speed=speed)
-        runs.image(simulation.path, **jets.PAPER_GRID)
+        cost = runs.image(simulation.path, **jets.PAPER_GRID)
         found, beam = jets.scores(simulation.sky), runs.summary()["beam"]
         core = jets.means(found)["core_fwhm"]
         beam = 1e6 * np.sqrt(beam["major_arcsec"] * beam["minor_arcsec"])
         row = {
             "Sky": f"{name}, {speed}c",
+            "Time": f"{cost.seconds:.0f} s",
             "Worst χ²": f"{max(runs.summary()['chi2_thermal_by_frame']):.2f}",
             "Core (beam over it)": f"{core:.0f} µas ({beam / core:.1f})",
             **_motion(simulation.sky, name != "winding-jet"),

@@ -22,8 +22,8 @@ LOG_GAIN = 3.0  # nats of intensity for each unit of output
 SMOOTH_PIXELS = 25.0  # a unit of the plain coordinates
 SPECTRAL_REACH = 4.0  # how far a pixel's c_k may lie from a middle value
 CORE_RADIUS = 2.0  # pixels; beyond it the stretched coordinates are logarithmic
-FLOW_PIXELS = 10.0  # a unit of the coordinates that travel with a jet
-SPEED_GAIN = 3.0  # the speed must be found before the network learns to do without it
+FLOW_PIXELS = 18.0  # a unit of the coordinates that travel with a jet
+SPEED_GAIN = 2.0  # the speed must be found before the network learns to do without it
 SLOW_TIME = 0.2  # beside them time counts for less, so that the network prefers motion to other change
 
 

@@ -10,7 +10,7 @@ from scipy.ndimage import maximum_filter
 
 from kinems.solvers.kine.training.curvature import curvature
 
-RIDGE_COST = 5.0  # χ² for each square fringe, and each direction in which it is rough
+RIDGE_COST = 2.5  # χ² for each square fringe, and each direction in which it is rough
 RIDGE_ROUGH = 5.0  # the curvature of log intensity, per square fringe, at which that cost levels off
 LIT_COST = 10.0  # χ² for each square fringe and each nat of brightness above LIT
 LIT = 10.0  # sigmas in a square fringe

@@ -154,6 +154,8 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     # the shortest baselines resolve, before the fit had found that the data demand it.
     settled = 1 / jax.lax.stop_gradient(jnp.maximum(total / len(fit.chi2), 1))
     freedom = jnp.array(list(fit.freedom.values())).sum()
+    if prior.knots is not None:  # so would a jet's roughness, which stalls the fit while its knots sharpen
+        excess *= settled
     penalty = prior.penalty(frames, freedom, excess, settled * fit.unseen, data.nodes)
     scatter = jax.lax.stop_gradient(jnp.maximum(fit.by_frame(), data.thermal))
     penalty += prior.undetected(frames, scatter) / freedom

@@ -10,7 +10,6 @@ from kinems.solvers.kine.training.optimisers import Adamax, Soap
 
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
-TRIAL_SHARE = 0.6  # of the first cycle
 PROTECTION, KNOT_PROTECTION = 3.0, 1.0  # in units of ln χ²
 
 
@@ -62,6 +61,7 @@ class Fast(Recipe):
 
     cycle: int  # the steps of the first
     later_cycle: int
+    trial_share: float = 0.6  # of the first cycle
 
     def architecture(
         self, size: int, polarisation: str, *, core: bool, rapid: bool, static: bool
@@ -83,7 +83,7 @@ class Fast(Recipe):
 
     @property
     def trial_steps(self) -> int:
-        return int(TRIAL_SHARE * min(self.cycle, self.steps)) // BLOCK * BLOCK
+        return int(self.trial_share * min(self.cycle, self.steps)) // BLOCK * BLOCK
 
     def protection(self, step: int) -> float:
         """The first cycle may put a faint knot out, as the core rules its gradient. Later ones relight it."""
@@ -157,7 +157,7 @@ def recipe_for(name: str, steps: int | None, tolerance: float | None, video: boo
         return Paper(most, 0.01 if tolerance is None else tolerance, start_steps)
     tolerance = 0.15 if tolerance is None else tolerance
     if video and jet:
-        return FastJet(steps or 4800, tolerance, 300, 1800, 600)
+        return FastJet(steps or 4600, tolerance, 300, 1600, 600, trial_share=0.4)
     cycle = 2000 if video else 1000
     return Fast(steps or 4 * cycle, tolerance, 600 if video else 300, cycle, cycle)
 
