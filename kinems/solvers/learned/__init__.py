@@ -16,7 +16,8 @@ from kinems.solvers.learned.solver import NetworkSolvers
 
 SIZE_STEP = 16  # the sizes that a network takes are multiples of this
 LARGEST_SIZE = 8192
-RUNTIME_BYTES, PIXEL_BYTES = 0.3e9, 100
+RUNTIME_BYTES = 0.3e9
+TILED_BYTES, WHOLE_BYTES = 100, 300  # for each pixel; only the default network runs in tiles
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
 
 
@@ -42,7 +43,7 @@ class Learned:
             require_source(observation, grid, "unet")
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
-        return RUNTIME_BYTES + PIXEL_BYTES * grid.area
+        return RUNTIME_BYTES + (TILED_BYTES if self.name == "gunet" else WHOLE_BYTES) * grid.area
 
     def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
         if self.options.weights or self.options.fine_tune:
