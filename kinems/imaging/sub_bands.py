@@ -18,11 +18,14 @@ from kinems.data.visibilities import Visibilities
 from kinems.errors import InputError
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.weighting import Weighting
+from kinems.runtime.resources import Resources
+from kinems.runtime.spreading import side_by_side
 from kinems.sky.cube import PER_BEAM, Axes, Beam, SkyCube
 from kinems.sky.spectrum import shows_rotation
 from kinems.solvers.interface import Reconstruction
 
 MOST_PARTS = 8
+PART_BYTES = 200  # for each pixel, while one part is imaged
 LINEAR = slice(1, 3)  # Q and U among the Stokes parameters
 MAJOR_CYCLES, MOST_COMPONENTS, MOST_PIXELS = 5, 1000, 5000  # the last two in each cycle
 GAIN, DEPTH = 0.1, 0.25  # of a component, and of the peak that a cycle cleans down to
@@ -45,13 +48,19 @@ def sub_bands(done: Reconstruction, weighting: Weighting) -> tuple[SubBand, ...]
     if "U" not in visibilities.stokes or len(observation.frames) > 1 or not shows_rotation(channels):
         return ()
     listed = np.unique(np.concatenate([window.frequency for window in visibilities.windows]))
-    found = []
-    for low, high in _ranges(listed[(listed >= channels.min()) & (listed <= channels.max())]):
-        part = _linear_part(visibilities, low, high).held()
+    windows = tuple(window.isel(stokes=LINEAR) for window in visibilities.windows)
+    linear = replace(visibilities, windows=windows, stokes=("Q", "U")).held()  # one reading for all parts
+
+    def imaged(limits: tuple[float, float], share: Resources) -> SubBand | None:
+        part = _part(linear.using(share), *limits).held()
         if (census := Census.of(part)).stokes_samples.all():
             with suppress(InputError):  # all of this part's baselines are too long for the pixels
-                found.append(_imaged(done, Observation(part, census, observation.frames), weighting))
-    return tuple(one for one in found if np.isfinite(one.image).all())
+                return _imaged(done, Observation(part, census, observation.frames), weighting)
+        return None
+
+    ranges = _ranges(listed[(listed >= channels.min()) & (listed <= channels.max())])
+    found = side_by_side(imaged, ranges, linear.resources, PART_BYTES * done.grid.area)
+    return tuple(one for one in found if one and np.isfinite(one.image).all())
 
 
 def as_cube(parts: tuple[SubBand, ...], axes: Axes) -> tuple[SkyCube, np.ndarray]:
@@ -80,15 +89,15 @@ def _ranges(frequency: np.ndarray) -> list[tuple[float, float]]:
     return ranges
 
 
-def _linear_part(visibilities: Visibilities, low: float, high: float) -> Visibilities:
-    """Q and U in the channels from `low` to `high` Hz."""
+def _part(visibilities: Visibilities, low: float, high: float) -> Visibilities:
+    """The channels from `low` to `high` Hz."""
     windows = []
     for window in visibilities.windows:
         frequency = window.frequency.to_numpy()
         first, end = frequency.searchsorted(low), frequency.searchsorted(high, side="right")
         if first < end:
-            windows.append(window.isel(stokes=LINEAR, chan=slice(first, end)))
-    return replace(visibilities, windows=tuple(windows), stokes=("Q", "U"))
+            windows.append(window.isel(chan=slice(first, end)))
+    return replace(visibilities, windows=tuple(windows))
 
 
 def _imaged(done: Reconstruction, part: Observation, weighting: Weighting) -> SubBand:
