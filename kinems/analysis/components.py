@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtr, stdtrit
 
-from kinems.analysis.modelfit.fit import FEW_DEGREES, Fit
-from kinems.analysis.modelfit.model import FLUX, PLACE, Model
-from kinems.analysis.modelfit.quantities import from_core
-from kinems.analysis.modelfit.search import SIGNIFICANT, Search
+from kinems.gaussian_fit.fit import FEW_DEGREES, Fit
+from kinems.gaussian_fit.model import FLUX, PLACE, Model
+from kinems.gaussian_fit.quantities import from_core
+from kinems.gaussian_fit.search import SIGNIFICANT, Search
 from kinems.units import YEAR
 
 LONGEST_ABSENCE = 2  # epochs

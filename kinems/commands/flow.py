@@ -10,11 +10,11 @@ import xarray as xr
 
 from kinems.analysis.components import Track, follow
 from kinems.analysis.flow import SIGNIFICANT, Video, is_significant
-from kinems.analysis.modelfit.fit import Fit
-from kinems.analysis.modelfit.model import FLUX, Model
-from kinems.analysis.modelfit.quantities import component_table, from_core, polar, with_error
-from kinems.analysis.modelfit.search import Search
 from kinems.errors import InputError
+from kinems.gaussian_fit.fit import Fit
+from kinems.gaussian_fit.model import FLUX, Model
+from kinems.gaussian_fit.quantities import component_table, from_core, polar, with_error
+from kinems.gaussian_fit.search import Search
 from kinems.imaging.products import claimed_prefix
 from kinems.imaging.saved_fields import SavedField
 from kinems.imaging.video_data import observed_epochs, pictured_epochs

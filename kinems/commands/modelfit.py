@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kinems.analysis.modelfit.epoch import Epoch
-from kinems.analysis.modelfit.fit import Fit
-from kinems.analysis.modelfit.model import IN_DIFMAP, PLUS, SHAPE, VARIANCE, Model
-from kinems.analysis.modelfit.quantities import component_table
-from kinems.analysis.modelfit.search import Search
 from kinems.data.observation import Observation
 from kinems.data.timeline import iso_date
 from kinems.errors import Failure, FitError, InputError
+from kinems.gaussian_fit.epoch import Epoch
+from kinems.gaussian_fit.fit import Fit
+from kinems.gaussian_fit.model import IN_DIFMAP, PLUS, SHAPE, VARIANCE, Model
+from kinems.gaussian_fit.quantities import component_table
+from kinems.gaussian_fit.search import Search
 from kinems.imaging.epochs import averaged_epochs, reading_options
 from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.products import claimed_prefix

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kinems.analysis.modelfit.epoch import Epoch
 from kinems.data.census import Census
 from kinems.data.noise import measured_noise
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline, iso_date
+from kinems.gaussian_fit.epoch import Epoch
 from kinems.options import ImageOptions, SelectionOptions
 from kinems.solvers.kine.data.averaging import Averager, smearing_limits
 from kinems.solvers.kine.data.preparation import FEWEST_SAMPLES

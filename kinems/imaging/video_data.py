@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kinems.analysis.modelfit.epoch import Epoch
 from kinems.errors import InputError
+from kinems.gaussian_fit.epoch import Epoch
 from kinems.imaging.epochs import averaged_epochs, reading_options
 from kinems.imaging.inputs import observe, open_inputs
 from kinems.imaging.saved_fields import SavedField

@@ -4,8 +4,8 @@ import pytest
 import kinems
 from kinems.analysis.components import follow
 from kinems.analysis.flow import Video, is_significant
-from kinems.analysis.modelfit.model import Model
-from kinems.analysis.modelfit.search import Search
+from kinems.gaussian_fit.model import Model
+from kinems.gaussian_fit.search import Search
 from kinems.imaging.epochs import averaged_epochs, reading_options
 from kinems.imaging.inputs import observe, open_inputs
 from kinems.options.choices import Choices

@@ -6,7 +6,7 @@ from collections import Counter
 import kinems
 from tests.troubled_vlbi import ARRAYS, Trial
 
-SEEDS = range(2000, 2100)
+SEEDS = range(5000, 5100)
 
 
 def outcome(trial):

@@ -11,9 +11,11 @@ from kinems.sky.spans import Spans
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.model.spectrum import Spectrum
+from kinems.solvers.kine.stations import station_levels
 
 GAIN_STEPS = 60
 FAR_OFF = 0.3  # in ln |g|
+DEAD = 1e-3  # the least factor on the gain of a station that saw nothing
 
 
 def predict(samples: Samples, model: SkyModel) -> np.ndarray:
@@ -36,12 +38,23 @@ def self_calibrate(
     for run in runs(samples.frame):
         problem = gain_problem(samples[run], gain_error)
         log_gains = solve_gains(problem, log_misfit(problem, predicted[run]), unit_gains(problem), GAIN_STEPS)
-        parts.append(np.exp(log_gains[problem.ends[:2], problem.ends[2]].T))
+        gains = np.exp(log_gains[problem.ends[:2], problem.ends[2]].T)
+        parts.append(gains * _dropouts(samples[run], predicted[run] * gains[:, 0] * gains[:, 1].conj()))
         freedom += float(problem.freedom)
     interval, band = like.intervals.index(samples.time), like.bands.index(samples.frequency)
     gains = np.full(like.gains.shape, np.nan, complex)
     gains[interval[:, None], band[:, None], samples.stations, 0] = np.concatenate(parts)
     return replace(like, gains=gains), round(2 * len(samples) - freedom)
+
+
+def _dropouts(samples: Samples, predicted: np.ndarray) -> np.ndarray:
+    """The factors (sample, 2) on the gains of stations that recorded far less than `predicted`.
+
+    The solver weighs a sample by its own SNR, so it hardly notices them.
+    """
+    level, is_odd, slot = station_levels(samples, predicted)
+    factors = np.where(is_odd & (level < 1), level.clip(min=DEAD), 1)
+    return factors[slot[:, None], samples.stations]
 
 
 def flux_in_gains(jones: Jones, frames: Spans) -> np.ndarray:
@@ -55,9 +68,14 @@ def flux_in_gains(jones: Jones, frames: Spans) -> np.ndarray:
         by_station = np.log(abs(jones.gains[own, ..., 0])).reshape(-1, len(jones.stations)).T
         levels = np.array([np.nanmedian(one) for one in by_station if np.isfinite(one).any()])
         if len(levels):
-            distance = abs(levels - np.median(levels))
-            factors[frame] = np.exp(2 * levels[distance <= max(FAR_OFF, 3 * np.median(distance))].mean())
+            factors[frame] = np.exp(2 * common_level(levels))
     return factors
+
+
+def common_level(levels: np.ndarray) -> float:
+    """The mean of the stations' ln |g|, without any that is far from the rest."""
+    distance = abs(levels - np.median(levels))
+    return float(levels[distance <= max(FAR_OFF, 3 * np.median(distance))].mean())
 
 
 def spectrum_in_gains(jones: Jones, frames: Spans, spectrum: Spectrum) -> np.ndarray:

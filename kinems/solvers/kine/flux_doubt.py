@@ -1,7 +1,8 @@
 """Whether the data give the total flux, on an array so small that gains can absorb most of its amplitudes.
 
 There χ² stays near 1 whether or not the model has a source's resolved emission, and no baseline can be held
-out. The cost of unseen flux then decides the total, which shows when the fit is repeated at a lower cost.
+out. If a few Gaussians explain the data, the error of their flux shows that. Otherwise the cost of unseen
+flux decides the total, which shows when the fit is repeated at a lower cost.
 """
 
 import numpy as np
@@ -12,21 +13,25 @@ from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.findings import is_mostly_unseen
 from kinems.solvers.kine.plan.planning import Plan
 
-MOST_ABSORBED = 0.5  # of the amplitudes; five stations reach it, and four pass it
 LENIENT_HAZE = 1.0  # the sigmas at which the second fit admits flux that no baseline sees
 AGREEMENT, NOISES = 0.1, 10.0  # two fluxes may differ by this share, or by this many times an image's noise
+KNOWN, COMPONENT_NOISES = 0.06, 2.4  # the error may be this share and these sigmas a component, in quadrature
 
 
-def absorbed_share(samples: Samples) -> float:
-    """Gains over amplitudes in the fullest slot: N over N (N − 1) / 2 for N stations, and at most 1."""
-    slot = np.unique(samples.slot, return_inverse=True)[1]
-    present = np.zeros((slot.max() + 1, samples.stations.max() + 1), bool)
-    present[slot[:, None], samples.stations] = True
-    return 2 / max(int(present.sum(axis=1).max()) - 1, 2)
+def uncertain_flux(plan: Plan) -> Failure | None:
+    """For a plan whose components give the flux."""
+    samples, found = plan.prepared.samples, plan.components
+    if found is None or not samples.has_few_stations:
+        return None
+    noise = COMPONENT_NOISES * samples.image_noise * len(found.fit.model)
+    if found.flux_error < np.hypot(KNOWN * found.flux, noise):
+        return None
+    return _failure(f"it is {found.flux:.3g} ± {found.flux_error:.2g} Jy, since they could miss a knot")
 
 
-def is_flux_in_doubt(plan: Plan) -> bool:
-    return plan.gains != "none" and plan.haze > 0 and absorbed_share(plan.prepared.samples) > MOST_ABSORBED
+def needs_second_fit(plan: Plan) -> bool:
+    is_fitted = plan.gains != "none" and plan.free_flux and plan.haze > 0
+    return is_fitted and plan.prepared.samples.has_few_stations
 
 
 def undetermined_flux(samples: Samples, done: Reconstruction, lenient: Reconstruction) -> Failure | None:
@@ -35,13 +40,14 @@ def undetermined_flux(samples: Samples, done: Reconstruction, lenient: Reconstru
     flux, other = (one.images[0, :, 0].sum(axis=(1, 2)) for one in (done.model, lenient.model))
     noise = np.array([frame.image_noise for frame in samples.by_frame()])
     if np.median(abs(other - flux) / np.maximum(AGREEMENT * flux, NOISES * noise)) > 1:
-        sign = f"two fits with different priors give {np.median(flux):.3g} and {np.median(other):.3g} Jy"
-    elif is_mostly_unseen(done.fit):
-        sign = f"no baseline sees over {done.fit['seen_share']:.0%} of the model"
-    else:
-        return None
+        return _failure(f"two priors give {np.median(flux):.3g} and {np.median(other):.3g} Jy")
+    if is_mostly_unseen(done.fit):
+        return _failure(f"no baseline sees over {done.fit['seen_share']:.0%} of the model")
+    return None
+
+
+def _failure(sign: str) -> Failure:
     return Failure(
-        f"The data do not give this resolved source's flux: gains can absorb {absorbed_share(samples):.0%}"
-        f" of so few stations' amplitudes, and {sign}",
+        f"So few stations do not give this resolved source's flux: {sign}",
         "Give --flux, or add stations on shorter baselines",
     )

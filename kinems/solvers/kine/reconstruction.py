@@ -19,7 +19,7 @@ from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
 from kinems.solvers.kine.findings import Findings, is_mostly_unseen, log_notes
-from kinems.solvers.kine.flux_doubt import LENIENT_HAZE, is_flux_in_doubt, undetermined_flux
+from kinems.solvers.kine.flux_doubt import LENIENT_HAZE, needs_second_fit, uncertain_flux, undetermined_flux
 from kinems.solvers.kine.judging import held_out_samples
 from kinems.solvers.kine.leakage import LeakageStep, Unleaked
 from kinems.solvers.kine.model.field import FittedField
@@ -58,13 +58,14 @@ class Reconstructor:
         moves = self._moves(plan, reconstruction) if plan.adrift else None
         if moves is not None and abs(moves).max() > IN_PLACE * grid.cell:
             log.info("The recorded phases give the source's position; fitting it again there")
-            plan = plan.anchored(moves)
+            assert reconstruction.model is not None
+            plan = plan.anchored(moves, reconstruction.model.images[0, :, 0])
             reconstruction = self._fit(plan)
         if plan.window.size < grid.size and plan.window.misses_emission(self._residuals(reconstruction)):
             log.info("There is emission beyond the part of the field that was fitted; fitting all of it")
             plan = replace(plan, window=Window(grid.size))
             reconstruction = self._fit(plan)
-        if not reconstruction.failure and is_flux_in_doubt(plan):
+        if not reconstruction.failure and needs_second_fit(plan):
             log.info("Gains can absorb most of the amplitudes; fitting again to test the total flux")
             lenient = self._fit(replace(plan, haze=LENIENT_HAZE))
             failure = undetermined_flux(plan.prepared.samples, reconstruction, lenient)
@@ -82,7 +83,8 @@ class Reconstructor:
         other_plan = planner.plan(plan.grid, "so few stations cannot show that they are calibrated", True)
         other = self._fit(other_plan)
         chi2, other_chi2 = (np.mean(one.fit["chi2_by_frame"]) for one in (done, other))
-        has_less = done.fit["seen_share"] < LESS_FLUX * other.fit["seen_share"]
+        assert done.model is not None and other.model is not None
+        has_less = other.model.images[0, :, 0].sum() < LESS_FLUX * done.model.images[0, :, 0].sum()
         if has_less and not other.failure and other_chi2 < AS_GOOD * max(chi2, 1):
             choices.values["start"] = None
             choices.reasons.pop("start", None)
@@ -162,9 +164,10 @@ class Reconstructor:
         at_once = polarised and plan.gains == "none" and correlations is None
         held_out = held_out_samples(observation, prepared, grid) & (recipe.trial_steps > 0)
         data_model = replace(plan.data_model, polarised=at_once)
-        field, trial, history = video.train(
-            "Fitting", video.untrained(), prepared.samples, data_model, held_out
-        )
+        fitted = prepared.samples
+        if plan.components:  # a field would use any freedom in the gains to stray from the simpler sky
+            fitted, data_model = fitted.divided(plan.components.gain), replace(data_model, fit_gains=False)
+        field, trial, history = video.train("Fitting", video.untrained(), fitted, data_model, held_out)
         if plan.adrift and len(times) == 1 and not architecture.published and job.mask is None:
             field, trial = self._in_place(plan, field, trial)
         model, cubes = _rendered(field, plan)
@@ -213,6 +216,7 @@ class Reconstructor:
         findings = Findings(plan, self.look.noise, held_out, tried[:, 0], predicted[:, 0], total)
         figures, failure = assess(plan, in_units_of(calibrated, plan.flux), predicted, solved, stokes)
         failure = failure or findings.failure() or cut_off(model.images[0, :, 0], calibrated)
+        failure = failure or uncertain_flux(plan)
         figures |= findings.figures() | {
             "samples": len(calibrated),
             "noise_scale": self.look.noise_scale,
@@ -221,6 +225,8 @@ class Reconstructor:
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
         }
+        if plan.components:
+            figures["flux_error"] = plan.components.flux_error
         figures["notes"] += unleaked.notes
         names = observation.visibilities.stations
         odd = odd_stations(plan.unit_samples(), predicted[:, 0], prepared.samples.gain(jones), names)
@@ -233,8 +239,9 @@ class Reconstructor:
         if shared := self.look.phases:
             gains = shared * jones
         needs_bands = model.terms > 1 or (polarised and shows_rotation(calibrated.frequency))
+        recorded = observation.visibilities
         visibilities = (calibrated if needs_bands else calibrated.at_one_frequency()).as_visibilities(
-            observation.visibilities
+            replace(recorded, source=replace(recorded.source, centre=grid.centre))
         )
         return Reconstruction(
             grid,

@@ -1,13 +1,20 @@
 import numpy as np
 import pytest
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from astropy.wcs import WCS
+from scipy import ndimage
 
 import kinems
 from kinems.calibration.jones import Jones
+from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
 from kinems.solvers.kine.calibration import flux_in_gains
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
 from kinems.solvers.kine.data.samples import Samples
-from tests.troubled_vlbi import SCANS, Trial
+from kinems.solvers.kine.plan.components import Components
+from tests.sets import column, edit
+from tests.troubled_vlbi import NOISE, SCANS, Trial
 
 
 def solved_amplitudes(gains, sigma, gain_error):
@@ -52,8 +59,43 @@ def test_a_station_with_weak_scans_is_named_and_does_no_harm():
     assert note.startswith(weakest) and f"in 4 of {2 * SCANS} intervals" in note
 
 
-def test_four_stations_give_a_faint_points_flux_but_not_a_jets():
-    point = Trial(4, "point", 121, "free", "weak scans", seed=14)
-    assert point.image().summary["flux"] == pytest.approx(point.components[0, 0], rel=0.05)
-    with pytest.raises(kinems.FitError, match=r"gains can absorb 67% .* two fits"):
-        Trial(4, "long jet", 648, "free", seed=1000).image()
+def test_four_stations_give_a_bright_jets_flux_but_not_a_faint_ones():
+    bright = Trial(4, "long jet", 1200, "free", "dead scans", seed=1000)
+    result, true = bright.image(steps=300), bright.components[:, 0].sum()
+    assert abs(result.summary["flux"] - true) < 3 * result.summary["flux_error"] < 0.1 * true
+    assert result.summary["chi2"]["vis"] < 2
+    faint = Trial(4, "jet", 227, "referenced", "dead scans", seed=3719)
+    with pytest.raises(kinems.FitError, match="could miss a knot") as failure:
+        faint.image(steps=300)
+    summary = failure.value.result.summary
+    assert abs(summary["flux"] - faint.components[:, 0].sum()) < 3 * summary["flux_error"]
+
+
+def test_a_point_between_pixels_keeps_its_flux_and_its_place_on_the_sky():
+    trial = Trial(4, "point", 2500, seed=2074)
+    result, (flux, east, north, _) = trial.image(steps=300, save_model=True), trial.components[0]
+    assert result.summary["flux"] == pytest.approx(flux, abs=4 * NOISE)
+    with fits.open("trial-model.fits") as hdus, edit("array4.ms", "FIELD") as field:
+        image, wcs = hdus[0].data.squeeze(), WCS(hdus[0].header).celestial
+        place, cell = wcs.pixel_to_world(*ndimage.center_of_mass(image)[::-1]), hdus[0].header["CDELT2"]
+        centre = SkyCoord(*field.getcell("PHASE_DIR", 0)[0], unit="rad", frame=place.frame)
+    assert [one.deg / cell for one in centre.spherical_offsets_to(place)] == pytest.approx(
+        [east, north], abs=0.03
+    )
+    left = column("array4.ms", "DATA") - column("array4.ms", "MODEL_DATA")
+    assert abs(left[:, 0, 0]).mean() < 0.03 * flux
+
+
+def test_a_faint_point_gains_no_flux_from_the_noise():
+    grid, errors = ImageGrid(48, 1 / 3.2e8), []
+    pairs = np.tile(np.transpose(np.triu_indices(6, 1)), (20, 1))
+    for seed in range(30):
+        rng, zeros = np.random.default_rng(seed), np.zeros(len(pairs), int)
+        uvw, sigma = rng.uniform(-7e7, 7e7, (len(pairs), 3)) * [1, 1, 0], np.sqrt(len(pairs))
+        vis = 15 * np.exp(2j * np.pi * uvw[:, 0] * 7.4 * grid.cell) + sigma * rng.normal(size=(300, 2)) @ [
+            1,
+            1j,
+        ]
+        samples = Samples(vis[:, None], sigma + zeros[:, None], uvw, pairs, zeros, zeros, zeros, 1e9 + zeros)
+        errors.append(Components.of(samples, 0.0, grid, gains=False).flux - 15)
+    assert abs(np.mean(errors)) < 0.6 and np.std(errors) < 1.5

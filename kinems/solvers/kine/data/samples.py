@@ -51,6 +51,20 @@ class Samples:
         """The projected baseline in wavelengths."""
         return np.hypot(self.uvw[:, 0], self.uvw[:, 1])
 
+    @property
+    def station_power(self) -> np.ndarray:
+        """The squared SNR of each station's baselines together, (slot, station); NaN where it is absent."""
+        slot = np.unique(self.slot, return_inverse=True)[1]
+        power, count = np.zeros((2, slot.max() + 1, self.stations.max() + 1))
+        np.add.at(power, (slot[:, None], self.stations), self.snr[:, None] ** 2 - 2)
+        count[slot[:, None], self.stations] = 1
+        return np.where(count, power, np.nan)
+
+    @property
+    def has_few_stations(self) -> bool:
+        """Whether no slot has over four. N stations have N gains for N (N − 1) / 2 amplitudes."""
+        return bool(np.isfinite(self.station_power).sum(axis=1).max() <= 4)
+
     def by_frame(self) -> list["Samples"]:
         return [self[run] for run in runs(self.frame)]
 

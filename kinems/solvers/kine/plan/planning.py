@@ -14,10 +14,11 @@ from kinems.solvers.kine.data.samples import Samples
 from kinems.solvers.kine.model.window import Window, emission_bounds
 from kinems.solvers.kine.plan import start
 from kinems.solvers.kine.plan.alignment import parse_feature, recentred, track
+from kinems.solvers.kine.plan.components import Components
 from kinems.solvers.kine.plan.data_choices import DataChooser
 from kinems.solvers.kine.plan.first_look import FirstLook, is_bright
 from kinems.solvers.kine.training.objective import DataModel
-from kinems.units import ANGLE
+from kinems.units import ANGLE, MAS
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ HAZE = 6.0  # sigmas; a positive model could otherwise absorb calibration errors
 THRESHOLD = 2.0  # sigmas; a positive model would otherwise gather every peak of the noise
 THRESHOLD_WITH_GAINS = 0.7  # they take part of the noise out of the residual, and of a faint knot too
 FULL_PRIOR_SNR, WEAKEST_PRIOR = 150.0, 0.05  # a fainter source's data would lose to priors that broaden it
+SOLVABLE = 6.0  # the SNR of a station in a slot, at which a few Gaussians can give its gain
 DETECTED = 5.0  # sigmas, in a dirty image
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
 
@@ -43,6 +45,7 @@ class Plan:
     provisional: bool  # no gains, unless the fit shows that they are needed
     flux: np.ndarray  # (frame,), Jy at ν₀
     free_flux: bool
+    components: Components | None  # if a few Gaussians explain the data, and so give the flux and gains
     start: np.ndarray  # (frame, y, x), each summing to 1
     entropy: float
     smoothness: float
@@ -70,8 +73,14 @@ class Plan:
     def unit_samples(self) -> Samples:
         return in_units_of(self.prepared.samples, self.flux)
 
-    def anchored(self, moves: np.ndarray) -> "Plan":
-        """Held where the recorded phases put the source, `moves` (frame, 2) east and north of a free fit."""
+    def anchored(self, moves: np.ndarray, fitted: np.ndarray) -> "Plan":
+        """Held where the recorded phases put the source, `moves` (frame, 2) east and north of a free fit.
+
+        Its images are `fitted`, (frame, y, x). A still may have been moved far from its start already.
+        """
+        if len(fitted) == 1:
+            now, before = (start.centroid(one[0] ** 2, self.grid) for one in (fitted, self.start))
+            moves = moves + now - before
         first = np.exp(_centred(np.log(self.start), -moves, self.grid, order=1))
         return replace(
             self,
@@ -96,24 +105,35 @@ class Planner:
         if doubt is None:
             self.look.explain(prepared)
         epochs = self.look.unit_epochs(prepared)
-        sparse = self.look.is_sparse(epochs) and not has_core
-        if unsure := sparse and self.look.trusted(epochs) is None:
-            doubt = "so few stations cannot show that they are calibrated"
+        sparse, wide = self.look.is_sparse(epochs) and not has_core, self.look.has_wide_band(epochs)
         if self.look.options.gain_error and self.look.options.gains == "auto":
             doubt = "--gain-error is given"
         if self.look.options.solint and self.look.options.gains == "auto":
             doubt = "--solint is given"
         trust = doubt is None and self.look.trusted(epochs) is not None
-        needless = (
-            unsure and self.look.options.align in ("auto", "none") and not self.look.has_wide_band(epochs)
-        )
+        # A few Gaussians can mimic a ring, if there are stations enough to image one.
+        may_be_simple = not (sparse and start.is_compact(epochs[0])) or epochs[0].has_few_stations
+        components = self._components(prepared, grid, trust) if may_be_simple and not wide else None
+        unsure = sparse and not components and self.look.trusted(epochs) is None
+        doubt = doubt or ("so few stations cannot show that they are calibrated" if unsure else None)
+        needless = components or (unsure and self.look.options.align in ("auto", "none") and not wide)
         coarse_grid, coarse = (grid, []) if needless else self.look.image_coarsely(epochs, grid.width, trust)
         chooser = DataChooser(self.look)
         spectrum = chooser.spectrum(prepared, coarse)
+        if may_be_simple and wide and spectrum.terms == 1:
+            components = self._components(prepared, grid, trust)
+        if components:
+            log.info(str(components))
+            coarse_grid, coarse, sparse, unsure = grid, [components.as_coarse_image()], False, False
         data_model, gains = chooser.choose(prepared, [] if unsure else coarse, sparse, doubt, spectrum)
-        flux, free_flux = self._flux(prepared.without(spectrum.power_law), data_model.products, sparse)
+        flux, free_flux = (
+            (np.array([components.flux]), False)
+            if components
+            else self._flux(prepared.without(spectrum.power_law), data_model.products, sparse)
+        )
         fast = self.look.options.recipe == "fast"
         faint = fast and free_flux and gains == "none" and not prepared.rapid and not is_bright(epochs)
+        cautious = fast and (free_flux or components is not None)
         if faint:
             flux = np.minimum(flux, [_most_flux(epoch, grid) for epoch in prepared.by_epoch()])
         fringe = 1 / prepared.samples.length.max()
@@ -122,9 +142,14 @@ class Planner:
         offsets = self._offsets(len(epochs), video, grid, core)
         if offsets.any():
             video = np.exp(_centred(np.log(video), offsets, grid, order=1))
+        if components:
+            video = components.image()[None]
+            prepared, grid = _about(prepared, grid, components.core_offset)
         located = gains == "none" and "vis" in data_model.products
         first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located)
-        adrift = not located and not offsets.any()
+        if from_coarse and not components:
+            log.info("The fit starts from a quick sparse image, blurred")
+        adrift = not located and not offsets.any() and not components
         anchored = adrift and from_coarse and all(one.coherent for one in coarse)
         window, pin = Window(grid.size), None
         if (
@@ -135,9 +160,11 @@ class Planner:
         ):
             images = _centred(np.array([one.image for one in coarse]), offsets, coarse_grid, order=0)
             window = Window.around(emission_bounds(images, coarse_grid), grid, fringe)
-        if from_coarse and core and gains != "none" and not anchored and (offsets.any() or len(first) == 1):
+        loose = from_coarse and gains != "none" and not anchored and not components
+        if loose and core and (offsets.any() or len(first) == 1):
             pin = (grid.size // 2,) * 2 if offsets.any() else divmod(int(first.argmax()), grid.size)
         offsets, strength = offsets[prepared.epoch], _prior_strength(epochs)
+        weakening = strength if from_coarse else 1
         return Plan(
             prepared=replace(prepared, samples=recentred(prepared.samples, offsets)),
             grid=grid,
@@ -147,18 +174,33 @@ class Planner:
             provisional=gains == "none" and self.look.could_calibrate(epochs),
             flux=flux,
             free_flux=free_flux,
+            components=components,
             start=first / first.sum(axis=(1, 2), keepdims=True),
-            entropy=self._given("entropy", entropy * (strength if from_coarse else 1)),
+            entropy=self._given("entropy", components.entropy if components else entropy * weakening),
             smoothness=self._given("smoothness", fast * strength),
-            haze=HAZE * (fast and free_flux),
+            haze=HAZE * cautious,
             threshold=(THRESHOLD if gains == "none" else THRESHOLD_WITH_GAINS)
-            * (fast and free_flux and not prepared.rapid),
+            * (cautious and not prepared.rapid),
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
             offsets=offsets,
             adrift=adrift and not anchored,
         )
+
+    def _components(self, prepared: Prepared, grid: ImageGrid, trust: bool) -> Components | None:
+        """Those of a VLBI still, if its start, flux, place and data products are all left to kinems."""
+        options, job = self.look.options, self.look.job
+        given = options.flux, options.light_curve, options.start, job.start, job.mask, options.is_cube
+        if any(given) or options.recipe != "fast" or options.align not in ("auto", "none"):
+            return None
+        if len(prepared.frames) > 1 or not self.look.observation.census.is_vlbi:
+            return None
+        if options.data_products not in (None, "vis") or options.gains == "selfcal":
+            return None
+        samples = prepared.samples
+        is_solvable = options.gains == "auto" and np.nanmedian(samples.station_power) > SOLVABLE**2
+        return Components.of(samples, options.noise_budget, grid, not trust or bool(is_solvable))
 
     def _given(self, option: str, default: float) -> float:
         value = getattr(self.look.options, option)
@@ -227,9 +269,18 @@ class Planner:
             width = ANGLE.parse(fwhm, "--start")
             image = start.gaussian(grid, max(width, grid.cell), centre)
         else:
-            log.info("The fit starts from a quick sparse image, blurred")
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
+
+
+def _about(prepared: Prepared, grid: ImageGrid, offset: np.ndarray) -> tuple[Prepared, ImageGrid]:
+    """With the phase centre moved by `offset`, in radians east and north."""
+    if not offset.any():
+        return prepared, grid
+    east, north = offset / MAS
+    log.info(f"To put the core on a pixel, the centre moves {east:.2g} mas east and {north:.2g} north")
+    samples = recentred(prepared.samples, offset[None])
+    return replace(prepared, samples=samples), replace(grid, centre=grid.centre.offset(*offset))
 
 
 def _prior_strength(epochs: list[Samples]) -> float:

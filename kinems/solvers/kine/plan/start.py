@@ -32,9 +32,14 @@ def is_sparse_and_resolved(samples: Samples) -> bool:
     if len(distinct) / len(np.unique(samples.slot)) > 15:
         return False
     floor = np.quantile(samples.amplitude, 0.1)  # a core fills the nulls
-    if gaussian_width(samples) * samples.length.max() > COMPACT:
+    if not is_compact(samples):
         return bool(floor < 0.1)
     return bool(floor < 0.25) or not has_core(samples, 0.45)
+
+
+def is_compact(samples: Samples) -> bool:
+    """Whether the source is only a few fringes wide, for samples in units of the flux."""
+    return bool(gaussian_width(samples) * samples.length.max() <= COMPACT)
 
 
 def has_core(samples: Samples, share: float = 0.1) -> bool:
@@ -71,10 +76,14 @@ def blurred_disc(grid: ImageGrid, diameter: float, centre: tuple[float, float] =
 
 def softened(sparse: np.ndarray, coarse: ImageGrid, grid: ImageGrid, fringe: float) -> np.ndarray:
     """A sparse image on `grid`, blurred by half a fringe and with a faint halo into which it can grow."""
-    image, sigma = rebin(sparse, coarse, grid), BLUR * fringe / grid.cell
-    image = gaussian_filter(image, sigma, mode="constant")
+    image = gaussian_filter(rebin(sparse, coarse, grid), BLUR * fringe / grid.cell, mode="constant")
+    return with_halo(image, fringe / grid.cell)
+
+
+def with_halo(image: np.ndarray, fringe: float) -> np.ndarray:
+    """`fringe` is in pixels."""
     faint = image.clip(max=FAINT * image.max())
-    return floored(image + HALO * gaussian_filter(faint, 4 * sigma, mode="constant"))
+    return floored(image + HALO * gaussian_filter(faint, 4 * BLUR * fringe, mode="constant"))
 
 
 def floored(image: np.ndarray) -> np.ndarray:

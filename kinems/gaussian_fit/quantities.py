@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kinems.analysis.modelfit.fit import Fit
-from kinems.analysis.modelfit.model import EAST, FLUX, INDEX, NORTH, PLACE, PLUS, SHAPE, VARIANCE
+from kinems.gaussian_fit.fit import Fit
+from kinems.gaussian_fit.model import EAST, FLUX, INDEX, NORTH, PLACE, PLUS, SHAPE, VARIANCE
 from kinems.runtime.checkpoints import Arrays
 from kinems.units import DAY, DEGREE, FWHM_PER_SIGMA, MAS, SPEED_OF_LIGHT
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from kinems.analysis.modelfit.epoch import Epoch
-from kinems.analysis.modelfit.gains import GainCurvature, Stations
-from kinems.analysis.modelfit.model import EAST, FLUX, INDEX, NORTH, PARAMETERS, PLUS, VARIANCE, Model
+from kinems.gaussian_fit.epoch import Epoch
+from kinems.gaussian_fit.gains import GainCurvature, Stations
+from kinems.gaussian_fit.model import EAST, FLUX, INDEX, NORTH, PARAMETERS, PLUS, VARIANCE, Model
 
 GAIN_STEPS = 2  # after each step of the components
 FEW_DEGREES = 20  # of freedom, too few to show that the noise is less than stated
@@ -30,10 +30,24 @@ class Fit:
         if stations is None:
             return fit
         fit = replace(fit, stations=stations, log_gains=stations.first_phases(fit.sky))
-        return fit.with_gains_solved().with_gains_solved().with_gains_solved()
+        return fit.with_gains_solved().with_gains_solved().sparing_bad_scans()
+
+    def sparing_bad_scans(self) -> "Fit":
+        """The prior would hide a faint source's, so they are sought in gains that are all free to drift."""
+        assert self.stations
+        free = replace(self, stations=replace(self.stations, bad_scans=True)).with_gains_solved()
+        stations = self.stations.sparing_bad_scans(free.log_gains)
+        log_gains = np.where(stations.bad_scans, free.log_gains, self.log_gains)
+        return replace(self, stations=stations, log_gains=log_gains).with_gains_solved()
 
     def with_model(self, model: Model) -> "Fit":
         return replace(self, model=model, patterns=model.patterns(self.epoch)).with_gains_solved()
+
+    def moved(self, offset: np.ndarray) -> "Fit":
+        """By radians east and north, with the gains' phases solved anew to make up for it."""
+        moved = Fit.of(self.epoch, self.model.moved(offset), self.stations)
+        log_gains = self.log_gains.real + 1j * moved.log_gains.imag
+        return replace(moved, stations=self.stations, log_gains=log_gains).with_gains_solved()
 
     def with_gains_solved(self) -> "Fit":
         if self.stations is None:
@@ -127,6 +141,19 @@ class Fit:
             curvature -= answers @ pulls.reshape(-1, len(slopes))
             pull -= answers @ self._gain_pulls(self.gain_curvature).ravel()
         return curvature, pull
+
+    def admits(self, others: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What the data say of adding any one of the components (other, parameter), if all else moves too.
+
+        Gives the pull on its flux and the curvature, each (other,), and what each Jy of it takes from the
+        free parameters, (parameter, other).
+        """
+        trial = Model(others, np.broadcast_to(np.equal(PARAMETERS, FLUX), others.shape))
+        (curvature, pull), old = self.normal_equations(trial), self.model.free.sum()
+        room = inverse(curvature[:old, :old] + np.diag(self.inflation * self.ridge)) @ curvature[:old, old:]
+        own = np.diag(curvature)[old:]
+        left = np.maximum(own - (curvature[:old, old:] * room).sum(axis=0), 1e-9 * abs(own) + 1e-300)
+        return pull[old:] - pull[:old] @ room, left, room
 
     @cached_property
     def _equations(self) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter, maximum_filter
 
-from kinems.analysis.modelfit.fit import Fit, inverse
-from kinems.analysis.modelfit.model import FLUX, PARAMETERS, PLACE, VARIANCE, Model
+from kinems.gaussian_fit.fit import Fit
+from kinems.gaussian_fit.model import FLUX, PARAMETERS, PLACE, VARIANCE, Model
 from kinems.measurement.wgridder import WGridder
 from kinems.sky.grid import ImageGrid
 from kinems.units import FWHM_PER_SIGMA
@@ -24,19 +24,15 @@ def with_one_more(fit: Fit, free: np.ndarray) -> list[Model]:
     which self-calibration gives it.
     """
     values = np.vstack([_peaks(fit, SIZES if free[VARIANCE] else SIZES[:1]), _neighbours(fit)])
-    trial = Model(values, np.broadcast_to(np.equal(PARAMETERS, FLUX), values.shape))
-    (curvature, pull), old = fit.normal_equations(trial), fit.model.free.sum()
-    answers = inverse(curvature[:old, :old] + np.diag(fit.inflation * fit.ridge)) @ curvature[:old, old:]
-    own = np.diag(curvature)[old:]
-    left = np.maximum(own - (curvature[:old, old:] * answers).sum(axis=0), 1e-9 * abs(own) + 1e-300)
-    flux = (pull[old:] - pull[:old] @ answers) / left
+    pull, left, _ = fit.admits(values)
+    flux, fwhm = pull / left, FWHM_PER_SIGMA * np.sqrt(values[:, VARIANCE])
 
     models, taken = [], np.zeros(len(values), bool)
     for one in np.argsort(-flux * abs(flux) * left):
         if flux[one] > 0 and not taken[one]:
             models.append(_joined(fit, values[one], flux[one], free))
             distance = np.hypot(*(values[:, PLACE] - values[one, PLACE]).T)
-            taken |= distance < 0.6 * np.maximum(np.minimum(trial.fwhm, trial.fwhm[one]), fit.epoch.fringe)
+            taken |= distance < 0.6 * np.maximum(np.minimum(fwhm, fwhm[one]), fit.epoch.fringe)
     return models
 
 

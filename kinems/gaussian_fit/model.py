@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinems.analysis.modelfit.epoch import Epoch
+from kinems.gaussian_fit.epoch import Epoch
 from kinems.sky.gaussians import Gaussians
 from kinems.units import FWHM_PER_SIGMA
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinems.analysis.modelfit.candidates import with_one_more
-from kinems.analysis.modelfit.epoch import Epoch
-from kinems.analysis.modelfit.fit import Fit
-from kinems.analysis.modelfit.gains import USUAL_ERROR, Stations
-from kinems.analysis.modelfit.model import EAST, FLUX, NORTH, PARAMETERS, PLACE, VARIANCE, Model
+from kinems.gaussian_fit.candidates import with_one_more
+from kinems.gaussian_fit.epoch import Epoch
+from kinems.gaussian_fit.fit import Fit
+from kinems.gaussian_fit.gains import USUAL_ERROR, Stations
+from kinems.gaussian_fit.model import EAST, FLUX, NORTH, PARAMETERS, PLACE, VARIANCE, Model
 from kinems.measurement.wgridder import WGridder
 from kinems.sky.gaussians import Gaussians
 from kinems.sky.grid import ImageGrid
@@ -34,6 +34,7 @@ class Search:
     gains: str = "auto"  # or none, fit or closures
     gain_error: float | None = None  # of a station's steady amplitude; None to measure it
     over_misfit: float = OVER_MISFIT
+    significant: float = SIGNIFICANT
 
     @property
     def free(self) -> np.ndarray:
@@ -68,7 +69,7 @@ class Search:
 
     def _threshold(self, inflation: float) -> float:
         """The χ² that a component must be worth."""
-        return max(SIGNIFICANT * min(inflation, AT_NOISE), self.over_misfit * inflation)
+        return max(self.significant * min(inflation, AT_NOISE), self.over_misfit * inflation)
 
     def _searched(self, fit: Fit, keep: bool) -> Fit:
         fit = self._grown(fit.improved(*FINE if keep else ROUGH), keep=keep)
@@ -96,7 +97,7 @@ class Search:
         while len(fit.model) > 1:
             flux = fit.model.values[:, FLUX]
             sigmas = abs(flux) / (fit.errors[:, FLUX] + 1e-300)
-            if sigmas.min() ** 2 > SIGNIFICANT:
+            if sigmas.min() ** 2 > self.significant:
                 break
             trial = fit.with_model(_merged(fit.model, int(sigmas.argmin()), self.epoch.fringe)).improved(
                 *ROUGH
@@ -118,6 +119,7 @@ class Search:
         return Fit.of(self.epoch, start, stations)
 
     def _with_measured_priors(self, fit: Fit) -> Fit:
+        fit = fit.sparing_bad_scans()
         for _ in range(3):
             stations = fit.gain_curvature.measured_priors(fit.log_gains, 1.0, self.gain_error is None)
             fit = replace(fit, stations=stations).with_gains_solved()
@@ -145,8 +147,7 @@ class Search:
             curvature, pull = Fit.of(self.epoch, sliding).normal_equations()
             together = np.tile(np.eye(2), len(model))
             model = model.moved(np.linalg.lstsq(together @ curvature @ together.T, together @ pull)[0])
-        moved = Fit.of(self.epoch, model, fit.stations)
-        return replace(moved, log_gains=fit.log_gains.real + 1j * moved.log_gains.imag).with_gains_solved()
+        return fit.moved(model.values[:, PLACE] - fit.model.values[:, PLACE])
 
     def _ordered(self, fit: Fit) -> Fit:
         if not len(fit.model):

@@ -14,10 +14,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from kinems.analysis.modelfit.epoch import Epoch
+from kinems.gaussian_fit.epoch import Epoch
 
 USUAL_ERROR = 0.1  # of a station's amplitude, which counts as two stations when the scatter is measured
 LEAST_DRIFT = 1e-3
+BAD_SCAN, BAD_DRIFT = 0.3, 2.0  # the least departure of ln |g| that counts as a bad scan, and the prior there
 PHASE_RIDGE = 0.1  # per square radian; steadies the phase that all stations share
 
 
@@ -28,6 +29,7 @@ class Stations:
     epoch: Epoch
     steady: float = USUAL_ERROR  # the prior's width for ln |g|
     drift: float = 0.03
+    bad_scans: np.ndarray | bool = False  # (slot, station), true where the drift is free
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -65,8 +67,26 @@ class Stations:
 
     def prior_pull(self, log_gains: np.ndarray) -> np.ndarray:
         """The prior's precision matrix times ln |g|."""
-        steady = log_gains.real.sum(axis=0) / (self.shape[0] + (self.drift / self.steady) ** 2)
-        return (log_gains.real - steady) / self.drift**2
+        return self.precision * (log_gains.real - self.steady_part(log_gains))
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """1/σ² of each drift, (slot, station)."""
+        return np.broadcast_to(np.where(self.bad_scans, BAD_DRIFT, self.drift) ** -2.0, self.shape)
+
+    @cached_property
+    def steady_precision(self) -> np.ndarray:
+        """1/σ² of each steady part if the gains were known, (station,)."""
+        return self.precision.sum(axis=0) + self.steady**-2
+
+    def steady_part(self, log_gains: np.ndarray) -> np.ndarray:
+        """Of ln |g|, (station,)."""
+        return (self.precision * log_gains.real).sum(axis=0) / self.steady_precision
+
+    def sparing_bad_scans(self, log_gains: np.ndarray) -> "Stations":
+        """With a free drift for each gain that is far from its station's median."""
+        distance = abs(log_gains.real - np.median(log_gains.real, axis=0))
+        return replace(self, bad_scans=distance > max(BAD_SCAN, 6 * np.median(distance)))
 
 
 @dataclass(frozen=True)
@@ -79,13 +99,13 @@ class GainCurvature:
     @cached_property
     def _inverses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each slot's for amplitudes and for phases, and Woodbury's, which joins the slots."""
-        stations, (slots, count) = self.stations, self.stations.shape
+        stations, count = self.stations, self.stations.shape[1]
         weight = stations.by_baseline(self.snr**2)
         weight = weight + weight.swapaxes(1, 2)
         unit, degree = np.eye(count), np.eye(count) * weight.sum(axis=-1, keepdims=True)
-        amplitude = np.linalg.inv(degree + weight + unit / stations.drift**2)
-        shared = stations.drift**2 * (slots + (stations.drift / stations.steady) ** 2)
-        joining = np.linalg.inv(shared * unit - amplitude.sum(axis=0))
+        amplitude = np.linalg.inv(degree + weight + unit * stations.precision[:, None])
+        taken = stations.precision[..., None] * amplitude * stations.precision[:, None]
+        joining = np.linalg.inv(np.diag(stations.steady_precision) - taken.sum(axis=0))
         return amplitude, np.linalg.inv(degree - weight + PHASE_RIDGE * unit), joining
 
     def pulls(self, rows: np.ndarray) -> np.ndarray:
@@ -102,27 +122,30 @@ class GainCurvature:
     def solved(self, pulls: np.ndarray) -> np.ndarray:
         """The change of the gains that answers `pulls`, in their shape."""
         amplitude, phase, joining = self._inverses
-        alone = amplitude @ pulls[0]
-        return np.array([alone + amplitude @ (joining @ alone.sum(axis=0)), phase @ pulls[1]])
+        alone, precision = amplitude @ pulls[0], self.stations.precision[..., None]
+        steady = joining @ (precision * alone).sum(axis=0)
+        return np.array([alone + amplitude @ (precision * steady), phase @ pulls[1]])
 
     @cached_property
     def counts(self) -> tuple[float, float, float]:
         """How many steady amplitudes, drifts and phases the data determine, as opposed to the priors."""
         stations, (amplitude, phase, joining) = self.stations, self._inverses
         slots, count = stations.shape
-        variance = np.einsum("sii->", amplitude) + ((amplitude @ joining) * amplitude).sum()
-        total = amplitude.sum(axis=0)
-        of_sums = np.trace(total + total @ joining @ total)
-        share = 1 / (slots + (stations.drift / stations.steady) ** 2)
-        amplitudes = slots * count - (variance - share * of_sums) / stations.drift**2
-        steady = count - (share**2 * of_sums + count * share * stations.drift**2) / stations.steady**2
-        return steady, amplitudes - steady, slots * count - PHASE_RIDGE * np.einsum("sii->", phase)
+        with_steady = amplitude * stations.precision[:, None] - np.eye(count)  # how the drifts follow it
+        variance = np.einsum("sii->si", amplitude) + (with_steady @ joining * with_steady).sum(axis=-1)
+        steady = count - np.trace(joining) / stations.steady**2
+        return (
+            steady,
+            (1 - stations.precision * variance).sum(),
+            slots * count - PHASE_RIDGE * np.einsum("sii->", phase),
+        )
 
     def measured_priors(self, log_gains: np.ndarray, inflation: float, steady: bool) -> Stations:
         """With the widths that the solved gains show, by MacKay's update; the `steady` one only if asked."""
         stations = self.stations
-        drifts = stations.prior_pull(log_gains) * stations.drift**2
-        steadies, (of_steady, of_drift, _) = (log_gains.real - drifts)[0], self.counts
+        steadies, (of_steady, of_drift, _) = stations.steady_part(log_gains), self.counts
+        drifts = np.where(stations.bad_scans, 0, log_gains.real - steadies)
+        of_drift -= np.count_nonzero(stations.bad_scans)
         drift = np.sqrt((drifts**2).sum() / max(of_drift * inflation, 1e-9))
         width = np.sqrt(((steadies**2).sum() + 2 * USUAL_ERROR**2) / (of_steady + 2))
         return replace(
