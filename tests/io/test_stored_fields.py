@@ -13,7 +13,7 @@ from kinems.units import DAY, MAS
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.mark.parametrize("name", ["v1-video", "v1-static", "v2-masked"])
+@pytest.mark.parametrize("name", ["v1-video", "v1-static", "v2-masked", "v3-video", "v4-jet"])
 def test_a_released_field_gives_the_frames_that_it_gave_then(name):
     saved = np.load(STORED / f"{name}.npz")
     model = kinems.render(STORED / name, output="out", times=list(saved["mjd"])).model.to_numpy()

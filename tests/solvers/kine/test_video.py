@@ -42,6 +42,14 @@ def test_every_frame_matches_its_epoch_with_the_core_at_the_centre(fitted):
     assert abs(np.array([peak(frame) for frame in result.model.to_numpy()[:, 0, 0]]) - 48).max() < 0.2
 
 
+def test_the_empty_sky_is_dark_right_up_to_the_knots(fitted):
+    simulation, result, _ = fitted
+    cube = result.cubes["model"]
+    for time, frame in zip(cube.axes.times, cube.values[:, 0], strict=True):
+        truth = simulation.sky.render(cube.axes.grid, time)[0]
+        assert np.sqrt(np.mean(frame[truth < 1e-7 * truth.max()] ** 2)) < 3e-6 * frame.max()
+
+
 def test_the_cube_its_frames_and_the_animation_agree(fitted):
     simulation, result, prefix = fitted
     times, epoch = column(simulation.path, "TIME"), column(simulation.path, "OBSERVATION_ID")
