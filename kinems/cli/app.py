@@ -76,7 +76,7 @@ def _callback(command: Command) -> Callable[..., None]:
         from kinems.cli import display
 
         try:
-            with display.progress(quiet) as progress:
+            with display.progress(quiet or command.name == "info") as progress:  # its table is its log
                 result = command.function()(**keywords, progress=progress)
         except InputError as error:
             display.fail(str(error))

@@ -69,12 +69,16 @@ class Subtraction:
             weight = weight * (counts >= FEWEST_ALONE)
         else:  # nothing is known of the continuum of a row that has no line-free channel
             block = _keeping(block, counts > 0)
-        left = left - _straight_line(left, weight, block.frequency)
-        return replace(block, vis=np.where(block.weight > 0, left, 0).astype(np.complex64))
+        line, variance = _straight_line(left, weight, block.frequency)
+        # The line's own noise adds to that of the channels which took no part in its fit.
+        weight = block.weight / (1 + block.weight * variance * (weight == 0))
+        return replace(block, vis=np.where(weight > 0, left - line, 0).astype(np.complex64), weight=weight)
 
 
-def _straight_line(vis: np.ndarray, weight: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """The weighted least-squares fit along the last axis, or 0 where there is no weight."""
+def _straight_line(
+    vis: np.ndarray, weight: np.ndarray, frequency: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted least-squares fit along the last axis, and its variance. Both are 0 without weights."""
     total = weight.sum(axis=-1, keepdims=True)
     share = weight / np.where(total > 0, total, 1)
     place = ((frequency - frequency.mean()) / (np.ptp(frequency) or 1)).astype(np.float32)
@@ -83,8 +87,9 @@ def _straight_line(vis: np.ndarray, weight: np.ndarray, frequency: np.ndarray) -
     farthest = np.maximum(-offset[..., :1], offset[..., -1:])
     is_known = farthest**2 < SLOPE_VARIANCE * spread * np.count_nonzero(weight, axis=-1, keepdims=True)
     weighted = share * vis
-    slope = (weighted * offset).sum(axis=-1, keepdims=True) * is_known / np.where(is_known, spread, 1)
-    return weighted.sum(axis=-1, keepdims=True) + slope * offset
+    leverage = offset * is_known / np.where(is_known, spread, 1)
+    line = weighted.sum(axis=-1, keepdims=True) + leverage * (weighted * offset).sum(axis=-1, keepdims=True)
+    return line, (1 + leverage * offset) / np.where(total > 0, total, np.inf)
 
 
 def _is_line_free(time: np.ndarray, frequency: np.ndarray, tuning: Tuning, line_free: Spans) -> np.ndarray:

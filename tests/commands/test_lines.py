@@ -202,6 +202,12 @@ def test_the_continuum_leaves_the_line_and_gets_its_own_image(ranges):
     np.testing.assert_allclose(again.dirty, result.dirty, atol=1e-5)
 
 
+def test_the_thermal_noise_includes_that_of_the_subtracted_continuum():
+    put_noise(0.02, path := execution())
+    summary = dirty(path, first_channel="42", channels=4, continuum="0~0").summary
+    assert summary["rms"] == pytest.approx(summary["thermal_rms"], rel=0.1)
+
+
 def test_a_continuum_far_from_the_centre_of_a_wide_band_is_taken_out_by_its_model(monkeypatch):
     """Its fringe turns by radians across the band, so no straight line fits it. Its gains mend the line."""
     frequency, gains = np.linspace(1.3e9, 1.5e9, 21), np.exp(1j * np.arange(7))
