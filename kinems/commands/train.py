@@ -103,7 +103,7 @@ def _check(options: TrainOptions) -> None:
 
 def _first_network(options: TrainOptions) -> Network:
     if options.weights is None:
-        return Network.untrained(options.network or "gunet", options.seed)
+        return Network.untrained(options.network or "gunet", options.seed, series=options.recipe != "paper")
     path = (
         shipped_weights(options.network or "gunet") if options.weights == Path("shipped") else options.weights
     )

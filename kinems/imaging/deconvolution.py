@@ -71,7 +71,6 @@ class Deconvolution:
             raise InputError(
                 "A network solves gains only for a still image", "Add --frames all, or use --method kine"
             )
-        self.method.check(observation, grid)
 
     def reconstruct(self, observation: Observation, grid: ImageGrid) -> Reconstruction:
         observation = replace(observation, visibilities=observation.visibilities.held())
@@ -260,11 +259,7 @@ class _Planes:
         if len(observation.frames) > 1:  # each frame has outliers of its own, and these are every frame's
             limits = [one.model.reweighting for one in solutions.values()]
             measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
-        may_widen = (
-            outside
-            and not (options.size or options.height or options.mask or options.fine_tune)
-            and not options.is_cube
-        )
+        may_widen = outside and not (options.size or options.height or options.mask) and not options.is_cube
         wider = holding(grid, first.model.grids[1:]) if may_widen else None
         findings = Findings(observation, options, solutions, outside)
         if not wider:

@@ -10,16 +10,17 @@ from kinems.options.fields import flag_name
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Imager, Job
 from kinems.solvers.learned import Learned
+from kinems.solvers.learned.networks import NAMES
 
 FEW_STATIONS = 4
 SPARSE_VLBI = 9
 MANY_STATIONS = 32
-OPTION_GROUPS = {"kine": ("kine",), "gunet": ("gunet", "unet")}  # and the methods that read them
+OPTION_GROUPS = {"kine": ("kine",), "gunet": NAMES}  # and the methods that read them
 
 
 def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> Imager:
     weights = read_weights(options.weights) if options.weights else None
-    trained_for = weights and weights[0].removesuffix("-paper")
+    trained_for = weights and weights[0]
     method = options.method
     if method == "auto":
         method = job.choices.record("method", *_automatic(observation, options, trained_for))
@@ -45,17 +46,13 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
     if options.start is not None and not job.start_has_flux:
         cause = f"--method {method} cannot start from a Gaussian, or from an image whose BUNIT gives no flux"
         raise InputError(cause, "Give --start a FITS model in Jy/pixel")
-    if options.fine_tune and options.channels != 1:
-        raise InputError(
-            "--fine-tune would train once for every plane", "Use kinems train --like, then --weights"
-        )
     stations = len(observation.census.stations)
-    if observation.census.is_vlbi and stations < SPARSE_VLBI and not (weights or options.fine_tune):
+    if observation.census.is_vlbi and stations < SPARSE_VLBI and not weights:
         cause = (
             f"The shipped {method} would turn the gain errors of {stations} VLBI stations into false emission"
         )
         raise InputError(cause, "Use --method kine, which solves for them")
-    if weights and trained_for != method:
+    if weights and method not in (weights[0], weights[0].removesuffix("-paper")):
         raise InputError(f"{options.weights} holds {weights[0]}, not {method}", "Leave --method out")
     return Deconvolution(Learned(options, job, *(weights or read_weights(shipped_weights(method)))))
 

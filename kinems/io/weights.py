@@ -9,7 +9,8 @@ from kinems.errors import InputError
 from kinems.io.archives import Format
 from kinems.runtime.checkpoints import Arrays
 
-WEIGHTS = Format("kinems weights", 1, "a file that kinems train wrote")
+# In version 2, the first layer of one of the paper's networks may also take the model.
+WEIGHTS = Format("kinems weights", 2, "a file that kinems train wrote")
 SHIPPED = Path(__file__).parents[1] / "solvers" / "learned" / "weights"
 
 
@@ -29,10 +30,7 @@ def read_weights(path: Path) -> tuple[str, Arrays]:
 
 
 def shipped_weights(network: str) -> Path:
-    path = SHIPPED / f"{network}.safetensors"
-    if not path.exists():
-        raise InputError(f"No weights are shipped for {network}", "Train it with kinems train")
-    return path
+    return SHIPPED / f"{network}.safetensors"
 
 
 def _digest(arrays: Arrays) -> str:

@@ -130,7 +130,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     method: str = option(
         "auto",
         "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet.",
-        choices=("auto", "kine", "gunet", "unet", "dirty"),
+        choices=("auto", "kine", "gunet", "gunet-paper", "unet", "dirty"),
     )
     seed: int = _seed()
     draws: int = option(
@@ -290,12 +290,6 @@ class ImageOptions(WritingOptions, StreamingOptions):
 
     weights: Path | None = option(
         None, "Weights from kinems train. Default: those shipped.", group="gunet and unet"
-    )
-    fine_tune: str | None = option(
-        None,
-        "Train on this observation's coverage for this long first.",
-        group="gunet and unet",
-        unit=DURATION,
     )
     passes: int | None = option(
         None, "Most passes of the network. Default: until the noise is reached.", group="gunet and unet",

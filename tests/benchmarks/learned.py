@@ -28,8 +28,6 @@ def known_skies():
     pictures = {"truth": [], "GU-Net": [], "WSClean": []}
     for name, case in stills.CASES.items():
         still = stills.observe(*case)
-        runs.image(still.path, method="unet", **still.grid)
-        unet = runs.frames()[0]
         cold, _, warm = (runs.image(still.path, cold=first, **still.grid) for first in (True, False, False))
         seconds, read = clean(still.path, len(still.truth), still.cell, f"{MULTISCALE} -weight briggs 0")
         header = fits.getheader("peer-image.fits")
@@ -44,7 +42,6 @@ def known_skies():
         yield {
             "Case": name,
             "GU-Net": "{:.1f} / {:.1f}".format(*still.scores(model)),
-            "U-Net": "{:.1f} / {:.1f}".format(*still.scores(unet)),
             "WSClean": "{:.1f} / {:.1f}".format(*best),
             "Flux (WSClean's)": f"{flux:.3f} ({peer_flux:.3f})",
             "Time (cold)": f"{warm.seconds:.1f} s ({cold.seconds:.1f})",

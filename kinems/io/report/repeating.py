@@ -61,12 +61,12 @@ def _has_effect(name: str, group: str, summary: dict[str, Any], axes: Axes) -> b
     fits, in_cube = values["method"] != "dirty", bool(axes.planes)
     by_group = {
         "kine": values["method"] == "kine",
-        "gunet and unet": values["method"] in ("gunet", "unet"),
+        "gunet and unet": values["method"] in ("gunet", "gunet-paper", "unet"),
         "Calibration": fits,
         "Cube": in_cube,
     }
     by_name = {
-        "seed": values["method"] == "kine" or bool(values["draws"] or values["fine_tune"]),
+        "seed": values["method"] == "kine" or bool(values["draws"]),
         "nterms": fits,
         "draws": False,  # by default there are none
         "robust": values["weighting"] == "briggs",

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.measurement.resolution import widest_grid
-from kinems.measurement.snapshots import require_source
 from kinems.options import ImageOptions
 from kinems.runtime.checkpoints import Arrays
 from kinems.runtime.libraries import configure_jax
@@ -17,7 +16,7 @@ from kinems.solvers.learned.solver import NetworkSolvers
 SIZE_STEP = 16  # the sizes that a network takes are multiples of this
 LARGEST_SIZE = 8192
 RUNTIME_BYTES = 0.3e9
-TILED_BYTES, WHOLE_BYTES = 100, 300  # for each pixel; only the default network runs in tiles
+TILED_BYTES, WHOLE_BYTES = 100, 450  # for each pixel; only the default network runs in tiles
 MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sources in the residual
 
 
@@ -38,20 +37,12 @@ class Learned:
             raise InputError(f"{cause} of {MOST_PIXELS_PER_FRINGE}", "Use a larger --cell, or leave it out")
         return grid
 
-    def check(self, observation: Observation, grid: ImageGrid) -> None:
-        if self.name == "unet":
-            require_source(observation, grid, "unet")
-
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         return RUNTIME_BYTES + (TILED_BYTES if self.name == "gunet" else WHOLE_BYTES) * grid.area
 
     def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
-        if self.options.weights or self.options.fine_tune:
+        if self.options.weights:
             configure_jax(self.options.threads)
         network = Network.restored(self.name, self.weights)
         network = network.checked() if self.options.weights else network
-        if (seconds := self.options.quantity("fine_tune")) is not None:
-            from kinems.solvers.learned.training.tuning import fine_tuned  # Optax is slow to import
-
-            network = fine_tuned(network, observation, grid, seconds, self.options.seed, self.job.progress)
-        return NetworkSolvers(network, self.options.passes is not None, self.options.threads)
+        return NetworkSolvers(network, self.options.threads)

@@ -15,7 +15,6 @@ from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import SkyFit
 from kinems.solvers.learned.islands import SIGNIFICANT, refitted
 from kinems.solvers.learned.networks import CYCLE_PASSES, Network
-from kinems.solvers.learned.probe import require_clean_point
 from kinems.solvers.learned.problem import Estimate, Problem
 from kinems.solvers.spectral_terms import SpectralTerms
 
@@ -30,7 +29,6 @@ class NetworkSolvers:
     """A SolverMaker."""
 
     network: Network
-    insist: bool  # use one of the paper's networks even where it fails on a point
     jax_threads: int | None = None  # all the job's, which JAX fixes once
 
     def __call__(
@@ -51,8 +49,6 @@ class NetworkSolvers:
                 map(hessian.psf, (NATURAL, FLAT)),
                 *(np.asarray(one, np.float32) for one in settings),
             )
-        if self.network.name != "gunet" and not signed and not any(grid.offset):
-            require_clean_point(self.network, problem, self.insist)
         spectra = SpectralTerms(hessian, grid) if hessian.terms > 1 else None
         return NetworkSolver(self.network, problem, spectra, np.float32(peak / PEAK), threads)
 
@@ -71,13 +67,8 @@ class NetworkSolver:
     unit: np.float32  # Jy, in which the network works
     threads: int | None = None
 
-    @property
-    def cycle_passes(self) -> int:
-        return CYCLE_PASSES[self.network.name]
-
-    @property
-    def reaches_noise(self) -> bool:
-        return self.network.name == "gunet"
+    cycle_passes = CYCLE_PASSES
+    reaches_noise = True
 
     @property
     def psf_is_exact(self) -> bool:
@@ -91,7 +82,7 @@ class NetworkSolver:
         estimate = Estimate(fit.images[0] / self.unit, residual[:2] / self.unit, memory)
         if (spectra := self.spectra) is None:
             for _ in range(passes):
-                estimate = self.network.improve(estimate, problem, self.threads)
+                estimate = self.network.deconvolve(estimate, problem, self.threads)
             mean, residual, memory = map(np.asarray, estimate)
             return SkyFit(mean[None] * self.unit, memory), residual * self.unit
 
@@ -99,7 +90,7 @@ class NetworkSolver:
         residual = residual / self.unit
         with set_workers(thread_count(self.threads)):
             for _ in range(passes):
-                mean, _, memory = map(np.asarray, self.network.improve(estimate, problem, self.threads))
+                mean, _, memory = map(np.asarray, self.network.deconvolve(estimate, problem, self.threads))
                 residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
                 # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
                 maps = spectra.fit(mean, maps, residual, max(noise[FLAT] / self.unit, residual[FLAT].std()))
@@ -109,7 +100,7 @@ class NetworkSolver:
 
     def is_at_rest(self, fit: SkyFit, noise: float) -> bool:
         """By the flux that the last pass moved within each patch. The data may be blind to such a move."""
-        if fit.memory is None or not self.reaches_noise:
+        if fit.memory is None:
             return False
         moved, sky = (
             abs(one).reshape(len(one) // PATCH, PATCH, -1, PATCH) for one in (fit.memory[0], fit.images[0])

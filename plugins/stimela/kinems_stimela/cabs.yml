@@ -59,7 +59,7 @@ cabs:
       method:
         info: "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet. Default: auto."
         dtype: "str"
-        choices: ["auto", "kine", "gunet", "unet", "dirty"]
+        choices: ["auto", "kine", "gunet", "gunet-paper", "unet", "dirty"]
       seed:
         info: "Seed of every random choice. Default: 0."
         dtype: "int"
@@ -171,9 +171,6 @@ cabs:
         dtype: "bool"
       weights:
         info: "Weights from kinems train. Default: those shipped."
-        dtype: "str"
-      fine-tune:
-        info: "Train on this observation's coverage for this long first."
         dtype: "str"
       passes:
         info: "Most passes of the network. Default: until the noise is reached."

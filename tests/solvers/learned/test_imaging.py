@@ -7,7 +7,7 @@ from astropy.io import fits
 from safetensors.numpy import save_file
 
 import kinems
-from kinems.io.weights import shipped_weights, write_weights
+from kinems.io.weights import read_weights, shipped_weights, write_weights
 from tests.references import blurred, snr_db
 from tests.sets import edit
 
@@ -52,13 +52,31 @@ def test_a_connected_array_gets_the_gunet_and_the_true_sky():
     assert result.summary["rms"] == pytest.approx(result.summary["thermal_rms"], rel=0.2)
 
 
-def test_the_unet_explains_the_data_less_well():
+@pytest.mark.parametrize("method", ["unet", "gunet-paper"])
+def test_the_papers_networks_reach_the_noise_and_the_true_sky(method):
     truth = sky(point=0.2, ring=2.0)
     observe(truth)
-    scores = [
-        snr_db(blurred(truth, 5), blurred(plane(image(method=one).model), 5)) for one in ("unet", "gunet")
-    ]
-    assert 12 < scores[0] < scores[1]
+    result = image(method=method)
+    assert snr_db(blurred(truth, 2), blurred(plane(result.model), 2)) > 22
+    assert snr_db(plane(image().image), plane(result.image)) > 20
+    assert result.summary["flux"] == pytest.approx(2.2, rel=0.03)
+    assert result.summary["rms"] == pytest.approx(result.summary["thermal_rms"], rel=0.2)
+
+
+def test_weights_for_one_pass_make_it_alone_and_then_reach_the_noise():
+    """With no correction, the paper's reconstruction is the dirty image, sidelobes and all."""
+    arrays = {name: np.float32(one) for name, one in read_weights(shipped_weights("unet"))[1].items()}
+    arrays["params/Conv_0/kernel"] = arrays["params/Conv_0/kernel"][:, :, :1]
+    arrays["params/Conv_19/kernel"] *= 0
+    arrays["params/Conv_19/bias"] *= 0
+    write_weights(Path("one.safetensors"), "unet", arrays, {})
+    observe(sky())
+    far = np.hypot(*(np.indices((SIZE, SIZE)) - np.reshape(POINT, (2, 1, 1)))) > 16
+    first = plane(image(weights="one.safetensors", passes=1).model)
+    assert abs(first[far]).max() > 0.02 * first.max()
+    result = image(weights="one.safetensors")
+    assert result.summary["flux"] == pytest.approx(1, rel=0.02)
+    assert abs(plane(result.image)[far]).max() < 5 * result.summary["thermal_rms"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -192,9 +210,8 @@ def test_a_snapshot_is_imaged_only_if_calibrated():
         image()
     with pytest.raises(kinems.FitError, match="does not explain"):
         image(method="kine")
-    with pytest.raises(kinems.InputError, match="Calibrate it"):
-        image(output="raw", method="unet")
-    assert not list(Path().glob("raw*"))
+    with pytest.raises(kinems.FitError, match="Calibrate it"):
+        image(method="unet")
 
 
 def test_a_snapshot_by_four_stations_is_refused():
@@ -239,13 +256,13 @@ def test_a_start_needs_a_unit_of_flux():
         image(start=write("start.fits", sky(), BUNIT="K"))
 
 
-def test_the_unet_is_refused_where_it_invents_sources(caplog):
-    path = kinems.simulate(array="vlba", sky="point")
-    with pytest.raises(kinems.InputError, match="false sources"):
-        kinems.image(path, method="unet", size=SIZE)
-    restored = plane(kinems.image(path, method="unet", size=SIZE, passes=4).image)
-    assert "false sources" in caplog.text
-    assert abs(restored[np.hypot(*np.indices(restored.shape) - SIZE // 2) > 12]).max() > 0.02
+@pytest.mark.parametrize("method", ["unet", "gunet-paper"])
+def test_the_papers_networks_invent_no_sources_on_sparse_coverage(method):
+    result = kinems.image(kinems.simulate(array="vlba", sky="point"), method=method, size=SIZE)
+    restored = plane(result.image)
+    far = np.hypot(*np.indices(restored.shape) - SIZE // 2) > 18  # two beams
+    assert abs(restored[far]).max() < 5 * result.summary["thermal_rms"]
+    assert result.summary["flux"] == pytest.approx(1, rel=0.02)
 
 
 def test_the_default_field_widens_to_hold_a_source_outside():

@@ -6,7 +6,7 @@ import pytest
 from astropy.io import fits
 
 import kinems
-from kinems.io.weights import read_weights
+from kinems.io.weights import read_weights, shipped_weights
 from kinems.measurement.convolution import PsfConvolution
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.learned.networks import Network
@@ -114,17 +114,9 @@ def test_the_gunet_trains_on_a_users_skies_and_coverage_and_then_images():
         ({"skies": "."}, "no FITS image"),
         ({"like": "absent.ms"}, "does not exist"),
         ({"like": "absent.ms", "array": "vla"}, "both set"),
-        ({"weights": "shipped", "network": "gunet-paper"}, "No weights are shipped"),
+        ({"weights": shipped_weights("unet"), "network": "gunet-paper"}, "holds unet"),
     ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(kinems.InputError, match=message):
         kinems.train(**options)
-
-
-def test_fine_tuning_keeps_a_true_image(caplog):
-    path = kinems.simulate(array="vla", sky="point", scans=6, integrations=2).path
-    with caplog.at_level("INFO", "kinems"):
-        result = kinems.image(path, size=64, method="unet", fine_tune="0.1s")
-    assert "steps of fine-tuning" in caplog.text
-    assert result.summary["peak"] == pytest.approx(1, rel=0.1)

@@ -11,7 +11,8 @@ from kinems.runtime.checkpoints import Arrays
 from kinems.solvers.learned.networks import in_numpy
 from kinems.solvers.learned.problem import Estimate, Problem
 
-CYCLE_PASSES = {"gunet": 3, "gunet-paper": 1, "unet": 1}  # between exact residuals
+NAMES = "gunet", "gunet-paper", "unet"
+CYCLE_PASSES = 3  # between exact residuals
 TRAINED_CYCLES = 4
 MOST_NUMPY_PIXELS = 2**19  # on more, JAX's quicker passes repay its loading and compiling
 
@@ -22,10 +23,10 @@ class Network:
     variables: dict[str, Any]
 
     @classmethod
-    def untrained(cls, name: str, seed: int) -> "Network":
+    def untrained(cls, name: str, seed: int, series: bool = True) -> "Network":
         from kinems.solvers.learned.networks import in_jax
 
-        return cls(name, in_jax.initial(name, seed))
+        return cls(name, in_jax.initial(name, series, seed))
 
     @classmethod
     def restored(cls, name: str, arrays: Arrays) -> "Network":
@@ -42,9 +43,10 @@ class Network:
         """Itself, if the weights are those of its layers. This takes a moment, so it is for users' files."""
         from kinems.solvers.learned.networks import in_jax
 
-        if self.name not in CYCLE_PASSES:
+        if self.name not in NAMES:
             raise InputError(f"The weights are for a network named {self.name!r}", "Upgrade kinems")
-        wanted, found = _flattened(in_jax.initial.eval_shape(self.name, 0)), self.stored()
+        layers = in_jax.initial.eval_shape(self.name, is_series(self.variables), 0)
+        wanted, found = _flattened(layers), self.stored()
         fits = {key: one.shape for key, one in wanted.items()} == {
             key: one.shape for key, one in found.items()
         }
@@ -71,6 +73,21 @@ class Network:
     @cached_property
     def _numpy_weights(self) -> in_numpy.Weights:
         return in_numpy.prepared(self.variables)
+
+    def deconvolve(self, estimate: Estimate, problem: Problem, threads: int | None = None) -> Estimate:
+        """One pass of many. Weights that were trained as the paper's were make the first alone."""
+        after = self.improve(estimate, problem, threads)
+        if self.name == "gunet" or is_series(self.variables) or not estimate.model.any():
+            return after
+        from kinems.solvers.learned.networks import in_jax
+
+        return in_jax.steadied(estimate, after, problem)
+
+
+def is_series(variables: dict[str, Any]) -> bool:
+    """Whether these are weights of one of the paper's networks that were trained as a series of passes."""
+    first_kernel = _flattened(variables).get("params/Conv_0/kernel")
+    return np.shape(first_kernel)[2:3] == (2,)  # it takes the residual and the model
 
 
 def _flattened(tree: dict[str, Any], path: str = "") -> dict[str, Any]:

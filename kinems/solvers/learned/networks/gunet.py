@@ -129,8 +129,8 @@ def _steps(
     """As much of the proposed step as is trusted, and the further one that fits the data."""
     xp, (step, log_freedom, compactness) = nn.xp, proposal
     mix = xp.stack([share, 1 - share]) * problem.fill
-    psf = PsfConvolution(_mixed(mix, problem.psf.spectrum))
-    gradient, response = _mixed(mix, estimate.residual), psf.normal(step)
+    psf = PsfConvolution(mixed(mix, problem.psf.spectrum))
+    gradient, response = mixed(mix, estimate.residual), psf.normal(step)
     # A proposal may change the residual by only so much, so that no run of passes can blow up.
     allowed = TRUST**2 * (xp.mean(gradient**2) + (mix @ problem.noise) ** 2)
     trusted = xp.maximum(xp.mean(response**2) / allowed, 1) ** -0.5
@@ -139,10 +139,10 @@ def _steps(
     del response
     stiffness = xp.exp(-log_freedom)
     scaling = problem.mask / (stiffness + mix.sum() ** compactness)
-    return step, _solve(nn, psf, stiffness, scaling, gradient)
+    return step, solve(nn, psf, stiffness, scaling, gradient)
 
 
-def _mixed(mix: Array, pair: Array) -> Array:
+def mixed(mix: Array, pair: Array) -> Array:
     return mix[NATURAL] * pair[NATURAL] + mix[FLAT] * pair[FLAT]  # XLA sums over a first axis slowly
 
 
@@ -207,7 +207,7 @@ def _corrected(nn: Layers, estimate: Estimate, problem: Problem, outputs: list[A
     return problem.mask * kept * model
 
 
-def _solve(nn: Layers, psf: PsfConvolution, stiffness: Array, scaling: Array, gradient: Array) -> Array:
+def solve(nn: Layers, psf: PsfConvolution, stiffness: Array, scaling: Array, gradient: Array) -> Array:
     """Conjugate gradients on (PSF + stiffness) x = gradient, preconditioned by `scaling`.
 
     NumPy's arrays are updated in place, and its `gradient` is overwritten.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kinems.solvers.learned import SIZE_STEP
+from kinems.solvers.learned.networks import data_steps, is_series
 from kinems.solvers.learned.networks import modules as nn
 from kinems.solvers.learned.networks.gunet import gunet_pass
 from kinems.solvers.learned.networks.layers import Layer
@@ -79,21 +80,24 @@ def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def module(name: str, training: bool = False) -> nn.Module:
+def module(name: str, series: bool, training: bool = False) -> nn.Module:
     if name == "gunet":
         halved = training and has_accelerator()
         return GUNet(dtype=jnp.bfloat16 if halved else jnp.float32)
-    return PaperNetwork(gradients=name == "gunet-paper", training=training)
+    return PaperNetwork(FlaxLayers(jnp.float32), name == "gunet-paper", series, training)
 
 
-@partial(jax.jit, static_argnums=0)
-def initial(name: str, seed: int) -> dict[str, Any]:
+@partial(jax.jit, static_argnums=(0, 1))
+def initial(name: str, series: bool, seed: int) -> dict[str, Any]:
     image = jnp.ones((SIZE_STEP,) * 2)
     problem = Problem.of(jnp.ones((2, 2 * SIZE_STEP, 2 * SIZE_STEP)), jnp.ones(2), image, *jnp.zeros(2))
     key = jax.random.key(seed, impl="rbg")  # the default generator takes seconds to compile for every layer
-    return dict(module(name).init(key, Estimate.of(image, jnp.stack([image] * 2)), problem))
+    return dict(module(name, series).init(key, Estimate.of(image, jnp.stack([image] * 2)), problem))
 
 
 @partial(jax.jit, static_argnums=0)
 def improve(name: str, variables: dict[str, Any], estimate: Estimate, problem: Problem) -> Any:
-    return module(name).apply(variables, estimate, problem)
+    return module(name, is_series(variables)).apply(variables, estimate, problem)
+
+
+steadied = jax.jit(partial(data_steps.steadied, FlaxLayers(jnp.float32)))

@@ -66,10 +66,6 @@ class Module:
         changed = {name: tree for name, tree in run.variables.items() if name in mutable}
         return (output, changed) if mutable else output
 
-    def param(self, name: str, start: Initialiser, shape: tuple[int, ...]) -> Array:
-        """Weights of the network's own, outside any layer."""
-        return _RUN.get().variable(("params", name), start, shape)
-
     def _ran(self, run: _Run, arguments: Sequence[Any]) -> Any:
         token = _RUN.set(run)
         try:

@@ -15,7 +15,7 @@ import optax
 from jax import Array
 from optax.contrib import MuonDimensionNumbers, muon
 
-from kinems.solvers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES
+from kinems.solvers.learned.networks import CYCLE_PASSES, TRAINED_CYCLES, is_series
 from kinems.solvers.learned.networks.in_jax import module
 from kinems.solvers.learned.networks.layers import BATCH
 from kinems.solvers.learned.training.examples import Example, Simulator
@@ -37,7 +37,7 @@ class Regime:
     @property
     def passes(self) -> int:
         """In one step."""
-        return 1 if self.paper else CYCLE_PASSES[self.network]
+        return 1 if self.paper else CYCLE_PASSES
 
     def optimiser(self) -> optax.GradientTransformation:
         """At a learning rate of 1."""
@@ -111,6 +111,7 @@ def evaluate(regime: Regime, variables: dict[str, Any], examples: Example) -> Ar
 def _passed(
     regime: Regime, variables: dict[str, Any], batch: Example, training: bool = False
 ) -> tuple[Example, Any]:
-    apply = partial(module(regime.network, training).apply, variables, mutable=["batch_stats"])
+    network = module(regime.network, is_series(variables), training)
+    apply = partial(network.apply, variables, mutable=["batch_stats"])
     estimate, statistics = jax.vmap(apply, out_axes=(0, None), axis_name=BATCH)(batch.estimate, batch.problem)
     return batch._replace(estimate=estimate), statistics

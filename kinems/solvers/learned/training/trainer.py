@@ -45,7 +45,6 @@ class Trainer:
     budget: Budget
     seed: int
     job: Job
-    validations: int = VALIDATIONS  # logged on the way
 
     def train(self, network: Network, tuning: bool = False) -> tuple[Network, int]:
         """The trained network, and the steps taken. With `tuning`, the learning rate is lower."""
@@ -53,7 +52,7 @@ class Trainer:
         state, step, seconds = self._resumed(name, state)
         started, saved = time.monotonic() - seconds, time.monotonic()
         recent: list[jax.Array] = []
-        older, validated = None, int(self.validations * self.budget.spent(step, seconds))
+        older, validated = None, int(VALIDATIONS * self.budget.spent(step, seconds))
         try:
             while (spent := self.budget.spent(step, time.monotonic() - started)) < 1:
                 which, rate = self._schedule(spent, step, tuning)
@@ -65,7 +64,7 @@ class Trainer:
                 if not any(reversed(recent[:-2])) and len(recent) > PATIENCE:
                     raise FitError("Training diverged. Try another --seed or a larger --batch.")
                 self.job.progress("Training", spent, None)
-                if int(self.validations * spent) > validated:
+                if int(VALIDATIONS * spent) > validated:
                     validated += 1
                     snr, log_snr = self.validate(replace(network, variables=state.variables), DISTRIBUTION)
                     log.info(f"Step {step:,}: SNR {snr:.1f} dB, log-SNR {log_snr:.1f} dB on unseen coverages")
