@@ -21,7 +21,7 @@ STRONGEST_PULL = 1.5
 
 
 @dataclass
-class FlaxLayers:
+class JaxLayers:
     """`Layers`, within a module's run."""
 
     inner_type: Any
@@ -73,7 +73,7 @@ class GUNet(nn.Module):
     dtype: Any = jnp.float32  # of the U-Net's inner layers
 
     def __call__(self, estimate: Estimate, problem: Problem) -> Estimate:
-        return gunet_pass(FlaxLayers(self.dtype), estimate, problem)
+        return gunet_pass(JaxLayers(self.dtype), estimate, problem)
 
 
 def has_accelerator() -> bool:
@@ -84,7 +84,7 @@ def module(name: str, series: bool, training: bool = False) -> nn.Module:
     if name == "gunet":
         halved = training and has_accelerator()
         return GUNet(dtype=jnp.bfloat16 if halved else jnp.float32)
-    return PaperNetwork(FlaxLayers(jnp.float32), name == "gunet-paper", series, training)
+    return PaperNetwork(JaxLayers(jnp.float32), name == "gunet-paper", series, training)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -100,4 +100,4 @@ def improve(name: str, variables: dict[str, Any], estimate: Estimate, problem: P
     return module(name, is_series(variables)).apply(variables, estimate, problem)
 
 
-steadied = jax.jit(partial(data_steps.steadied, FlaxLayers(jnp.float32)))
+steadied = jax.jit(partial(data_steps.steadied, JaxLayers(jnp.float32)))

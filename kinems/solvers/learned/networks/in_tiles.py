@@ -19,7 +19,7 @@ from kinems.runtime.resources import thread_count
 from kinems.runtime.threads import for_each
 from kinems.solvers.learned.networks import modules as nn
 from kinems.solvers.learned.networks.gunet import WIDTHS, Proposal, UNet, fitted, inputs, proposed, survey
-from kinems.solvers.learned.networks.in_jax import FlaxLayers
+from kinems.solvers.learned.networks.in_jax import JaxLayers
 from kinems.solvers.learned.networks.in_numpy import Weights, numpy_layers
 from kinems.solvers.learned.problem import Estimate, Problem
 
@@ -107,7 +107,7 @@ def _spans(length: int, tiling: Tiling) -> list[_Span]:
 
 class _Stage(nn.Module):
     def __call__(self, run: Callable[[UNet], Any]) -> Any:
-        return run(UNet(FlaxLayers(jnp.float32)))
+        return run(UNet(JaxLayers(jnp.float32)))
 
 
 def _tile(problem: Problem, images: Sequence[Array]) -> tuple[Estimate, Problem]:
