@@ -64,7 +64,8 @@ class Segment:
 
     def at(self, architecture: Architecture, time: float) -> tuple[np.ndarray, np.ndarray]:
         """Images (stokes + 1, y, x) of unit flux at ν₀, and the spectrum's coefficients (term − 1, y, x)."""
-        return self._evaluated(architecture, time)[:2]
+        images, coefficients, *_ = self._evaluated(architecture, time)
+        return images, coefficients
 
     def published_flux(self, architecture: Architecture) -> np.ndarray:
         """Each frame's flux over `flux`, (frame,), for a network whose outputs are absolute."""

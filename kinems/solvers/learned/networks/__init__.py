@@ -86,7 +86,7 @@ class Network:
 
 def is_series(variables: dict[str, Any]) -> bool:
     """Whether these are weights of one of the paper's networks that were trained as a series of passes."""
-    first_kernel = _flattened(variables).get("params/Conv_0/kernel")
+    first_kernel = _flattened(variables).get("params/Conv_0/kernel", ())
     return np.shape(first_kernel)[2:3] == (2,)  # it takes the residual and the model
 
 
