@@ -148,7 +148,7 @@ def test_a_polarised_cube_has_its_draws_on_a_fifth_axis():
 
 def test_each_frame_of_a_video_has_its_error():
     simulation = kinems.simulate(sky="point", epochs=2, scans=6, integrations=1)
-    result = kinems.image(simulation, draws=8, size=16, steps=100, gains="none", **QUICK)
+    result = kinems.image(simulation, draws=8, size=16, steps=200, gains="none", **QUICK)
     assert fits.getdata(files(result)).shape == (8, 1, 2, 16, 16)
     flux, errors = (np.array(result.summary[f"{name}_by_frame"]) for name in ("flux", "flux_error"))
     assert (abs(flux - 1) < 3 * errors).all()

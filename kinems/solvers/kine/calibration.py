@@ -28,18 +28,21 @@ def predict(samples: Samples, model: SkyModel) -> np.ndarray:
 
 
 def self_calibrate(
-    samples: Samples, predicted: np.ndarray, gain_error: float, like: Jones
+    samples: Samples, predicted: np.ndarray, gain_error: float, like: Jones, dropouts: bool = True
 ) -> tuple[Jones, int]:
     """The gains that take `predicted` to the Stokes I samples, and how many real numbers were fitted.
 
     Both are in units of the flux. `like` has an interval and a band for each of the samples' slots.
+    With `dropouts`, a station's weak or dead scans get amplitudes of their own, whatever the `gain_error`.
     """
     parts, freedom = [], 0.0
     for run in runs(samples.frame):
         problem = gain_problem(samples[run], gain_error)
         log_gains = solve_gains(problem, log_misfit(problem, predicted[run]), unit_gains(problem), GAIN_STEPS)
         gains = np.exp(log_gains[problem.ends[:2], problem.ends[2]].T)
-        parts.append(gains * _dropouts(samples[run], predicted[run] * gains[:, 0] * gains[:, 1].conj()))
+        if dropouts:
+            gains = gains * _dropouts(samples[run], predicted[run] * gains[:, 0] * gains[:, 1].conj())
+        parts.append(gains)
         freedom += float(problem.freedom)
     interval, band = like.intervals.index(samples.time), like.bands.index(samples.frequency)
     gains = np.full(like.gains.shape, np.nan, complex)

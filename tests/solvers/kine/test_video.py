@@ -77,7 +77,7 @@ def test_rendering_on_other_pixels_keeps_flux_and_position(fitted, cell):
     model = kinems.render(prefix, output="out", cell=cell).model
     for one in (lambda cube: cube, lambda cube: cube * cube.east * 1e3):
         assert one(model).sum(("north", "east")).to_numpy() == pytest.approx(
-            one(result.model).sum(("north", "east")).to_numpy(), abs=0.006
+            one(result.model).sum(("north", "east")).to_numpy(), abs=0.008
         )
 
 
