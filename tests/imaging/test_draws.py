@@ -126,7 +126,7 @@ def test_solved_gains_leave_the_flux_scale_and_the_position_uncertain(array, sta
     observing = VLA | {"array": array, "gain_error": 0.1, "phase_error": 15}
     simulation = kinems.simulate(sky="point", **observing)
     result = kinems.image(simulation, draws=32, size=32, gains="fit", **QUICK, **imaging)
-    scatter = np.log(abs(simulation.gains.gains)).std()
+    scatter = observing["gain_error"]
     assert result.summary["flux_error"] == pytest.approx(2 * scatter / np.sqrt(stations), rel=0.35)
     middle = result.draws.to_numpy().squeeze()[:, 12:21, 12:21]
     places = np.array([ndimage.center_of_mass(one) for one in middle]) - 4
