@@ -1,7 +1,5 @@
 """How time and memory grow with a line cube's planes."""
 
-import numpy as np
-
 import kinems
 from tests.benchmarks.runs import image, summary
 
@@ -22,5 +20,4 @@ def scaling():
             "Time": f"{cost.seconds:.1f} s",
             "GB": f"{cost.gigabytes:.2f}",
             "Residual over thermal": f"{found['rms_over_thermal']:.2f}",
-            "Median flux": f"{np.median(found['flux_by_plane']):.3f} Jy",
         }
