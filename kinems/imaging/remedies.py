@@ -20,6 +20,7 @@ from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.sky.grid import middle_of
 from kinems.solvers.diffuse import diffuse_emission
 from kinems.solvers.interface import SkyFit
+from kinems.validation.verdict import AT_NOISE
 
 SIGNIFICANT = 6.0  # sigmas; noise alone seldom peaks so high anywhere in an image
 BEYOND_CHANCE = 4.5  # sigmas; nor so high on the emission alone
@@ -54,6 +55,8 @@ class Remedies:
             model = model or self._outside_sources(now) or self._gains(now, stalled)
             model = model or self._hands(now) or self._caution(now) or self._baseline_weights(now)
         else:
+            if stalled and robust_rms(now.images[0][NATURAL]) > AT_NOISE * self.cycles.thermal_rms(now):
+                model = model or self._outside_sources(now)  # which only the short baselines may show
             model = model or self._gains(now, stalled)
         return model and replace(model, cycles=0)
 

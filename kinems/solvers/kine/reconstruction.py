@@ -225,7 +225,7 @@ class Reconstructor:
             "chi2_history": history.reshape(-1, BLOCK).mean(axis=1).tolist(),
             "alignment_mas": (plan.offsets / MAS).tolist(),
         }
-        if plan.components and not self.options.draws:  # which give their own
+        if plan.components and not self.look.options.draws:  # which give their own
             figures["flux_error"] = plan.components.flux_error
         figures["notes"] += unleaked.notes
         names = observation.visibilities.stations
