@@ -150,6 +150,11 @@ def test_a_source_outside_the_field_is_subtracted_and_listed(coverage):
     assert sum(one["flux"] for one in outside) == pytest.approx(1.5, rel=0.03)
 
 
+def test_a_faint_source_outside_the_field_is_found_by_its_naturally_weighted_sidelobes():
+    outside = Observation([*POINTS, (0.013, 110, -70, 0)], scans=24).image().summary["outside_sources"]
+    assert [one["flux"] for one in outside] == pytest.approx([0.013], rel=0.15)
+
+
 def test_a_negative_source_beside_positive_ones_is_imaged():
     data = Observation(POINTS * [[1, 1, 1, 1], [-1, 1, 1, 1], [1, 1, 1, 1]])
     data.image()
