@@ -6,6 +6,7 @@ import pytest
 from astropy.io import fits
 from kinems_stimela import generate
 
+from kinems.commands import COMMANDS
 from kinems.options import ImageOptions
 from tests.sets import make_set
 
@@ -16,6 +17,12 @@ def test_the_cabs_are_current_and_have_every_option():
     text = (FOLDER / "cabs.yml").read_text(encoding="utf-8")
     assert text == generate.cabs()
     assert all(f"      {spec.name.replace('_', '-')}:\n" in text for spec in fields(ImageOptions))
+
+
+def test_no_name_is_both_an_input_and_an_output():
+    for name in generate.PRODUCTS:
+        cab = generate.cab(COMMANDS[name])
+        assert not cab["inputs"].keys() & cab["outputs"].keys(), name
 
 
 @pytest.mark.peers

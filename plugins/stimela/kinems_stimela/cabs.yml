@@ -264,7 +264,7 @@ cabs:
         dtype: "File"
         implicit: "{current.output}-summary.json"
         must_exist: true
-      draws:
+      draws-file:
         dtype: "File"
         implicit: "{current.output}-draws.fits"
         must_exist: false
@@ -678,7 +678,7 @@ cabs:
         info: "Solve gains at this interval. Default: for each average."
         dtype: "str"
     outputs:
-      components:
+      components-file:
         dtype: "File"
         implicit: "{current.output}-components.csv"
         must_exist: true

@@ -65,6 +65,8 @@ def cab(command: Command) -> dict[str, Any]:
         }
         for suffix, always in PRODUCTS[command.name].items()
     }
+    # Stimela refuses a cab that has one name among both its inputs and its outputs.
+    outputs = {f"{name}-file" if name in inputs else name: one for name, one in outputs.items()}
     if "vis" in inputs:
         inputs["vis"]["writable"] = True
     if command.name in WRITTEN:
