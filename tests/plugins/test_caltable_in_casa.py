@@ -29,7 +29,7 @@ def applied_against_own(peers, path, monkeypatch, interp, **options):
     )  # fmt: skip
     ((imager, done),) = fits
     (own,) = done.observation.visibilities.blocks()
-    preparer = imager._preparer
+    preparer = imager._look
     corrected = observe([open_recording(path)], ImageOptions(), imager.job.choices)
     averaged = type(preparer)(corrected, preparer.options, preparer.job).prepare(done.grid.width).samples
     assert corrected.census.samples[0] == preparer.observation.census.samples[0]
