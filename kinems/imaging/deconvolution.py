@@ -76,7 +76,7 @@ class Deconvolution:
         observation = replace(observation, visibilities=observation.visibilities.held())
         options, job = self.method.options, self.method.job
         noise = measured_noise(observation.visibilities)
-        solver, needed = self.method.solver(observation, grid), self.working_memory(observation, grid)
+        solver, needed = self.method.solver(), self.working_memory(observation, grid)
         return _Planes(observation, grid, options, job, noise, solver, ROOM_TO_GROW * needed).run()
 
 

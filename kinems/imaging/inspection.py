@@ -166,6 +166,7 @@ def _gains(
         predicted[chosen] = measurement.transform(
             sky, uvw, frequency, samples.time[chosen], samples.stations[chosen]
         )[0, :, 0]
-    return self_calibrate(samples, predicted, GAIN_ERRORS[kind], averaged.unit_gains, dropouts=kind == "fit")[
-        0
-    ]
+    gains, _ = self_calibrate(
+        samples, predicted, GAIN_ERRORS[kind], averaged.unit_gains, dropouts=kind == "fit"
+    )
+    return gains

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.special import i0
 
 from kinems.data.block import slabs
+from kinems.measurement.flat_layers import height
 from kinems.measurement.packing import predicted
 from kinems.sky.grid import ImageGrid
 from kinems.units import SPEED_OF_LIGHT
@@ -68,8 +69,7 @@ def _spread(places: np.ndarray, flux: np.ndarray, grid: ImageGrid) -> np.ndarray
 
 
 def _direct_sum(places: np.ndarray, flux: np.ndarray, uvw: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    squared = (places**2).sum(axis=0)
-    directions = np.vstack([places, -squared / (1 + np.sqrt(1 - squared))])  # l, m and n − 1
+    directions = np.vstack([places, height((places**2).sum(axis=0))])  # l, m and n − 1
     vis = np.empty((len(uvw), len(frequency)), np.result_type(flux, 1j))
     for run in slabs(len(uvw), len(frequency) * len(flux)):
         turns = (uvw[run] @ directions)[:, None, :] * (frequency[:, None] / SPEED_OF_LIGHT)

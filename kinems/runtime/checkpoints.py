@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import reduce
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -16,6 +17,28 @@ class Checkpoints(Protocol):
     def load(self, name: str) -> Arrays | None: ...
 
     def save(self, name: str, arrays: Arrays) -> None: ...
+
+
+def flattened(tree: dict[str, Any], path: str = "") -> dict[str, Any]:
+    """The leaves of nested dictionaries, with their keys joined by "/"."""
+    leaves: dict[str, Any] = {}
+    for name, part in tree.items():
+        leaves |= flattened(part, f"{path}{name}/") if isinstance(part, dict) else {path + name: part}
+    return leaves
+
+
+def named_leaves(tree: dict[str, Any]) -> Arrays:
+    """The same, as NumPy arrays to be stored."""
+    return {name: np.asarray(leaf) for name, leaf in flattened(tree).items()}
+
+
+def nested(arrays: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `flattened`."""
+    tree: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *branches, leaf = name.split("/")
+        reduce(lambda node, key: node.setdefault(key, {}), branches, tree)[leaf] = array
+    return tree
 
 
 def fingerprint(settings: Any, arrays: Iterable[Any]) -> str:

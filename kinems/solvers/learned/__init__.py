@@ -40,7 +40,7 @@ class Learned:
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
         return RUNTIME_BYTES + (TILED_BYTES if self.name == "gunet" else WHOLE_BYTES) * grid.area
 
-    def solver(self, observation: Observation, grid: ImageGrid) -> SolverMaker:
+    def solver(self) -> SolverMaker:
         if self.options.weights:
             configure_jax(self.options.threads)
         network = Network.restored(self.name, self.weights)

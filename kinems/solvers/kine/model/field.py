@@ -13,14 +13,13 @@ import numpy as np
 from scipy.ndimage import shift
 
 from kinems.measurement.resampling import resample
-from kinems.runtime.checkpoints import Arrays
+from kinems.runtime.checkpoints import Arrays, named_leaves, nested
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.compiling import compiled
 from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.model.spectrum import series, series_length
 from kinems.solvers.kine.model.window import Window
-from kinems.solvers.pytrees import named_leaves, nested
 
 BLEND = 0.1  # of the gaps on either side of the shared frames
 

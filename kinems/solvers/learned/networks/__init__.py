@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kinems.errors import InputError
-from kinems.runtime.checkpoints import Arrays
+from kinems.runtime.checkpoints import Arrays, flattened, named_leaves, nested
 from kinems.solvers.learned.networks import in_numpy
 from kinems.solvers.learned.problem import Estimate, Problem
 
@@ -30,14 +30,7 @@ class Network:
 
     @classmethod
     def restored(cls, name: str, arrays: Arrays) -> "Network":
-        variables: dict[str, Any] = {}
-        for key, leaf in arrays.items():
-            *path, last = key.split("/")
-            branch = variables
-            for part in path:
-                branch = branch.setdefault(part, {})
-            branch[last] = np.float32(leaf)
-        return cls(name, variables)
+        return cls(name, nested({key: np.float32(leaf) for key, leaf in arrays.items()}))
 
     def checked(self) -> "Network":
         """Itself, if the weights are those of its layers. This takes a moment, so it is for users' files."""
@@ -46,7 +39,7 @@ class Network:
         if self.name not in NAMES:
             raise InputError(f"The weights are for a network named {self.name!r}", "Upgrade kinems")
         layers = in_jax.initial.eval_shape(self.name, is_series(self.variables), 0)
-        wanted, found = _flattened(layers), self.stored()
+        wanted, found = flattened(layers), self.stored()
         fits = {key: one.shape for key, one in wanted.items()} == {
             key: one.shape for key, one in found.items()
         }
@@ -55,7 +48,7 @@ class Network:
         return self
 
     def stored(self) -> Arrays:
-        return {key: np.asarray(leaf) for key, leaf in _flattened(self.variables).items()}
+        return named_leaves(self.variables)
 
     def needs_jax(self, pixels: int) -> bool:
         return self.name != "gunet" or pixels > MOST_NUMPY_PIXELS
@@ -86,13 +79,5 @@ class Network:
 
 def is_series(variables: dict[str, Any]) -> bool:
     """Whether these are weights of one of the paper's networks that were trained as a series of passes."""
-    first_kernel = _flattened(variables).get("params/Conv_0/kernel", ())
+    first_kernel = flattened(variables).get("params/Conv_0/kernel", ())
     return np.shape(first_kernel)[2:3] == (2,)  # it takes the residual and the model
-
-
-def _flattened(tree: dict[str, Any], path: str = "") -> dict[str, Any]:
-    """The leaves, by their paths' parts joined with slashes."""
-    leaves: dict[str, Any] = {}
-    for name, part in tree.items():
-        leaves |= _flattened(part, f"{path}{name}/") if isinstance(part, dict) else {path + name: part}
-    return leaves
