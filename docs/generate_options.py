@@ -34,7 +34,8 @@ Python function, in which `--data-column` is written `data_column=`.
 
 Angles, durations, frequencies and baselines carry a unit, as in `75uas`, `60s`, `15GHz` and `100Mlambda`.
 Put `=` before a value that begins with a minus sign. Every command takes `-q`, to print only warnings and
-errors. `generate_options.py` writes this page.""")
+errors. [Getting started](guide.md#words-that-this-manual-uses) defines words such as *hand*, *epoch* and
+*plane*. `generate_options.py` writes this page.""")
 shared = {name: rows_by_group(COMMANDS["image"])[name] for name in SHARED}
 for command in COMMANDS.values():
     argument = "".join(f" {name.upper()}{'...' * (name == 'vis')}" for name in command.arguments)

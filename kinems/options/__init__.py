@@ -62,7 +62,7 @@ def _average(auto: str, group: str) -> Any:
 
 
 def _data_column() -> Any:
-    return option(None, "Default: CORRECTED_DATA if filled, else DATA.", group="Data")
+    return option(None, "The column to read. Default: CORRECTED_DATA if filled, else DATA.", group="Data")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class SelectionOptions(Options):
         "Field numbers, names or patterns; several make a mosaic. Default: the target fields.",
         group="Selection",
     )
-    spw: str | None = _selection("spw", "Windows and their channels")
+    spw: str | None = _selection("spw", "Spectral windows and their channels")
     scan: str | None = _selection("scan", "Scan numbers")
     intent: str | None = option(
         None,
@@ -89,7 +89,10 @@ class SelectionOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ResourceOptions(Options):
     threads: int | None = option(
-        None, "Cores to use. Default: all; on a cluster, one a task.", group="Resources", within=(1, 4096)
+        None,
+        "Cores to use. Default: all, or on a cluster one for each task.",
+        group="Resources",
+        within=(1, 4096),
     )
     memory: str | None = option(
         None,
@@ -126,10 +129,10 @@ class ImageOptions(WritingOptions, StreamingOptions):
     scheduler: str | None = option(
         None, "Address of a dask.distributed cluster to run on.", group="Resources"
     )
-    output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
+    output: Path | None = option(None, "Prefix of the files. Default: the first input's name.", short="-o")
     method: str = option(
         "auto",
-        "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet.",
+        "How to image. auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet.",
         choices=("auto", "kine", "gunet", "gunet-paper", "unet", "dirty"),
     )
     seed: int = _seed()
@@ -142,7 +145,8 @@ class ImageOptions(WritingOptions, StreamingOptions):
     data_column: str | None = _data_column()
     stokes: str | None = option(
         None,
-        "Default: I, or the only hand present. pseudoI keeps samples with one good hand, as in all VLBI.",
+        "What to image. Default: I, or the only hand present. pseudoI is I, but keeps samples that have"
+        " one hand flagged, as kinems always does for VLBI.",
         group="Data",
         choices=("I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"),
     )
@@ -154,28 +158,29 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     frames: str = option(
         "auto",
-        "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all.",
+        "One image of all the data, or a video with a frame for each epoch, scan or duration. auto: epoch"
+        " for VLBI, else all.",
         group="Data",
         choices=("auto", "all", "epoch", "scan"),
         unit=DURATION,
     )
     nterms: str = option(
         "auto",
-        "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction.",
+        "Terms in each pixel's spectrum: 1 is flat, and 2 adds a slope. auto: as many as the data need.",
         group="Data",
         choices=("auto", *map(str, range(1, MOST_TERMS + 1))),
     )
     reffreq: str | None = option(
         None,
-        "Frequency of an image that has spectral terms. Default: the band's weighted middle.",
+        "The frequency at which a wide-band image shows the sky. Default: the band's weighted middle.",
         group="Data",
         unit=FREQUENCY,
     )
 
     channels: int = option(
         None,
-        "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width,"
-        " --first-channel or --continuum.",
+        "Number of planes in a cube. 0 covers the band, with a plane for each channel or --width. Default:"
+        " 1, or 0 with --width, --first-channel or --continuum.",
         group="Cube",
         within=(0, MOST_PLANES),
     )
@@ -189,7 +194,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     continuum: str = option(
         "none",
-        "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s.",
+        "Subtract the continuum: give the line-free ranges, as in -20~-8km/s,8~20km/s, or auto to find them.",
         group="Cube",
     )
     separate_planes: bool = option(
@@ -203,13 +208,13 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     outframe: str = option(
         "auto",
-        "A cube's spectral frame. auto: lsrk, if the data's own is known. data: the recorded one.",
+        "A cube's velocity frame. auto: lsrk, if the data name their frame. data: keep the data's frame.",
         group="Cube",
         choices=tuple(OUTFRAMES),
     )
 
     size: int | None = option(
-        None, "Pixels a side. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
+        None, "Width and height in pixels. Default: from the data.", group="Image", within=(8, LARGEST_SIZE)
     )
     height: int | None = option(
         None,
@@ -226,24 +231,28 @@ class ImageOptions(WritingOptions, StreamingOptions):
         group="Image",
         choices=("natural", "uniform", "briggs"),
     )
-    robust: float = option(0.5, "Briggs robustness.", group="Image", within=(-5, 5))
+    robust: float = option(
+        0.5, "Briggs weighting: -2 is near uniform, 2 near natural.", group="Image", within=(-5, 5)
+    )
     uvtaper: str | None = option(
         None,
-        "Gaussian taper: FWHM or MAJOR,MINOR,ANGLE on the sky, or the baseline at which weights halve.",
+        "Gaussian taper: its FWHM on the sky, MAJOR,MINOR,ANGLE, or the baseline at which weights halve.",
         group="Image",
     )
     restoring_beam: str | None = option(
-        None, "FWHM, MAJOR,MINOR,ANGLE, or common for a cube. Default: fitted to the PSF.", group="Image"
+        None,
+        "A FWHM; or MAJOR,MINOR,ANGLE; or common, for one beam in all planes. Default: fitted to the PSF.",
+        group="Image",
     )
     phase_center: str | None = option(
         None,
-        "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or EAST,NORTH of the field's.",
+        "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or its offset from the data's as EAST,NORTH.",
         group="Image",
     )
     start: str | None = option(
         None,
-        "A FITS or Difmap model, or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from"
-        " the data.",
+        "The sky to start from: a FITS or Difmap model, an earlier run's prefix, or for kine a Gaussian's"
+        " FWHM. Default: from the data.",
         group="Image",
     )
     mask: Path | None = option(
@@ -253,22 +262,23 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     primary_beam: str = option(
         "auto",
-        "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern.",
+        "The beam to correct for: none, or a FITS file of its power. auto: the telescope's, if known.",
         group="Image",
     )
     pblimit: float = option(
-        0.2, "Lowest primary beam for which the sky is corrected.", group="Image", within=(0, 1)
+        0.2, "Corrected images are blank where the primary beam is lower.", group="Image", within=(0, 1)
     )
 
     gains: str = option(
         "auto",
-        "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it).",
+        "Self-calibration. none: trust the data. fit: solve gains with the image. selfcal: with kine, solve"
+        " them after it. auto: solve them if the data need it.",
         group="Calibration",
         choices=("auto", "none", "fit", "selfcal"),
     )
     leakage: str = option(
         "auto",
-        "Leakage between the hands, for Q and U. auto: kine solves it where the feeds' rotation allows.",
+        "Solve for polarisation leakage (D-terms). auto: kine does, where the feeds' rotation allows.",
         group="Calibration",
         choices=("auto", "none", "fit"),
     )
@@ -280,7 +290,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     solint: str | None = option(
         None,
-        "Solve gains at this interval. Default: those that improve prediction.",
+        "Time between gain solutions. Default: from the data.",
         group="Calibration",
         unit=DURATION,
     )
@@ -289,7 +299,7 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
 
     weights: Path | None = option(
-        None, "Weights from kinems train. Default: those shipped.", group="gunet and unet"
+        None, "A network from kinems train. Default: the one that comes with kinems.", group="gunet and unet"
     )
     passes: int | None = option(
         None, "Most passes of the network. Default: until the noise is reached.", group="gunet and unet",
@@ -307,11 +317,14 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
 
     data_products: str | None = option(
-        None, f"Any of {','.join(DATA_PRODUCTS)}. Default: from the data.", group="kine: data"
+        None,
+        f"What to fit, as a list from {','.join(DATA_PRODUCTS)}: visibilities, amplitudes, closure phases and"
+        " closure amplitudes. Default: from the data.",
+        group="kine: data",
     )
     gain_error: float | None = option(
         None,
-        "Fractional error of a station's amplitude. Default: from the data.",
+        "Expected fractional error of a station's amplitude. Default: from the data.",
         group="kine: data",
         within=(0, 1),
     )
@@ -320,7 +333,10 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     average: str = _average("within scans, as smearing and coherence allow", "kine: data")
     smearing: float = option(
-        0.05, "Amplitude that averaging may cost at the field's edge.", group="kine: data", within=(0, 0.5)
+        0.05,
+        "Fraction of the amplitude that averaging may lose at the image's edge.",
+        group="kine: data",
+        within=(0, 0.5),
     )
     min_baseline: str = option(
         "auto",
@@ -330,20 +346,31 @@ class ImageOptions(WritingOptions, StreamingOptions):
         unit=BASELINE,
     )
     flux: str | None = option(
-        None, "Total flux inside the field, in Jy. Default: from the data.", group="kine: data", unit=FLUX
+        None,
+        "Fix the total flux inside the image, in Jy. Default: from the data.",
+        group="kine: data",
+        unit=FLUX,
     )
-    light_curve: Path | None = option(None, "Table of MJD and total flux in Jy.", group="kine: data")
+    light_curve: Path | None = option(
+        None, "Fix each frame's flux, from a table of dates and fluxes.", group="kine: data"
+    )
 
-    recipe: str = option("fast", "Network and optimiser.", group="kine: fit", choices=("fast", "paper"))
+    recipe: str = option(
+        "fast",
+        "Which network and optimiser to use; paper is the published method, and far slower.",
+        group="kine: fit",
+        choices=("fast", "paper"),
+    )
     entropy: float | None = option(
         None,
-        "Pull towards the start image, in χ² a nat. Default: the recipe's.",
+        "Strength of the pull towards the start image: the χ² that one unit of relative entropy costs."
+        " Default: the recipe's.",
         group="kine: fit",
         within=(0, 1e6),
     )
     smoothness: float | None = option(
         None,
-        "Factor on the cost of rough emission. Default: 1, or 0 for the paper's recipe.",
+        "Higher values give a smoother image. Default: 1, or 0 for the paper's recipe.",
         group="kine: fit",
         within=(0, 1000),
     )
@@ -358,10 +385,10 @@ class ImageOptions(WritingOptions, StreamingOptions):
     )
     align: str = option(
         "auto",
-        "Hold a video still on: core, none, or the feature at EAST,NORTH in the first frame.",
+        "What to hold still in a video: core, none, or the feature at EAST,NORTH in the first frame.",
         group="kine: fit",
     )
-    static: bool = option(False, "Fit a video as a static field plus a dynamic one.", group="kine: fit")
+    static: bool = option(False, "Fit a video as a steady sky plus a changing one.", group="kine: fit")
 
     @property
     def primary_beam_file(self) -> Path | None:
@@ -397,19 +424,19 @@ class PlotOptions(WritingOptions, StreamingOptions):
         None, "A FITS image to contour. Default: the one beside the model, or else the model."
     )
     format: str = option(
-        "png", "Of the figures; pdf and svg are vector drawings.", choices=("png", "pdf", "svg")
+        "png", "File format; pdf and svg are vector drawings.", choices=("png", "pdf", "svg")
     )
     data_column: str | None = _data_column()
     stokes: str | None = option(
         None,
-        "Default: I, or the only hand present.",
+        "What to plot. Default: I, or the only hand present.",
         group="Data",
         choices=("I", "pseudoI", "RR", "LL", "XX", "YY"),
     )
     average: str = _average("up to 5 minutes, as far as the phases hold", "Data")
     gains: str = option(
         "auto",
-        "What to solve against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI.",
+        "Self-calibrate against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI.",
         group="Data",
         choices=("auto", "none", "phase", "fit"),
     )
@@ -421,7 +448,9 @@ class RenderOptions(WritingOptions):
     times: str | None = option(None, "MJDs or ISO dates, separated by commas. Default: the fitted frames.")
     every: str | None = option(None, "Evenly spaced frames, this far apart.", unit=DURATION)
     size: int | None = option(
-        None, "Pixels a side. Default: the fitted field of view.", within=(8, LARGEST_SIZE)
+        None,
+        "Width and height in pixels. Default: enough for the fitted field of view.",
+        within=(8, LARGEST_SIZE),
     )
     cell: str | None = option(None, "Pixel size. Default: as fitted.", unit=ANGLE)
 
@@ -429,9 +458,13 @@ class RenderOptions(WritingOptions):
 @dataclass(frozen=True, kw_only=True)
 class FlowOptions(WritingOptions):
     output: Path | None = option(None, "Prefix of the products. Default: PREFIX.", short="-o")
-    every: str | None = option(None, "Time between frames. Default: half the median gap.", unit=DURATION)
+    every: str | None = option(
+        None, "Time between velocity maps. Default: one map between each two epochs.", unit=DURATION
+    )
     redshift: float | None = option(None, "Also give speeds in units of c.", within=(1e-4, 20))
-    threshold: float = option(1e-3, "Faintest emission measured, over the peak.", within=(1e-8, 1))
+    threshold: float = option(
+        1e-3, "Faintest emission to measure, as a fraction of the peak.", within=(1e-8, 1)
+    )
     components: int = option(8, "Most Gaussian components in a frame.", within=(1, MOST_COMPONENTS))
 
 
@@ -442,14 +475,15 @@ class ExportOptions(WritingOptions):
     )
     format: str = option(
         "auto",
-        "auto: as -o ends; else ehtim for a video, difmap for an image, and aips for a Difmap model.",
+        "The program to write for. auto: by the ending of -o, or else ehtim for a video, difmap for an"
+        " image, and aips for a Difmap model.",
         choices=("auto", "ehtim", "difmap", "aips"),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelfitOptions(WritingOptions, StreamingOptions):
-    output: Path | None = option(None, "Prefix of the products. Default: the first input's stem.", short="-o")
+    output: Path | None = option(None, "Prefix of the files. Default: the first input's name.", short="-o")
     redshift: float | None = option(
         None, "Give brightness temperatures in the source's frame.", within=(1e-4, 20)
     )
@@ -462,11 +496,13 @@ class ModelfitOptions(WritingOptions, StreamingOptions):
         choices=("epoch", "all", "scan"),
         unit=DURATION,
     )
-    phase_center: str | None = option(None, "Where to look, written as for image.", group="Data")
+    phase_center: str | None = option(
+        None, "The centre of the search, written as for kinems image.", group="Data"
+    )
 
     start: str | None = option(
         None,
-        "A Difmap model, a FITS image or CC table, or the prefix of a run. Default: none.",
+        "Start from a Difmap model, a FITS image or CC table, or the prefix of a run.",
         group="Model",
     )
     components: int | None = option(
@@ -475,12 +511,15 @@ class ModelfitOptions(WritingOptions, StreamingOptions):
     )  # fmt: skip
     shape: str = option(
         "auto",
-        "auto: round Gaussians, or as --start lists them.",
+        "The components' shape. auto: round Gaussians, or as --start lists them.",
         group="Model",
         choices=("auto", "point", "round", "elliptical"),
     )
     radius: str | None = option(
-        None, "How far from the centre to look. Default: 32 of the finest fringes.", group="Model", unit=ANGLE
+        None,
+        "How far from the centre to look. Default: 32 λ/B for the longest baseline B.",
+        group="Model",
+        unit=ANGLE,
     )
 
     gains: str = option(
@@ -490,11 +529,11 @@ class ModelfitOptions(WritingOptions, StreamingOptions):
         choices=("auto", "none", "fit", "closures"),
     )
     gain_error: float | None = option(
-        None, "Fractional error of a station's amplitude. Default: from the data.", group="Calibration",
-        within=(1e-4, 1),
+        None, "Expected fractional error of a station's amplitude. Default: from the data.",
+        group="Calibration", within=(1e-4, 1),
     )  # fmt: skip
     solint: str | None = option(
-        None, "Solve gains at this interval. Default: for each average.", group="Calibration", unit=DURATION
+        None, "Time between gain solutions. Default: the averaging time.", group="Calibration", unit=DURATION
     )
 
 
@@ -508,11 +547,15 @@ class SimulateOptions(WritingOptions):
         None, "Total flux in Jy. Default: 1, or the FITS model's.", group="Sky", unit=FLUX
     )
     fwhm: str | None = option(
-        None, "Size of the sky's knots. Default: 0.4 of the finest fringe.", group="Sky", unit=ANGLE
+        None, "Size of the sky's knots. Default: 0.4 λ/B for the longest baseline B.", group="Sky", unit=ANGLE
     )
-    length: str | None = option(None, "Length of the jet. Default: 24 times --fwhm.", group="Sky", unit=ANGLE)
+    length: str | None = option(
+        None, "Size of the whole source. Default: 24 times --fwhm.", group="Sky", unit=ANGLE
+    )
     speed: float = option(11.4, "Apparent speed of the knots, in units of c.", group="Sky", within=(0, 1000))
-    redshift: float = option(0.593, "Turns that speed into an angle a year.", group="Sky", within=(1e-4, 20))
+    redshift: float = option(
+        0.593, "Of the source, to turn --speed into a proper motion.", group="Sky", within=(1e-4, 20)
+    )
     polarisation: float = option(0.0, "Linearly polarised fraction.", group="Sky", within=(0, 1))
     spectral_index: float = option(
         0.0, "Flux goes as frequency to this power; --flux is at mid-band.", group="Sky", within=(-10, 10)
@@ -521,7 +564,7 @@ class SimulateOptions(WritingOptions):
     array: str = option("vlba", "Station layout.", group="Coverage", choices=ARRAYS)
     frequency: str | None = option(
         None,
-        "The first channel's, or with --bandwidth the band's middle. Default: the array's usual one.",
+        "Frequency of the first channel, or with --bandwidth of mid-band. Default: the array's usual one.",
         group="Coverage",
         unit=FREQUENCY,
     )
@@ -562,9 +605,13 @@ class SimulateOptions(WritingOptions):
 class TrainOptions(WritingOptions):
     output: Path = option(Path("weights.safetensors"), "The weights file to write.", short="-o")
     network: str | None = option(
-        None, "Default: gunet, or the network of --weights.", choices=("gunet", "gunet-paper", "unet")
+        None,
+        "What to train. Default: gunet, or the network of --weights.",
+        choices=("gunet", "gunet-paper", "unet"),
     )
-    weights: Path | None = option(None, "Start from this file, or from the word shipped.")
+    weights: Path | None = option(
+        None, "Go on from this file, or give shipped for the network that comes with kinems."
+    )
     seed: int = _seed()
 
     strategy: str = option(

@@ -23,7 +23,7 @@ cabs:
         info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
-        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        info: "Spectral windows and their channels, as in 0:0;2~3 or *:0~63^2."
         dtype: "str"
       scan:
         info: "Scan numbers, as in 3,7~8."
@@ -41,7 +41,7 @@ cabs:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
       threads:
-        info: "Cores to use. Default: all; on a cluster, one a task."
+        info: "Cores to use. Default: all, or on a cluster one for each task."
         dtype: "int"
       memory:
         info: "Most memory to use; on a cluster, for each task. Default: the machine's."
@@ -57,7 +57,7 @@ cabs:
         dtype: "str"
         required: true
       method:
-        info: "auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet. Default: auto."
+        info: "How to image. auto: kine for VLBI, few stations, videos, or if a kine option is given; else gunet. Default: auto."
         dtype: "str"
         choices: ["auto", "kine", "gunet", "gunet-paper", "unet", "dirty"]
       seed:
@@ -73,10 +73,10 @@ cabs:
         info: "Do not write the HTML report."
         dtype: "bool"
       data-column:
-        info: "Default: CORRECTED_DATA if filled, else DATA."
+        info: "The column to read. Default: CORRECTED_DATA if filled, else DATA."
         dtype: "str"
       stokes:
-        info: "Default: I, or the only hand present. pseudoI keeps samples with one good hand, as in all VLBI."
+        info: "What to image. Default: I, or the only hand present. pseudoI is I, but keeps samples that have one hand flagged, as kinems always does for VLBI."
         dtype: "str"
         choices: ["I", "IQU", "IV", "IQUV", "pseudoI", "RR", "LL", "XX", "YY"]
       hand-weights:
@@ -84,17 +84,17 @@ cabs:
         dtype: "str"
         choices: ["variance", "smaller"]
       frames:
-        info: "One frame for all data, each epoch, each scan, or each duration. auto: epoch for VLBI, else all. Default: auto."
+        info: "One image of all the data, or a video with a frame for each epoch, scan or duration. auto: epoch for VLBI, else all. Default: auto."
         dtype: "str"
       nterms:
-        info: "Terms of each pixel's spectrum; 1 is a flat one. auto: as many as improve prediction. Default: auto."
+        info: "Terms in each pixel's spectrum: 1 is flat, and 2 adds a slope. auto: as many as the data need. Default: auto."
         dtype: "str"
         choices: ["auto", "1", "2", "3", "4", "5", "6"]
       reffreq:
-        info: "Frequency of an image that has spectral terms. Default: the band's weighted middle."
+        info: "The frequency at which a wide-band image shows the sky. Default: the band's weighted middle."
         dtype: "str"
       channels:
-        info: "Frequency planes; 0 covers the band, by default with one a channel. Default: 1, or 0 with --width, --first-channel or --continuum."
+        info: "Number of planes in a cube. 0 covers the band, with a plane for each channel or --width. Default: 1, or 0 with --width, --first-channel or --continuum."
         dtype: "int"
       first-channel:
         info: "The first plane: a channel number, a frequency or a radio velocity. Default: the band's edge."
@@ -103,7 +103,7 @@ cabs:
         info: "The step between planes, in channels, frequency or velocity; it may be negative."
         dtype: "str"
       continuum:
-        info: "What to subtract from a cube: none, auto, or the line-free ranges, as in -20~-8km/s,8~20km/s. Default: none."
+        info: "Subtract the continuum: give the line-free ranges, as in -20~-8km/s,8~20km/s, or auto to find them. Default: none."
         dtype: "str"
       separate-planes:
         info: "Deconvolve each plane alone, without line profiles from its neighbours."
@@ -112,11 +112,11 @@ cabs:
         info: "The line's rest frequency. Default: the one that the data record."
         dtype: "str"
       outframe:
-        info: "A cube's spectral frame. auto: lsrk, if the data's own is known. data: the recorded one. Default: auto."
+        info: "A cube's velocity frame. auto: lsrk, if the data name their frame. data: keep the data's frame. Default: auto."
         dtype: "str"
         choices: ["auto", "lsrk", "lsrd", "bary", "geo", "topo", "galacto", "lgroup", "cmb", "data"]
       size:
-        info: "Pixels a side. Default: from the data."
+        info: "Width and height in pixels. Default: from the data."
         dtype: "int"
       height:
         info: "Pixels from south to north, for a rectangular image; --size is then its width."
@@ -129,48 +129,48 @@ cabs:
         dtype: "str"
         choices: ["natural", "uniform", "briggs"]
       robust:
-        info: "Briggs robustness. Default: 0.5."
+        info: "Briggs weighting: -2 is near uniform, 2 near natural. Default: 0.5."
         dtype: "float"
       uvtaper:
-        info: "Gaussian taper: FWHM or MAJOR,MINOR,ANGLE on the sky, or the baseline at which weights halve."
+        info: "Gaussian taper: its FWHM on the sky, MAJOR,MINOR,ANGLE, or the baseline at which weights halve."
         dtype: "str"
       restoring-beam:
-        info: "FWHM, MAJOR,MINOR,ANGLE, or common for a cube. Default: fitted to the PSF."
+        info: "A FWHM; or MAJOR,MINOR,ANGLE; or common, for one beam in all planes. Default: fitted to the PSF."
         dtype: "str"
       phase-center:
-        info: "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or EAST,NORTH of the field's."
+        info: "Image centre, as in 'J2000 13h31m08.3 +30d30m33', or its offset from the data's as EAST,NORTH."
         dtype: "str"
       start:
-        info: "A FITS or Difmap model, or an earlier run's prefix; for kine also a Gaussian's FWHM. Default: from the data."
+        info: "The sky to start from: a FITS or Difmap model, an earlier run's prefix, or for kine a Gaussian's FWHM. Default: from the data."
         dtype: "str"
       mask:
         info: "Where emission may lie: non-zero pixels of a FITS or CASA image or cube, or CRTF or DS9 regions."
         dtype: "Union[File, Directory]"
       primary-beam:
-        info: "auto: the telescope's, if it is known. Or none, or a FITS file of the power pattern. Default: auto."
+        info: "The beam to correct for: none, or a FITS file of its power. auto: the telescope's, if known. Default: auto."
         dtype: "str"
       pblimit:
-        info: "Lowest primary beam for which the sky is corrected. Default: 0.2."
+        info: "Corrected images are blank where the primary beam is lower. Default: 0.2."
         dtype: "float"
       gains:
-        info: "Station gains: none (calibrated data), fit (with the image), or selfcal (for kine, after it). Default: auto."
+        info: "Self-calibration. none: trust the data. fit: solve gains with the image. selfcal: with kine, solve them after it. auto: solve them if the data need it. Default: auto."
         dtype: "str"
         choices: ["auto", "none", "fit", "selfcal"]
       leakage:
-        info: "Leakage between the hands, for Q and U. auto: kine solves it where the feeds' rotation allows. Default: auto."
+        info: "Solve for polarisation leakage (D-terms). auto: kine does, where the feeds' rotation allows. Default: auto."
         dtype: "str"
         choices: ["auto", "none", "fit"]
       circular-fraction:
         info: "The source's mean V/I, which fixes the ratio of the hands' gains. Default: 0 for VLBI."
         dtype: "float"
       solint:
-        info: "Solve gains at this interval. Default: those that improve prediction."
+        info: "Time between gain solutions. Default: from the data."
         dtype: "str"
       save-calibrated:
         info: "Also write a self-calibrated copy of the data, in the input's format."
         dtype: "bool"
       weights:
-        info: "Weights from kinems train. Default: those shipped."
+        info: "A network from kinems train. Default: the one that comes with kinems."
         dtype: "str"
       passes:
         info: "Most passes of the network. Default: until the noise is reached."
@@ -182,10 +182,10 @@ cabs:
         info: "Stop once the residual's peak is below this many Jy/beam."
         dtype: "float"
       data-products:
-        info: "Any of vis,amp,logamp,cphase,camp,logcamp. Default: from the data."
+        info: "What to fit, as a list from vis,amp,logamp,cphase,camp,logcamp: visibilities, amplitudes, closure phases and closure amplitudes. Default: from the data."
         dtype: "str"
       gain-error:
-        info: "Fractional error of a station's amplitude. Default: from the data."
+        info: "Expected fractional error of a station's amplitude. Default: from the data."
         dtype: "float"
       noise-budget:
         info: "Fraction of each amplitude added to its noise. Default: 0.01."
@@ -194,26 +194,26 @@ cabs:
         info: "Longest average in time. auto: within scans, as smearing and coherence allow. Default: auto."
         dtype: "str"
       smearing:
-        info: "Amplitude that averaging may cost at the field's edge. Default: 0.05."
+        info: "Fraction of the amplitude that averaging may lose at the image's edge. Default: 0.05."
         dtype: "float"
       min-baseline:
         info: "Shortest baseline fitted. auto: leave out those within one site. Default: auto."
         dtype: "str"
       flux:
-        info: "Total flux inside the field, in Jy. Default: from the data."
+        info: "Fix the total flux inside the image, in Jy. Default: from the data."
         dtype: "str"
       light-curve:
-        info: "Table of MJD and total flux in Jy."
+        info: "Fix each frame's flux, from a table of dates and fluxes."
         dtype: "Union[File, Directory]"
       recipe:
-        info: "Network and optimiser. Default: fast."
+        info: "Which network and optimiser to use; paper is the published method, and far slower. Default: fast."
         dtype: "str"
         choices: ["fast", "paper"]
       entropy:
-        info: "Pull towards the start image, in χ² a nat. Default: the recipe's."
+        info: "Strength of the pull towards the start image: the χ² that one unit of relative entropy costs. Default: the recipe's."
         dtype: "float"
       smoothness:
-        info: "Factor on the cost of rough emission. Default: 1, or 0 for the paper's recipe."
+        info: "Higher values give a smoother image. Default: 1, or 0 for the paper's recipe."
         dtype: "float"
       steps:
         info: "Most steps of each fit. Default: the recipe's."
@@ -222,10 +222,10 @@ cabs:
         info: "Stop when χ² falls by less than this fraction. Default: the recipe's."
         dtype: "float"
       align:
-        info: "Hold a video still on: core, none, or the feature at EAST,NORTH in the first frame. Default: auto."
+        info: "What to hold still in a video: core, none, or the feature at EAST,NORTH in the first frame. Default: auto."
         dtype: "str"
       static:
-        info: "Fit a video as a static field plus a dynamic one."
+        info: "Fit a video as a steady sky plus a changing one."
         dtype: "bool"
     outputs:
       model:
@@ -305,7 +305,7 @@ cabs:
         info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
-        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        info: "Spectral windows and their channels, as in 0:0;2~3 or *:0~63^2."
         dtype: "str"
       scan:
         info: "Scan numbers, as in 3,7~8."
@@ -323,7 +323,7 @@ cabs:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
       threads:
-        info: "Cores to use. Default: all; on a cluster, one a task."
+        info: "Cores to use. Default: all, or on a cluster one for each task."
         dtype: "int"
       memory:
         info: "Most memory to use; on a cluster, for each task. Default: the machine's."
@@ -353,7 +353,7 @@ cabs:
         info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
-        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        info: "Spectral windows and their channels, as in 0:0;2~3 or *:0~63^2."
         dtype: "str"
       scan:
         info: "Scan numbers, as in 3,7~8."
@@ -371,7 +371,7 @@ cabs:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
       threads:
-        info: "Cores to use. Default: all; on a cluster, one a task."
+        info: "Cores to use. Default: all, or on a cluster one for each task."
         dtype: "int"
       memory:
         info: "Most memory to use; on a cluster, for each task. Default: the machine's."
@@ -390,21 +390,21 @@ cabs:
         info: "A FITS image to contour. Default: the one beside the model, or else the model."
         dtype: "Union[File, Directory]"
       format:
-        info: "Of the figures; pdf and svg are vector drawings. Default: png."
+        info: "File format; pdf and svg are vector drawings. Default: png."
         dtype: "str"
         choices: ["png", "pdf", "svg"]
       data-column:
-        info: "Default: CORRECTED_DATA if filled, else DATA."
+        info: "The column to read. Default: CORRECTED_DATA if filled, else DATA."
         dtype: "str"
       stokes:
-        info: "Default: I, or the only hand present."
+        info: "What to plot. Default: I, or the only hand present."
         dtype: "str"
         choices: ["I", "pseudoI", "RR", "LL", "XX", "YY"]
       average:
         info: "Longest average in time. auto: up to 5 minutes, as far as the phases hold. Default: auto."
         dtype: "str"
       gains:
-        info: "What to solve against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI. Default: auto."
+        info: "Self-calibrate against the model: none, phase, or fit for amplitudes too. auto: phase for VLBI. Default: auto."
         dtype: "str"
         choices: ["auto", "none", "phase", "fit"]
     outputs: {}
@@ -427,16 +427,16 @@ cabs:
         info: "Total flux in Jy. Default: 1, or the FITS model's."
         dtype: "str"
       fwhm:
-        info: "Size of the sky's knots. Default: 0.4 of the finest fringe."
+        info: "Size of the sky's knots. Default: 0.4 λ/B for the longest baseline B."
         dtype: "str"
       length:
-        info: "Length of the jet. Default: 24 times --fwhm."
+        info: "Size of the whole source. Default: 24 times --fwhm."
         dtype: "str"
       speed:
         info: "Apparent speed of the knots, in units of c. Default: 11.4."
         dtype: "float"
       redshift:
-        info: "Turns that speed into an angle a year. Default: 0.593."
+        info: "Of the source, to turn --speed into a proper motion. Default: 0.593."
         dtype: "float"
       polarisation:
         info: "Linearly polarised fraction. Default: 0.0."
@@ -449,7 +449,7 @@ cabs:
         dtype: "str"
         choices: ["vlba", "eht", "vla", "meerkat", "alma"]
       frequency:
-        info: "The first channel's, or with --bandwidth the band's middle. Default: the array's usual one."
+        info: "Frequency of the first channel, or with --bandwidth of mid-band. Default: the array's usual one."
         dtype: "str"
       bandwidth:
         info: "Width of the whole band. Default: 0.1% for each channel."
@@ -508,11 +508,11 @@ cabs:
         info: "Replace existing products."
         dtype: "bool"
       network:
-        info: "Default: gunet, or the network of --weights."
+        info: "What to train. Default: gunet, or the network of --weights."
         dtype: "str"
         choices: ["gunet", "gunet-paper", "unet"]
       weights:
-        info: "Start from this file, or from the word shipped."
+        info: "Go on from this file, or give shipped for the network that comes with kinems."
         dtype: "str"
       seed:
         info: "Seed of every random choice. Default: 0."
@@ -584,7 +584,7 @@ cabs:
         info: "Evenly spaced frames, this far apart."
         dtype: "str"
       size:
-        info: "Pixels a side. Default: the fitted field of view."
+        info: "Width and height in pixels. Default: enough for the fitted field of view."
         dtype: "int"
       cell:
         info: "Pixel size. Default: as fitted."
@@ -612,7 +612,7 @@ cabs:
         info: "Field numbers, names or patterns; several make a mosaic. Default: the target fields."
         dtype: "str"
       spw:
-        info: "Windows and their channels, as in 0:0;2~3 or *:0~63^2."
+        info: "Spectral windows and their channels, as in 0:0;2~3 or *:0~63^2."
         dtype: "str"
       scan:
         info: "Scan numbers, as in 3,7~8."
@@ -630,7 +630,7 @@ cabs:
         info: "Antennas or baselines, as in ea01&ea02 or !ea05."
         dtype: "str"
       threads:
-        info: "Cores to use. Default: all; on a cluster, one a task."
+        info: "Cores to use. Default: all, or on a cluster one for each task."
         dtype: "int"
       memory:
         info: "Most memory to use; on a cluster, for each task. Default: the machine's."
@@ -646,36 +646,36 @@ cabs:
         info: "Give brightness temperatures in the source's frame."
         dtype: "float"
       data-column:
-        info: "Default: CORRECTED_DATA if filled, else DATA."
+        info: "The column to read. Default: CORRECTED_DATA if filled, else DATA."
         dtype: "str"
       frames:
         info: "One model for each epoch, all data, each scan, or each duration. Default: epoch."
         dtype: "str"
       phase-center:
-        info: "Where to look, written as for image."
+        info: "The centre of the search, written as for kinems image."
         dtype: "str"
       start:
-        info: "A Difmap model, a FITS image or CC table, or the prefix of a run. Default: none."
+        info: "Start from a Difmap model, a FITS image or CC table, or the prefix of a run."
         dtype: "str"
       components:
         info: "Most components. Default: 10, or those that --start lists."
         dtype: "int"
       shape:
-        info: "auto: round Gaussians, or as --start lists them. Default: auto."
+        info: "The components' shape. auto: round Gaussians, or as --start lists them. Default: auto."
         dtype: "str"
         choices: ["auto", "point", "round", "elliptical"]
       radius:
-        info: "How far from the centre to look. Default: 32 of the finest fringes."
+        info: "How far from the centre to look. Default: 32 λ/B for the longest baseline B."
         dtype: "str"
       gains:
         info: "Station gains: none, fit, or closures, which also leaves every amplitude free. auto: fit if needed. Default: auto."
         dtype: "str"
         choices: ["auto", "none", "fit", "closures"]
       gain-error:
-        info: "Fractional error of a station's amplitude. Default: from the data."
+        info: "Expected fractional error of a station's amplitude. Default: from the data."
         dtype: "float"
       solint:
-        info: "Solve gains at this interval. Default: for each average."
+        info: "Time between gain solutions. Default: the averaging time."
         dtype: "str"
     outputs:
       components-file:
@@ -702,13 +702,13 @@ cabs:
         dtype: "str"
         required: true
       every:
-        info: "Time between frames. Default: half the median gap."
+        info: "Time between velocity maps. Default: one map between each two epochs."
         dtype: "str"
       redshift:
         info: "Also give speeds in units of c."
         dtype: "float"
       threshold:
-        info: "Faintest emission measured, over the peak. Default: 0.001."
+        info: "Faintest emission to measure, as a fraction of the peak. Default: 0.001."
         dtype: "float"
       components:
         info: "Most Gaussian components in a frame. Default: 8."
@@ -738,7 +738,7 @@ cabs:
         info: "Replace existing products."
         dtype: "bool"
       format:
-        info: "auto: as -o ends; else ehtim for a video, difmap for an image, and aips for a Difmap model. Default: auto."
+        info: "The program to write for. auto: by the ending of -o, or else ehtim for a video, difmap for an image, and aips for a Difmap model. Default: auto."
         dtype: "str"
         choices: ["auto", "ehtim", "difmap", "aips"]
     outputs:
