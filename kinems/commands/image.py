@@ -24,6 +24,7 @@ from kinems.imaging.solving import Solved, Solver, Stopwatch
 from kinems.imaging.spectral_axis import ChannelGrid
 from kinems.imaging.start_images import Start
 from kinems.imaging.summary import first_failure, summarise
+from kinems.imaging.whole_sky import with_parts
 from kinems.imaging.writing import gain_solutions, gain_table, source_table, write_caltables, write_results
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.output import Output, output_path, product_path
@@ -40,7 +41,7 @@ from kinems.sky.cube import Axes, SkyCube
 from kinems.sky.plane_store import PlaneStore
 from kinems.sky.primary_beam import PrimaryBeam
 from kinems.solvers.interface import Progress, no_progress
-from kinems.units import ANGLE, MAS
+from kinems.units import ANGLE
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +109,10 @@ def _image(
     }
     with output.staged() as staging:
         with watch.stage("writing"):
-            write_results(staging, cubes, solved, gains)
+            whole = (
+                {"model": with_parts(cubes["model"], planes, division, continuum)} if "model" in cubes else {}
+            )
+            write_results(staging, cubes | whole, solved, gains)
             if sources is not None:
                 write_table(product_path(staging, products.SOURCES), sources)
             write_caltables(staging, solutions, recordings, options, axes.source.spectral_frame)
@@ -202,17 +206,12 @@ def _axes(observation: Observation, division: Planes | None, planes: list[Solved
         # The plane must still span the band, since CASA's ft predicts zeros beyond it.
         reference = first.model.basis.reference_frequency or band[0]
         band = reference, band[1] + 2 * abs(reference - band[0])
-    # An aligned model is displaced from the data, unless gains take that up.
-    shifts = np.concatenate([
-        plane.reconstruction.fit.get("alignment_mas", np.zeros((len(frames), 2)))
-        if plane and plane.reconstruction.gains is None else np.zeros((len(frames), 2))
-        for plane in planes
-    ])  # fmt: skip
+    shifts = np.concatenate([plane.reconstruction.shifts if plane else np.zeros((1, 2)) for plane in planes])
     return Axes(
         first.grid, frames.middle, visibilities.stokes, *band, visibilities.source,
         spans=tuple(zip(frames.start.tolist(), frames.end.tolist(), strict=True)),
         planes=division.edges if division else (),
-        shifts=tuple(map(tuple, (shifts * MAS).tolist())) if shifts.any() else (),
+        shifts=tuple(map(tuple, shifts.tolist())) if shifts.any() else (),
     )  # fmt: skip
 
 

@@ -18,7 +18,7 @@ from kinems.data.stokes import PARALLEL_HANDS, stokes_factors
 from kinems.errors import InputError
 from kinems.imaging.inputs import Inputs, open_inputs
 from kinems.imaging.mosaics import field_beams, is_mosaic
-from kinems.imaging.placement import Observer, Placement
+from kinems.imaging.placement import Observer, Placement, check_band, in_frame
 from kinems.io.copies import Rows, write_copy
 from kinems.io.fits_models import ModelFile, open_sky_in_janskys
 from kinems.io.measurement_set import MeasurementSet
@@ -31,7 +31,7 @@ from kinems.measurement.equation import Measurement
 from kinems.options import PredictOptions, SelectionOptions, StreamingOptions
 from kinems.runtime.libraries import running
 from kinems.runtime.memory import GRIDDER_BYTES, keeping_freed_memory, memory_for_data
-from kinems.sky.model import Basis, SkyModel
+from kinems.sky.model import Basis, SkyModel, renumbered
 from kinems.solvers.interface import Progress, no_progress
 from kinems.units import ANGLE
 
@@ -59,7 +59,7 @@ def predict(
             original: claims.enter_context(claimed(copy, options.overwrite, inputs))
             for original, copy in copies.items()
         }
-        rows = fill_sets(path, recordings, options, outputs)
+        rows = fill_sets(path, recordings, options, outputs, options.part)
     return Prediction([copies.get(one.path, one.path) for one in recordings], {"rows": rows})
 
 
@@ -92,16 +92,21 @@ def targets(
 
 
 def fill_sets(
-    path: Path, recordings: Sequence[Recording], options: StreamingOptions, copies: Mapping[Path, Output] = {}
+    path: Path,
+    recordings: Sequence[Recording],
+    options: StreamingOptions,
+    copies: Mapping[Path, Output] = {},
+    part: str = "all",
 ) -> dict[str, int]:
     """Every refusal comes before the first write. Gives the number of rows filled for each input.
 
     `copies` has the output of each UVFITS file, by the file's path.
     """
-    file, rows = open_sky_in_janskys(path), {}
+    file, rows = open_sky_in_janskys(path).only(part), {}
     model, images = file.outline, lru_cache(1)(lambda plane: file.images(slice(plane, plane + 1)))
     hand = model.stokes[0] if model.stokes[0] in PARALLEL_HANDS else None
-    taken = 3 * images(0).nbytes + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
+    largest_part = max((one.sky.images.nbytes for one in model.parts), default=0)
+    taken = 3 * (images(0).nbytes + largest_part) + GRIDDER_BYTES * max(model.coordinates.shape) ** 2
     pixels = len(file) * images(0).size
     memory = memory_for_data(options, taken, f"Predicting from {path}")
     with running(options), keeping_freed_memory(memory, taken):
@@ -112,6 +117,7 @@ def fill_sets(
                 cause = f"{path} is a model of {hand}, which {ms.path} lacks"
                 raise InputError(cause, "Give a Stokes I model")
             work.append((ms, _with_predictors(file, images, ms, windows, options.threads)))
+        check_band(model, np.concatenate([one.channels(window) for _, own in work for window, one in own]))
         for ms, predicted in work:
             if isinstance(ms, MeasurementSet):
                 rows[str(ms.path)] = count = write_model(ms, predicted, hand, memory, pixels)
@@ -139,9 +145,9 @@ def _modelled(window: Window, predictor: Predictor, hand: str | None, rows: Rows
 
 def _with_predictors(
     file: ModelFile, images: Images, ms: Recording, windows: Sequence[Window], threads: int | None
-) -> list[tuple[Window, Predictor]]:
+) -> list[tuple[Window, "_Predictor"]]:
     """Each field has its own phase centre, and each window its own spectral frame."""
-    predicted: list[tuple[Window, Predictor]] = []
+    predicted = []
     model, fields = file.outline, list(dict.fromkeys(window.field for window in windows))
     if not model.mosaic and is_mosaic([ms], [fields], max(window.frequency.max() for window in windows)):
         log.warning(f"{model.path} lists no pointings of a mosaic, so every field sees it through no beam")
@@ -155,11 +161,10 @@ def _with_predictors(
             if placement.is_elsewhere:
                 raise InputError(cause, "Choose the model's own --field, or correct its CRVAL")
             log.warning(cause)
-        sky = partial(_plane, placement, images)
         beams = field_beams(model.mosaic(), ms, field) if model.mosaic else None
-        is_scattered = placement.sky().places is not None
+        is_scattered = _plane(placement, images, 0).places is not None
         for plane in range(len(file) * is_scattered):
-            sky(plane)  # refuses emission beyond the horizon
+            _plane(placement, images, plane)  # refuses emission beyond the horizon
         if beams and is_scattered:
             cause = f"{model.path} is a mosaic's model in another frame or projection than that of {ms.path}"
             raise InputError(cause, "Image the mosaic again with this set among its inputs")
@@ -167,36 +172,48 @@ def _with_predictors(
         for window in windows:
             if window.field == field:
                 basis = placement.basis(window.spectral_frame)
-                predicted.append((window, partial(_visibilities, measurement, sky, basis, north)))
+                predicted.append((window, _Predictor(measurement, placement, images, basis, north)))
     return predicted
 
 
 def _plane(placement: Placement, images: Images, plane: int) -> SkyModel:
-    """One plane of the placed model, as a still."""
+    """One plane of the placed model, as a still, with the parts that belong to it alone."""
     model = placement.model
     shifts = None if model.shifts is None else model.shifts[plane : plane + 1]
-    still = replace(model.basis, frames=None, bands=None)
-    return replace(placement, model=replace(model, images=images(plane), shifts=shifts, basis=still)).sky()
+    still, parts = replace(model.basis, frames=None, bands=None), renumbered(model.parts, {plane: None})
+    own = replace(model, images=images(plane), shifts=shifts, basis=still, parts=parts)
+    return replace(placement, model=own).sky()
 
 
-def _visibilities(
-    measurement: Measurement,
-    sky: Callable[[int], SkyModel],
-    basis: Basis,
-    north: float,
-    uvw: np.ndarray,
-    frequency: np.ndarray,
-    time: np.ndarray,
-    antennas: np.ndarray,
-) -> np.ndarray:
-    """For `uvw` as stored, whose v axis lies at position angle `north`. One plane is read at a time."""
-    uvw, vis = rotate_uvw(uvw, north), None
-    for plane, rows, channels in basis.planes(time, frequency):
-        own = measurement.transform(sky(plane), uvw[rows], frequency[channels], time[rows], antennas[rows])
-        if not (basis.frames or basis.bands):
-            return own
-        if vis is None:
-            vis = np.zeros((len(own), len(uvw), len(frequency)), own.dtype)
-        vis[:, rows, channels] = own
-    assert vis is not None
-    return vis
+@dataclass(frozen=True)
+class _Predictor:
+    """A `Predictor` for one field and window. One plane of the model is read at a time."""
+
+    measurement: Measurement
+    placement: Placement
+    images: Images
+    basis: Basis
+    north: float  # the position angle of the stored v axis
+
+    def channels(self, window: Window) -> np.ndarray:
+        """Their frequencies in the model's frame, in Hz."""
+        return in_frame(self.basis, window.frequency, self.placement.observer.time)
+
+    def __call__(
+        self, uvw: np.ndarray, frequency: np.ndarray, time: np.ndarray, antennas: np.ndarray
+    ) -> np.ndarray:
+        uvw, model, vis = rotate_uvw(uvw, self.north), self.placement.model, None
+        if self.basis.frames or self.basis.bands:
+            vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.complex64)
+        for plane, rows, channels in self.basis.planes(time, frequency):
+            sky = _plane(self.placement, self.images, plane)
+            own = self.measurement.transform(sky, uvw[rows], frequency[channels], time[rows], antennas[rows])
+            if vis is None:
+                vis = own
+            else:
+                vis[:, rows, channels] = own
+        assert vis is not None
+        if everywhere := renumbered(model.parts, {None: None}):
+            continuum = replace(self.placement, model=replace(model, basis=Basis(), parts=everywhere)).sky()
+            self.measurement.add_parts(vis, continuum, uvw, frequency, time, antennas)
+        return vis

@@ -16,7 +16,7 @@ from kinems.data.feeds import Feeds
 from kinems.data.noise import measured_noise
 from kinems.data.timeline import Timeline
 from kinems.errors import InputError
-from kinems.imaging.placement import Observer, Placement
+from kinems.imaging.placement import Observer, Placement, check_band, in_frame
 from kinems.io.fits_images import write_cube
 from kinems.io.fits_models import FitsModel, read_model
 from kinems.io.measurement_set_writer import stored_bytes, write_measurement_set
@@ -98,7 +98,7 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
         flux, seen = sky.flux, sky.seen_in(coverage.blocks())
     else:
         observer = Observer(coverage.source.centre, timeline.times[0], coverage.positions, census.is_vlbi)
-        sky = _placed(model, observer, coverage.source.spectral_frame, options)
+        sky = _placed(model, observer, census.channels[:, 0], coverage.source.spectral_frame, options)
         flux, seen = _flux(model), Measurement(observer.centre).predict(sky, coverage.blocks())
     rng = np.random.default_rng(options.seed)
     gains = drawn_gains(rng, census, coverage.stations, options.gain_error, options.phase_error * DEGREE)
@@ -227,7 +227,7 @@ def _read(options: SimulateOptions) -> FitsModel:
         raise InputError(cause, "Give --flux, or a model in Jy/pixel")
     if _flux(model) <= 0:
         raise InputError(f"{path} has no positive flux", "Check its values")
-    return replace(model, images=model.images * flux / _flux(model)) if flux else model
+    return model.scaled(flux / _flux(model)) if flux else model
 
 
 def _flux(model: FitsModel) -> float:
@@ -236,7 +236,9 @@ def _flux(model: FitsModel) -> float:
     return float(totals.max() if model.basis.bands else totals[0])
 
 
-def _placed(model: FitsModel, observer: Observer, frame: str, options: SimulateOptions) -> SkyModel:
+def _placed(
+    model: FitsModel, observer: Observer, channels: np.ndarray, frame: str, options: SimulateOptions
+) -> SkyModel:
     """Where `predict` would put it, unless the user has asked for another part of the sky."""
     placement = Placement.of(model, observer)
     if options.declination is not None:
@@ -246,4 +248,6 @@ def _placed(model: FitsModel, observer: Observer, frame: str, options: SimulateO
         log.warning(cause + ", and is moved there" * placement.is_elsewhere)
         if placement.is_elsewhere:
             placement = placement.moved_to(observer.centre)
-    return replace(placement.sky(), basis=placement.basis(frame))
+    basis = placement.basis(frame)
+    check_band(model, in_frame(basis, channels, observer.time))
+    return replace(placement.sky(), basis=basis)

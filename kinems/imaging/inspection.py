@@ -15,7 +15,7 @@ from kinems.data.noise import measured_noise, spread_chunks
 from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.imaging.mosaics import field_beams
-from kinems.imaging.placement import Observer, Placement
+from kinems.imaging.placement import Observer, Placement, check_band, in_frame
 from kinems.io.fits_models import FitsModel
 from kinems.io.recording import Recording
 from kinems.io.selection import choose_fields
@@ -90,6 +90,7 @@ def compared(
         sky = replace(
             sky, images=sky.images[:, :, :1], basis=placement.basis(visibilities.source.spectral_frame)
         )
+        check_band(model, in_frame(sky.basis, observation.census.channels[:, 0], placement.observer.time))
         jones = _gains(observation, measurement, sky, options, noise or 1.0)
 
     def predicted(sky: SkyModel, stream: Stream) -> Iterator[tuple[Block, np.ndarray]]:

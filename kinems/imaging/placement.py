@@ -12,13 +12,14 @@ from kinems.io.fits_models import FitsModel, on_image_grid
 from kinems.measurement.doppler import FRAMES, Doppler, observatory
 from kinems.measurement.resampling import deposit, reproject
 from kinems.sky.grid import Direction, ImageGrid
-from kinems.sky.model import Basis, SkyModel
-from kinems.units import ANGLE, DEGREE, MAS
+from kinems.sky.model import ROUNDING, Basis, SkyModel
+from kinems.units import ANGLE, DEGREE, FREQUENCY, MAS
 
 log = logging.getLogger(__name__)
 
 ANOTHER_SOURCE = DEGREE  # a model this far beyond its own width from the data is not theirs
 SAME_NUMBERS = MAS
+DOPPLER_DRIFT = 2e-4  # of a frequency, as the Earth goes round the Sun
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,16 @@ class Placement:
     def sky(self) -> SkyModel:
         """With frequencies as the file has them; see `basis`."""
         sky = self.model.sky()
-        return replace(sky, grid=replace(sky.grid, centre=self.centre))
+        parts = tuple(replace(part, sky=self._moved(part.sky)) for part in sky.parts)
+        return replace(sky, grid=replace(sky.grid, centre=self.centre), parts=parts)
+
+    def _moved(self, part: SkyModel) -> SkyModel:
+        """With the primary image. Their centres differ if that was cropped."""
+        own = self.model.coordinates.centre
+        centre = (
+            self.centre if part.grid.centre == own else self.centre.offset(*own.cosines(part.grid.centre))
+        )
+        return replace(part, grid=replace(part.grid, centre=centre))
 
     def on_grid(self, images: np.ndarray, grid: ImageGrid) -> np.ndarray:
         """Some of the model's `images` (..., y, x), resampled to `grid` with their flux conserved."""
@@ -110,6 +120,30 @@ class Placement:
         site = observatory(self.observer.positions, self.observer.is_vlbi)
         doppler = Doppler(frame, own, self.observer.centre, site)
         return replace(self.model.basis, doppler=doppler)
+
+
+def in_frame(basis: Basis, frequency: np.ndarray, time: float) -> np.ndarray:
+    """The data's frequencies in Hz, as a cube's frame has them at this time."""
+    return frequency * basis.doppler(np.array([time])) if basis.doppler else frequency
+
+
+def check_band(model: FitsModel, frequency: np.ndarray) -> None:
+    """Refuse a cube that is far from all these channels, in its own frame, and tell of any that it misses."""
+    if not (bands := model.basis.bands):
+        return
+    nearest = bands.index(frequency)
+    beyond = np.maximum(bands.start[nearest] - frequency, frequency - bands.end[nearest]) / frequency
+    has_continuum = any(part.plane is None for part in model.parts)
+    ends = (
+        FREQUENCY.format(end, 7) for end in (bands.start[0], bands.end[-1], frequency.min(), frequency.max())
+    )
+    cause = "The planes of {} lie between {} and {}, and the data between {} and {}".format(model.path, *ends)
+    if beyond.min() > DOPPLER_DRIFT and not has_continuum:
+        raise InputError(cause, "Give a cube of these frequencies, or one plane for all of them")
+    if missed := np.count_nonzero(beyond > ROUNDING):
+        given = "the continuum alone" if has_continuum else "zero"
+        level = logging.INFO if has_continuum else logging.WARNING
+        log.log(level, f"{cause}. {missed:,} of {len(frequency):,} channels are in no plane, and get {given}")
 
 
 def stated_centre(model: FitsModel) -> Direction:

@@ -108,7 +108,8 @@ for _name in CUBES:
 def write_sky(prefix: Path, cubes: dict[str, SkyCube]) -> None:
     """Every cube; for a video also the model and image frame by frame, and an animation."""
     for name, cube in cubes.items():
-        write_cube(product_path(prefix, f"{name}.fits"), cube)
+        cards = {"PBCOR": (True, "divided by the primary beam")} if name.endswith("-pbcor") else {}
+        write_cube(product_path(prefix, f"{name}.fits"), cube, cards)
         if cube.axes.is_video and (name in ("model", "image") or "model" not in cubes):
             write_frames(product_path(prefix, FRAMES), name, cube)
     if "model" in cubes and cubes["model"].axes.is_video:

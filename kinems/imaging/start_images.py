@@ -119,7 +119,8 @@ class Start:
         placement = placement.moved_to(self._near(placement.centre, model.coordinates.width, grid))
         planes = np.zeros(len(times), int)
         basis = placement.basis(visibilities.source.spectral_frame)
-        for plane, frames, _ in basis.planes(times, np.array([census.band[0]])):
+        nearest = replace(basis, bands=basis.bands and basis.bands.filling(0, np.inf))
+        for plane, frames, _ in nearest.planes(times, np.array([census.band[0]])):
             planes[frames] = plane
         used, of_frame = np.unique(planes, return_inverse=True)
         return placement.on_grid(model.images[:, :, 0][:, used], grid)[:, of_frame]

@@ -158,6 +158,10 @@ class SkyCoordinates:
         world = np.radians(self.wcs.all_pix2world(x, y, 0))
         return self._from_native(world[self.wcs.wcs.lng], world[self.wcs.wcs.lat])
 
+    def about_reference(self, east: np.ndarray, north: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """RA and Dec in radians of these direction cosines about CRVAL, along the file's own axes."""
+        return self._from_native(*Direction(*np.radians(self.wcs.wcs.crval)).offsets(east, north))
+
     def pixels(self, ra: np.ndarray, dec: np.ndarray) -> list[np.ndarray]:
         """x and y of directions in radians; NaN where the projection has none."""
         if self.native is not None:

@@ -1,6 +1,8 @@
 """Writing cubes as FITS images that CASA and other radio tools open."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -13,10 +15,12 @@ from kinems.data.stokes import FITS_CODES
 from kinems.data.timeline import iso_date
 from kinems.io.fits_files import BLOCK
 from kinems.io.fits_mosaics import mosaic_table
+from kinems.io.fits_parts import part_image
 from kinems.io.fits_spectra import TERMS, TERMS_VERSION
 from kinems.options.invocation import current_invocation
 from kinems.sky.cube import PER_PIXEL, Axes, SkyCube
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import renumbered
 from kinems.sky.plane_store import plane_by_plane
 from kinems.units import DAY, DEGREE, MAS
 
@@ -26,20 +30,21 @@ DRAW: WorldAxis = "DRAW", 1, 0, 1, ""
 SAME_BEAM = 1.02  # beams whose widths differ by less than this factor
 
 
-def write_cube(path: Path, cube: SkyCube) -> None:
-    """Axes are RA, DEC, FREQ, STOKES.
+def write_cube(path: Path, cube: SkyCube, cards: Mapping[str, Any] = {}) -> None:
+    """Axes are RA, DEC, FREQ, STOKES, and the header takes any further `cards`.
 
     In place of FREQ a video has TIME or FRAME, and a cube of unevenly spaced planes has CHANNEL.
     Draws take the place of FREQ in a still image, and are otherwise a fifth axis.
     """
     axes, stokes = cube.axes, _consecutive_stokes(cube)
-    _write_primary(path, cube, stokes)
+    _write_primary(path, cube, stokes, cards)
     hdus: list[fits.BinTableHDU | fits.ImageHDU] = []
     if cube.beams:
         hdus.append(_beams(cube, len(stokes)))  # CASA looks for it in the first extension only
     if axes.planes:
         lowest, highest = np.transpose(axes.planes)
-        hdus.append(_table("CHANNELS", "Hz", FREQ=axes.frequencies, LOWEST=lowest, HIGHEST=highest))
+        ends = dict(zip(("START", "END"), np.transpose(cube.borders), strict=False))
+        hdus.append(_table("CHANNELS", "Hz", FREQ=axes.frequencies, LOWEST=lowest, HIGHEST=highest, **ends))
     if axes.frequency_axis is None:
         hdus.append(_frequency_lookup(axes.frequencies))
     if axes.is_video:
@@ -56,9 +61,12 @@ def write_cube(path: Path, cube: SkyCube) -> None:
         with fits.open(path, "append") as file:
             for hdu in hdus:
                 file.append(hdu)
+    for number, part in enumerate(cube.parts(), 1):  # one at a time, since a cube may have very many
+        image = part_image(part, number, axes.stokes, sky_cards(part.sky.grid))
+        fits.append(path, image.data, image.header, verify=False)
 
 
-def _write_primary(path: Path, cube: SkyCube, stokes: tuple[str, ...]) -> None:
+def _write_primary(path: Path, cube: SkyCube, stokes: tuple[str, ...], cards: Mapping[str, Any]) -> None:
     """One plane at a time, since a cube may be larger than memory.
 
     Of `stokes` that the cube lacks, a model has none, so they are zero in it. In other images they are
@@ -71,6 +79,7 @@ def _write_primary(path: Path, cube: SkyCube, stokes: tuple[str, ...]) -> None:
     lacking = np.broadcast_to(np.float32(0 if cube.unit == PER_PIXEL else np.nan), (planes, rows, columns))
     whole = np.broadcast_to(lacking, (*draws, len(stokes), *lacking.shape))
     header = fits.PrimaryHDU(whole, _header(replace(cube, axes=replace(cube.axes, stokes=stokes)))).header
+    header.update(cards)
     header.set("EXTEND", True, after=f"NAXIS{whole.ndim}")
     with path.open("xb") as file:
         file.write(header.tostring().encode("ascii"))
@@ -134,11 +143,13 @@ def _beams(cube: SkyCube, stokes: int) -> fits.BinTableHDU:
 def write_frames(folder: Path, name: str, cube: SkyCube) -> None:
     """A four-axis file for each frame, for tools that refuse a time axis."""
     folder.mkdir(exist_ok=True)
+    parts = tuple(cube.parts())
     for frame in range(len(cube.values)):
         one = slice(frame, frame + 1)
         axes = replace(cube.axes, times=cube.axes.times[one], shifts=cube.axes.shifts[one])
         terms = None if cube.terms is None else cube.terms[:, one]
-        still = replace(cube, values=cube.values[one], terms=terms, axes=axes)
+        own = partial(renumbered, parts, {frame: 0})
+        still = replace(cube, values=cube.values[one], terms=terms, axes=axes, parts=own)
         write_cube(folder / f"t{frame:04d}-{name}.fits", still)
 
 
@@ -210,9 +221,10 @@ def _coordinate_cards(axes: Axes, third: WorldAxis, *fifth: WorldAxis, letter: s
 
 def sky_cards(grid: ImageGrid, *later: WorldAxis) -> dict[str, Any]:
     """The grid's two axes, and any that follow them."""
+    x, y = grid.shape[1] // 2 + grid.offset[0] / grid.cell, grid.shape[0] // 2 - grid.offset[1] / grid.cell
     world = (
-        ("RA---SIN", grid.shape[1] // 2 + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
-        ("DEC--SIN", grid.shape[0] // 2 + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
+        ("RA---SIN", x + 1, grid.centre.ra / DEGREE, -grid.cell / DEGREE, "deg"),
+        ("DEC--SIN", y + 1, grid.centre.dec / DEGREE, grid.cell / DEGREE, "deg"),
         *later,
     )
     cards: dict[str, Any] = {}

@@ -14,10 +14,11 @@ from kinems.errors import InputError
 from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_files import mapped, without_blanks
 from kinems.io.fits_mosaics import read_mosaic
-from kinems.io.fits_spectra import TERMS, TERMS_VERSION, Spectrum, read_spectrum, table_spans
+from kinems.io.fits_parts import read_parts
+from kinems.io.fits_spectra import TERMS, TERMS_VERSION, Spectrum, plane_borders, read_spectrum, table_spans
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
-from kinems.sky.model import Basis, SkyModel
+from kinems.sky.model import Basis, Part, SkyModel, renumbered
 from kinems.sky.mosaic import Mosaic
 from kinems.sky.plane_store import release
 from kinems.sky.spans import Spans
@@ -44,11 +45,16 @@ class FitsModel:
     beam_area: float = 0.0  # square radians, by which a restored image was brought to Jy/pixel
     beams: tuple[Beam, ...] = ()  # of a restored image: one, or one for each plane
     mosaic: Callable[[], Mosaic] | None = None  # whose beam the sky is multiplied by
+    parts: tuple[Part, ...] = ()  # as `read_parts` gives them
 
     def require_intensity(self) -> None:
         if not {"I", *PARALLEL_HANDS} & set(self.stokes):
             cause = f"{self.path} holds {', '.join(self.stokes)} but no Stokes I"
             raise InputError(cause, "Put all of them in one file")
+
+    def scaled(self, factor: float) -> "FitsModel":
+        parts = (replace(one, sky=replace(one.sky, images=factor * one.sky.images)) for one in self.parts)
+        return replace(self, images=factor * self.images, parts=tuple(parts))
 
     def beam(self, plane: int) -> Beam:
         """Of a restored image."""
@@ -56,6 +62,10 @@ class FitsModel:
 
     def sky(self) -> SkyModel:
         """About the centre of its coordinates, in their frame. No pixel is resampled."""
+        parts = tuple(replace(part, sky=self._beside(part.sky)) for part in self.parts)
+        return replace(self._primary(), parts=parts)
+
+    def _primary(self) -> SkyModel:
         if self.coordinates.is_regular:
             grid, images = on_image_grid(self.images, self.coordinates)
             if 2 * grid.reach**2 < 1:  # its corners are above the horizon
@@ -70,6 +80,17 @@ class FitsModel:
         places[:, y, x] = east, north
         grid = ImageGrid(max(shape), float(np.sqrt(self.coordinates.pixel_area)), centre)
         return SkyModel(grid, self.images, self.basis, self.shifts, places)
+
+    def _beside(self, sky: SkyModel) -> SkyModel:
+        """A stored part, in the frame and the precision of the primary image."""
+        coordinates, images = self.coordinates, without_blanks(sky.images, self.images.dtype.type)
+        release(sky.images)
+        if coordinates.native is None:
+            return replace(sky, grid=replace(sky.grid, centre=coordinates.reference), images=images)
+        directions = coordinates.about_reference(*np.broadcast_arrays(*sky.grid.offsets()))
+        places = np.array(coordinates.centre.cosines_of(*directions)[:2])
+        grid = ImageGrid(sky.grid.size, sky.grid.cell, coordinates.centre)
+        return replace(sky, grid=grid, images=images, places=places)
 
 
 @dataclass(frozen=True)
@@ -94,6 +115,16 @@ class ModelFile:
                 release(stored)
         return images
 
+    def only(self, part: str) -> "ModelFile":
+        """The "image", all that was "subtracted" beside it, or "all"."""
+        kinds = {"image": ["spectrum"], "subtracted": ["continuum", "outside"]}.get(part)
+        parts = tuple(one for one in self.outline.parts if kinds is None or one.kind in kinds)
+        if part == "subtracted" and not parts:
+            cause = f"{self.outline.path} holds no continuum, and no source outside its field"
+            raise InputError(cause, "Leave out --part")
+        janskys = 0.0 if part == "subtracted" else self.janskys
+        return replace(self, outline=replace(self.outline, parts=parts), janskys=janskys)
+
     def read(self) -> FitsModel:
         return replace(self.outline, images=self.images())
 
@@ -117,20 +148,29 @@ def open_model(path: Path) -> ModelFile:
         beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
         beams = _beams(header, hdus) if beam_area else ()
         terms, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
+        borders, parts = plane_borders(hdus), read_parts(path, hdus)
 
-    basis = Basis(frames, spectrum.bands, spectrum.reference_frequency)
-    if (bands := spectrum.bands) and bands.start[0] > bands.start[-1]:
-        basis = replace(basis, bands=Spans(bands.start[::-1], bands.end[::-1]))
-        terms, beams = [term[::-1] for term in terms], beams[::-1]
+    if bands := spectrum.bands:
+        order = slice(None, None, -1 if bands.start[0] > bands.start[-1] else 1)
+        terms, beams = [term[order] for term in terms], beams[order]
+        parts = renumbered(parts, {None: None} | dict(enumerate(range(len(bands))[order])))
+        bands = Spans(borders.start[order], borders.end[order]) if borders else _widened(bands, order)
+    basis = Basis(frames, bands, spectrum.reference_frequency)
     if shifts is not None:
         shifts = np.broadcast_to(shifts, (len(terms[0]), 2))
     janskys = _janskys(unit, coordinates.pixel_area, beam_area)
     images = np.empty((len(terms), 0, 4 if stokes[1:] else 1, *values.shape[-2:]))
     outline = FitsModel(
         path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
-        stokes, beam_area, beams, mosaic,
+        stokes, beam_area, beams, mosaic, parts,
     )  # fmt: skip
     return ModelFile(outline, terms, janskys or 1.0)
+
+
+def _widened(bands: Spans, order: slice) -> Spans:
+    """Planes in this ascending `order`, with no gaps, and reaching half a step beyond the outermost."""
+    start, end = bands.start[order], bands.end[order]
+    return Spans(start, end).filling(start[0] - (start[1] - end[0]) / 2, end[-1] + (start[-1] - end[-2]) / 2)
 
 
 def open_sky_in_janskys(path: Path) -> ModelFile:
@@ -139,6 +179,9 @@ def open_sky_in_janskys(path: Path) -> ModelFile:
     if model.restored or not model.is_in_janskys:
         mend = "Give the model, not the restored image, with a BUNIT such as Jy/pixel or mJy/pixel"
         raise InputError(f"{path} is in {str(model.header.get('BUNIT', '')).strip()}, not Jy/pixel", mend)
+    if model.header.get("PBCOR") is True:
+        cause = f"{path} is corrected for the primary beam, through which the data were taken"
+        raise InputError(cause, "Give the model that is not corrected, PREFIX-model.fits")
     model.require_intensity()
     return replace(file, outline=replace(model, images=model.images.astype(np.float32)))
 

@@ -34,7 +34,8 @@ def read_spectrum(path: Path, header: fits.Header, hdus: fits.HDUList) -> Spectr
     kind = str(header.get(f"CTYPE{axis}", "")).upper()
     if not axis:
         return Spectrum(reference_frequency=header.get("FREQ"))  # as a video has it
-    if header[f"NAXIS{axis}"] == 1:
+    borders = plane_borders(hdus)
+    if header[f"NAXIS{axis}"] == 1 and not (borders and len(borders) == 1):  # else a cube of one plane
         is_frequency = kind.startswith("FREQ") and TERMS in hdus
         return Spectrum(
             reference_frequency=_frequencies(path, header, hdus, axis)[0] if is_frequency else None
@@ -44,6 +45,11 @@ def read_spectrum(path: Path, header: fits.Header, hdus: fits.HDUList) -> Spectr
         frequency = _frequencies(path, header, hdus, axis)
         bands = Spans(frequency, frequency)
     return Spectrum(bands, _frame(header, kind))
+
+
+def plane_borders(hdus: fits.HDUList) -> Spans | None:
+    """In Hz and in the file's order, if it is the model of a cube that kinems made."""
+    return table_spans(hdus, "CHANNELS", ("START", "END"), 1.0)
 
 
 def table_spans(hdus: fits.HDUList, table: str, columns: tuple[str, str], unit: float) -> Spans | None:

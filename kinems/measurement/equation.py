@@ -123,6 +123,10 @@ class Measurement:
         `uvw` is (row, 3) in metres, and the frequencies ascend. The precision is that of the model.
         `stations`, (row, 2), are needed only for a mosaic by unlike dishes.
         """
+        if model.parts:
+            vis = self.transform(replace(model, parts=()), uvw, frequency, time, stations)
+            return self.add_parts(vis, model, uvw, frequency, time, stations)
+
         grid = model.grid
         if self.centre is not None and self.centre.separation(grid.centre) > SAME_CENTRE * grid.cell:
             shift = PhaseShift(self.centre, grid.centre)
@@ -154,6 +158,24 @@ class Measurement:
             if model.offsets is not None and model.offsets[plane].any():
                 turns = np.outer(uvw[rows, :2] @ model.offsets[plane], frequency[channels] / SPEED_OF_LIGHT)
                 vis[:, rows, channels] *= np.exp(2j * np.pi * turns)
+        return vis
+
+    def add_parts(
+        self,
+        vis: np.ndarray,
+        model: SkyModel,
+        uvw: np.ndarray,
+        frequency: np.ndarray,
+        time: np.ndarray,
+        stations: np.ndarray | None,
+    ) -> np.ndarray:
+        """Add the `transform` of each of the model's parts to `vis`, in the Stokes parameters that it has."""
+        everywhere = None, np.arange(len(uvw)), slice(None)
+        for plane, rows, channels in (everywhere, *model.basis.planes(time, frequency)):
+            samples = uvw[rows], frequency[channels], time[rows], None if stations is None else stations[rows]
+            for sky in (part.sky for part in model.parts if part.plane == plane):
+                own = self.transform(replace(sky, images=sky.images[:, :, : len(vis)]), *samples)
+                vis[: len(own), rows, channels] += own
         return vis
 
     def _fourier(

@@ -122,6 +122,11 @@ class PredictOptions(WritingOptions, StreamingOptions):
     output: Path | None = option(
         None, "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits.", short="-o"
     )
+    part: str = option(
+        "all",
+        "Of a kinems model: its image, the continuum and outside sources that were subtracted, or all.",
+        choices=("all", "image", "subtracted"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

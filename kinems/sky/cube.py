@@ -1,5 +1,6 @@
 """Images with their coordinates."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 
 from kinems.errors import InputError
 from kinems.sky.grid import ImageGrid
+from kinems.sky.model import Part
 from kinems.sky.mosaic import Mosaic
 from kinems.sky.plane_store import plane_by_plane
 from kinems.sky.source import Source
@@ -126,6 +128,8 @@ class SkyCube:
     beams: tuple[Beam, ...] = ()  # for each frequency plane, of which `beam` is then typical
     terms: np.ndarray | None = None  # a wide-band model's from 1 up, (term, plane, stokes, y, x); see Basis
     mosaic: Mosaic | None = None  # of a model that is the sky times this beam
+    parts: Callable[[], Iterable[Part]] = tuple  # gives the rest of a model's sky, one part at a time
+    borders: tuple[tuple[float, float], ...] = ()  # Hz, between which each plane of a model's cube holds
 
     @classmethod
     def of(cls, values: np.ndarray, axes: Axes, unit: str) -> "SkyCube":

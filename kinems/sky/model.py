@@ -5,8 +5,8 @@
 The basis b makes the images x_k a still, a video, a frequency cube or the terms of a spectrum.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,10 +15,12 @@ from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
 from kinems.sky.spectrum import Passband
 
+ROUNDING = 1e-10  # of a frequency; bands that are closer than this meet
+
 
 @dataclass(frozen=True)
 class Basis:
-    """A sample sees one plane, the nearest in time or else in frequency, and all of its spectral terms.
+    """A sample sees all spectral terms of one plane: the nearest frame, or the band that holds it, if any.
 
     Term k is weighted by ln(ν/ν₀)^k. So term 0 is the sky at ν₀, and for a power law with spectral
     index α, term k is that sky times α^k / k!.
@@ -51,10 +53,14 @@ class Basis:
         factors, of_row = np.unique(factor, return_inverse=True)
         rows = of_row.argsort(kind="stable")
         starts = np.searchsorted(of_row[rows], np.arange(len(factors) + 1))
-        borders = np.r_[0, (bands.end[:-1] + bands.start[1:]) / 2, np.inf]
+        meetings = bands.filling(0, np.inf)
+        borders = np.column_stack([
+            np.maximum(meetings.start, bands.start * (1 - ROUNDING)),
+            np.minimum(meetings.end, bands.end * (1 + ROUNDING)),
+        ])  # fmt: skip
         lowest, highest = bands.index(frequency[[0, -1]] * factors[[0, -1]]).tolist()
         for band in range(lowest, highest + 1):
-            limits = np.searchsorted(frequency, borders[band : band + 2] / factors[:, None], side="right")
+            limits = np.searchsorted(frequency, borders[band] / factors[:, None], side="right")
             changes = np.flatnonzero(np.diff(limits, axis=0, prepend=-1, append=-1).any(axis=1))
             for first, last in pairwise(changes):
                 if limits[first, 0] < limits[first, 1]:
@@ -70,6 +76,7 @@ class SkyModel:
     basis: Basis = field(default_factory=Basis)
     offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of the grid
     places: np.ndarray | None = None  # (2, y, x), each pixel's l and m, if they are not those of the grid
+    parts: tuple["Part", ...] = ()  # more of the sky, about the same centre
 
     @property
     def terms(self) -> int:
@@ -85,3 +92,17 @@ class SkyModel:
         weighted = passband.at(passband.frequency, terms) * passband.weights
         projection = weighted @ self.basis.spectral(passband.frequency, self.terms).T
         return np.tensordot(projection.astype(self.images.dtype), self.images, 1)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A still that adds to a model, on a grid and with a spectrum of its own."""
+
+    kind: str  # "outside" the field, a cube's "continuum", or the "spectrum" within one of its planes
+    sky: SkyModel
+    plane: int | None = None  # whose samples see it; None for every sample
+
+
+def renumbered(parts: Iterable[Part], planes: Mapping[int | None, int | None]) -> tuple[Part, ...]:
+    """The parts of these `planes`, under their new numbers."""
+    return tuple(replace(one, plane=planes[one.plane]) for one in parts if one.plane in planes)

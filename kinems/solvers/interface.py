@@ -16,6 +16,7 @@ from kinems.options.choices import Choices
 from kinems.runtime.checkpoints import Arrays, Checkpoints
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
+from kinems.units import MAS
 
 Progress = Callable[[str, float, float | None], None]  # stage, fraction done, χ²
 
@@ -62,6 +63,12 @@ class Reconstruction:
     wider: ImageGrid | None = None  # to image instead, since there are sources outside `grid`
     evidence: Arrays = field(default_factory=dict)  # with which a cube's planes can improve each other
     hands: Jones | None = None  # taken out before `gains`: the hands' ratios, leakage, and feed rotation
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """By which the data have an aligned model east and north of its grid, (frame, 2) in radians."""
+        none = np.zeros((len(self.observation.frames), 2))
+        return none if self.gains else MAS * np.array(self.fit.get("alignment_mas", none))  # gains take it up
 
     @property
     def all_gains(self) -> Jones | None:

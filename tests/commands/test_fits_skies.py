@@ -156,7 +156,7 @@ def test_each_sample_takes_the_plane_at_its_frequency_in_the_cube_s_frame(axis):
 
 
 def test_simulate_keeps_the_spectral_frame_of_the_set_that_it_copies():
-    with edit(make_set(), "SPECTRAL_WINDOW") as table:
+    with edit(make_set(windows=[1.41e9 + 1e3 * np.arange(-1, 2)]), "SPECTRAL_WINDOW") as table:
         table.putcell("MEAS_FREQ_REF", 0, 1)
     values = np.zeros((1, 3, 4, 4))
     values[0, :, 2, 2] = 1, 2, 3

@@ -8,7 +8,7 @@ import pytest
 from astropy.io import fits
 
 import kinems
-from tests.sets import edit
+from tests.sets import column, edit
 from tests.troubled import CELL, NOISE, POINTS, RADIAN, SIZE, Observation
 
 
@@ -142,8 +142,9 @@ def test_bad_data_are_down_weighted_and_named():
 @pytest.mark.parametrize("coverage", [{}, {"scans": 1, "integrations": 6}], ids=["track", "snapshot"])
 def test_a_source_outside_the_field_is_subtracted_and_listed(coverage):
     data = Observation([*POINTS, (1.5, 130.4, -75.2, 0)], **coverage)
-    outside = data.image().summary["outside_sources"]
+    outside = data.image(save_model=True).summary["outside_sources"]
     data.assert_right()
+    assert (column("obs.ms", "MODEL_DATA")[..., 0] - data.vis).std() < data.sigma
     assert (outside[0]["east_arcsec"], outside[0]["north_arcsec"]) == pytest.approx(
         (130.4 * CELL, -75.2 * CELL), abs=1
     )

@@ -70,7 +70,8 @@ def test_a_cube_loses_its_continuum_and_keeps_its_line():
         Mosaic(points=[0.2, -10, 8, 0], frequency=frequency, dumps=4),
     )
     data.vis[:, 2] += line.vis[:, 2]
-    data.image(channels=0, continuum="0~1,3~5", outframe="topo")
+    data.image(channels=0, continuum="0~1,3~5", outframe="topo", save_model=True)
+    assert_model_saved(data)
     np.testing.assert_allclose(line.at_points("image-pbcor")[:, 0], [0, 0, 0.2, 0, 0, 0], atol=0.004)
     assert abs(data.at_points("image")).max() < 0.004
 
