@@ -334,6 +334,10 @@ cabs:
       output:
         info: "For UVFITS: the copy to write, or its folder. Default: STEM-predicted.uvfits."
         dtype: "str"
+      part:
+        info: "Of a kinems model: its image, the continuum and outside sources that were subtracted, or all. Default: all."
+        dtype: "str"
+        choices: ["all", "image", "subtracted"]
     outputs: {}
   kinems-plot:
     info: "Draw the data beside a model, and an image's contours."
