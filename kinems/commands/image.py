@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from kinems.errors import FitError, InputError
 from kinems.imaging import products
 from kinems.imaging.calibrated import copy_paths, solved_bands, write_calibrated
 from kinems.imaging.continuum import Continuum
-from kinems.imaging.hands import check_leakage, with_equal_hands
+from kinems.imaging.hands import check_leakage, hands_without_leakage, with_equal_hands
 from kinems.imaging.inputs import Inputs, observe, open_inputs
 from kinems.imaging.line_free import parse_ranges
 from kinems.imaging.planes import Planes
@@ -159,6 +160,9 @@ def _solve(
         observation = observe(recordings, options, solver.job.choices, resources)
     with watch.stage("planning"):
         observation, hands = with_equal_hands(observation, options)
+        if not options.is_cube:
+            mend_hands = partial(hands_without_leakage, observation, options, hands)
+            solver = replace(solver, job=replace(solver.job, mend_hands=mend_hands))
         imager = solver.imager(observation)
         check_leakage(observation, options, solver.method)
         grid = imager.choose_grid(observation)

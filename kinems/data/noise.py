@@ -18,6 +18,7 @@ SHORTEST = 0.06  # the share of the baselines on which the sky changes most slow
 FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 SMOOTHED = 3  # channels this far apart share no noise, even after Hanning smoothing
 MEDIAN_ABS_NORMAL = 0.67449
+SCATTER = 1.3  # over √n, the relative error of a scale from the median of n overlapping differences
 
 
 class Noise(NamedTuple):
@@ -26,6 +27,7 @@ class Noise(NamedTuple):
     scale: float | None
     ceiling: float | None  # which samples far apart also give
     smoothing: float = 1.0  # by which noise shared between channels raises an image's
+    error: float = 0.0  # the statistical error of `scale`, as a share of it
 
     def thermal(self, residual: float) -> float:
         """The best figure for the scale, given the rms residual of data that a model was not fitted to.
@@ -59,19 +61,21 @@ def measured_noise(visibilities: Visibilities) -> Noise:
         *map(np.concatenate, zip(*spread_chunks(visibilities).blocks(_differences), strict=True))
     )
     limit = _scale(found.successive) or np.inf
-    scale = min(_scale(found.in_time) or np.inf, _scale(found.in_frequency) or np.inf)
+    scale, count = min((_scale(one) or np.inf, len(one)) for one in (found.in_time, found.in_frequency))
     # A bright sky spoils those, but is smooth on short baselines. They are few, so this must win clearly.
     for short in found.short_in_time, found.short_in_frequency:
         if (smooth := _scale(short)) and smooth * (1 + 6 / np.sqrt(len(short))) < min(scale, limit):
             # Nor can so few tell a small error in the weights from chance.
             scale = 1.0 if abs(np.log(smooth)) < 4 / np.sqrt(len(short)) else smooth
+            count = len(short)
     if not np.isfinite(scale):
-        return Noise(limit if limit < 0.8 else None, limit if np.isfinite(limit) else None)
+        if limit < 0.8:
+            return Noise(limit, limit, error=SCATTER / len(found.successive) ** 0.5)
+        return Noise(None, limit if np.isfinite(limit) else None)
     # Fringes also link neighbouring channels, so this is measured only where they are slow and faint.
     is_noise = _scale(found.in_time) < 1.1 * scale
-    return Noise(
-        min(scale, max(limit, 1.0)), min(scale, limit), _smoothing(found.by_lag) if is_noise else 1.0
-    )
+    smoothing = _smoothing(found.by_lag) if is_noise else 1.0
+    return Noise(min(scale, max(limit, 1.0)), min(scale, limit), smoothing, SCATTER / count**0.5)
 
 
 def spread_chunks(visibilities: Visibilities) -> Stream:

@@ -1,13 +1,14 @@
 """Giving a station's two hands one gain, before any method images the data."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kinems.calibration.gain_sums import Cells
 from kinems.calibration.hand_gains import HandRatios, HandSums, still_turning
-from kinems.calibration.jones import Jones
+from kinems.calibration.jones import Jones, product_of
 from kinems.calibration.leakage import cost_of_leakage
 from kinems.calibration.self_calibration import GainFit
 from kinems.data.block import Block
@@ -54,11 +55,40 @@ def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[O
     # Once linear feeds' rotation is out, XX and YY each mix both gains.
     if feeds.is_circular or not jones:
         found = HandRatios.solved(sums, cells, may_drift=feeds.is_circular)
-        ratios = _needed(found, observation, options, feeds.hands, sums.has_lone_hands)
+        choice = _Choice(found, observation, options, feeds.hands, sums.has_lone_hands)
+        for level, finding in choice.findings():
+            log.log(level, finding)
+        ratios = choice.needed
         jones = replace(ratios.jones, rotation=feeds if jones else None) if ratios else jones
     if jones is None:
         return replace(observation, correlations=lambda: correlations), None
     return _with_jones_out(observation, correlations, jones), jones
+
+
+def hands_without_leakage(
+    observation: Observation, options: ImageOptions, first: Jones | None, leakage: Jones
+) -> tuple[Jones | None, list[str]]:
+    """What circular feeds' ratios still need once the `leakage` is known, and notes on that.
+
+    RR takes in d · LR, so a polarised source seems to give each station a ratio of about d · P / I. The
+    `first` ratios, which `with_equal_hands` took out of the `observation`, therefore made false Stokes V.
+    """
+    correlations = observation.correlations()
+    if options.gains == "none" or not (correlations and correlations.feeds.is_circular):
+        return None, []
+    cells, correlations = Cells.of(observation, INTERVAL), _corrected(correlations, leakage)
+    put_back = replace(first, gains=1 / first.gains, rotation=None) if first else None
+    correlations = _corrected(correlations, put_back) if put_back else correlations
+    variance = (measured_noise(observation.visibilities).scale or 1.0) ** 2
+    sums = HandSums.of(correlations, cells, variance, circular=True)
+    found = HandRatios.solved(sums, cells, may_drift=True)
+    choice = _Choice(found, observation, options, "RL", sums.has_lone_hands)
+    notes = [
+        f"The hands are solved again with the leakage out. {finding}"
+        for _, finding in choice.findings()
+        if "Stokes V" in finding and "V" in observation.visibilities.stokes
+    ]
+    return product_of(put_back, choice.needed.jones if choice.needed else None), notes
 
 
 def check_leakage(observation: Observation, options: ImageOptions, method: str) -> None:
@@ -85,45 +115,63 @@ def _with_jones_out(observation: Observation, correlations: Correlations, jones:
     )
 
 
-def _needed(
-    ratios: HandRatios, observation: Observation, options: ImageOptions, hands: str, lone_hands: bool
-) -> HandRatios | None:
-    """With the mean of Stokes V settled; None if they would change nothing that is imaged."""
-    if not ratios.seen.any():
-        return None
-    stokes, told, recorded = (
-        observation.visibilities.stokes,
-        options.circular_fraction,
-        ratios.recorded_fraction,
-    )
-    scatter, stations = ratios.scatter, np.count_nonzero(ratios.seen.any(axis=(0, 1)))
-    exact = hands == "RL" and (len(stokes) > 1 or lone_hands)
-    if told is None and abs(scatter) <= (0 if exact else MATERIAL):
-        if "V" in stokes and hands == "RL":
-            log.info("The stations agree on the ratio of their hands, so Stokes V is as recorded")
-        return None
-    log.info(
-        f"Each hand has its own gains: between stations, {hands[0]}/{hands[1]} scatters by {scatter.real:.1%}"
-        f" and {np.degrees(scatter.imag):.1f}°"
-    )
-    if "Q" in stokes and (turn := np.degrees(scatter.imag) / 2 / np.sqrt(stations)) > 2:
-        log.warning(
-            f"The phases between the hands were not calibrated, so all polarisation angles may be off by"
-            f" {turn:.0f}° or more. Only a calibrator can tell"
-        )
-    if told is not None:
-        log.info(f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}")
-        return ratios.leaving(told)
-    if not (hands == "RL" and observation.census.is_vlbi and ratios.differ):
-        return ratios.about_median()
-    is_odd = "V" in stokes and abs(recorded) > max(UNEXPLAINED * scatter.real / np.sqrt(stations), 0.005)
-    log.log(
-        logging.WARNING if is_odd else logging.INFO,
-        f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
-        + ", more than the stations' scatter explains" * bool(is_odd)
-        + ". If the source has a known V/I, give it with --circular-fraction",
-    )
-    return ratios
+@dataclass(frozen=True)
+class _Choice:
+    """Whether the solved `ratios` are taken out, and what then becomes of the mean of Stokes V."""
+
+    ratios: HandRatios
+    observation: Observation
+    options: ImageOptions
+    hands: str
+    has_lone_hands: bool
+
+    @property
+    def needed(self) -> HandRatios | None:
+        """None if they would change nothing that is imaged."""
+        ratios, told = self.ratios, self.options.circular_fraction
+        if not ratios.seen.any():
+            return None
+        if told is not None:
+            return ratios.leaving(told)
+        exact = self.hands == "RL" and (len(self.observation.visibilities.stokes) > 1 or self.has_lone_hands)
+        if abs(ratios.scatter) <= (0 if exact else MATERIAL):
+            return None
+        return ratios if self._takes_v_as_zero else ratios.about_median()
+
+    @property
+    def _takes_v_as_zero(self) -> bool:
+        return self.hands == "RL" and self.observation.census.is_vlbi and self.ratios.differ
+
+    def findings(self) -> Iterator[tuple[int, str]]:
+        """For the log, each with its level."""
+        ratios, hands, stokes = self.ratios, self.hands, self.observation.visibilities.stokes
+        if not ratios.seen.any():
+            return
+        scatter, recorded, told = ratios.scatter, ratios.recorded_fraction, self.options.circular_fraction
+        stations = np.count_nonzero(ratios.seen.any(axis=(0, 1)))
+        if self.needed:
+            sizes = (
+                f"{hands[0]}/{hands[1]} scatters by {scatter.real:.1%} and {np.degrees(scatter.imag):.1f}°"
+            )
+            yield logging.INFO, f"Each hand has its own gains: between stations, {sizes}"
+        if self.needed and "Q" in stokes and (turn := np.degrees(scatter.imag) / 2 / np.sqrt(stations)) > 2:
+            cost = f"all polarisation angles may be off by {turn:.0f}° or more. Only a calibrator can tell"
+            yield logging.WARNING, f"The phases between the hands were not calibrated, so {cost}"
+        if told is not None:
+            yield (
+                logging.INFO,
+                f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}",
+            )
+        elif self.needed and self._takes_v_as_zero:
+            is_odd = "V" in stokes and abs(recorded) > max(UNEXPLAINED * scatter.real / stations**0.5, 0.005)
+            finding = (
+                f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
+                + ", more than the stations' scatter explains" * bool(is_odd)
+                + ". If the source has a known V/I, give it with --circular-fraction"
+            )
+            yield logging.WARNING if is_odd else logging.INFO, finding
+        elif "V" in stokes and hands == "RL" and not ratios.differ:
+            yield logging.INFO, "The stations agree on the ratio of their hands, so Stokes V is as recorded"
 
 
 def _corrected(correlations: Correlations, jones: Jones) -> Correlations:

@@ -38,10 +38,12 @@ class Job:
     mask: Callable[[ImageGrid], np.ndarray] | None = None  # grid → (y, x), true where emission may lie
     phases: Jones | None = None  # that all planes of a cube share; see `SharesPhases`
     scratch: Path | None = None  # a folder for large images that are not in use
+    # From solved leakage to what the hands' ratios then still need, and notes on that.
+    mend_hands: Callable[[Jones], tuple[Jones | None, list[str]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """On a cluster's worker there is nobody to show progress to."""
-        return vars(self) | {"progress": no_progress}
+        return vars(self) | {"progress": no_progress, "mend_hands": None}
 
 
 @dataclass(frozen=True)

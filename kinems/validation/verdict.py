@@ -11,6 +11,7 @@ from kinems.validation.tally import Tally
 
 AT_NOISE = 1.1  # times the thermal noise
 PREDICTED = 1.3  # the same for held-out baselines, whose residual also holds a right model's own noise
+DOUBT = 3.0  # sigmas by which the measured noise may fall short of the true one
 OVERFITTED = 2.0  # held-out over fitted squared residuals; right images stay near 1, and wrong ones pass 3
 UNEXPLAINED = 0.3  # the share of the signal's power that a model may leave; wrong ones leave nearly all
 
@@ -64,9 +65,11 @@ class Verdict:
 
     @property
     def at_noise(self) -> bool:
-        return (
-            self.fitted.image_rms < AT_NOISE * self.thermal
-            and self.held_out.image_rms < PREDICTED * self.expected
+        """Few samples measure the noise only roughly, so its error adds in quadrature to what is allowed."""
+        fitted, held_out = 1 + np.hypot([AT_NOISE - 1, PREDICTED - 1], DOUBT * self.noise.error)
+        return bool(
+            self.fitted.image_rms < fitted * self.thermal
+            and self.held_out.image_rms < held_out * self.expected
         )
 
     @property

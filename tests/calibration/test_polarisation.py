@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 import kinems
+from kinems.calibration.jones import Jones, product_of
+from kinems.calibration.leakage import Leakage
 from kinems.calibration.leakage_fit import LeakageFit, Seen
 from kinems.errors import InputError
-from kinems.imaging.hands import with_equal_hands
+from kinems.imaging.hands import hands_without_leakage, with_equal_hands
 from kinems.imaging.inputs import observe, open_inputs
 from kinems.options import ImageOptions
 from kinems.options.choices import Choices
+from kinems.sky.spans import Spans
 from tests.references import UAS, C
 from tests.sets import CIRCULAR, CODES, LINEAR, column, correlate, edit
 
@@ -119,6 +122,26 @@ def test_leakage_is_solved_for_either_kind_of_feed(names, turning):
     assert rms(solution.values[:, :2] - terms) < (0.006 if turning and names == LINEAR else 0.002)
     assert set(feeds.mounts) == {"alt-az"}
     assert solution.measured
+
+
+@pytest.mark.parametrize(("ratio", "circular"), [(0.0, 0.01), (0.05, 0.0)])
+def test_leakage_of_a_polarised_source_leaves_no_false_stokes_v(ratio, circular):
+    """RR takes in d · LR, which passes for unequal hands until the leakage is known."""
+    sky = SKY * [1, 5, 5, 0] + circular * SKY[:, :1] * [0, 0, 0, 1]
+    terms, fringes = record(ratio=ratio, leakage=0.04, sky=sky)
+    observation, first = equalised(stokes="IQUV")
+    assert rms(values(observation.visibilities)[:, 3] - fringes @ sky[:, 3]) > 2 * NOISE
+
+    always, terms = Spans(np.zeros(1), np.zeros(1)), terms[None, None]
+    leakage = Leakage(always, always, terms, 0 * terms.real, observation.correlations().feeds)
+    leaks = Jones(always, always, first.stations, np.ones((1, 1, 10, 1), complex), leakage)
+    again = hands_without_leakage(observation, ImageOptions(stokes="IQUV"), first, leaks)[0]
+    data, time, *ends = (column("obs.ms", name) for name in ("DATA", "TIME", "ANTENNA1", "ANTENNA2"))
+    frequency = column("obs.ms/SPECTRAL_WINDOW", "CHAN_FREQ")[0]
+    found = product_of(first * leaks, again).correct_correlations(
+        data, np.ones(data.shape), CIRCULAR, time, frequency, np.transpose(ends)
+    )[0]
+    assert rms(found[:, 0] @ [0.5, 0, 0, -0.5] - fringes @ sky[:, 3]) < 1.1 * NOISE
 
 
 @pytest.mark.parametrize("names", [CIRCULAR, LINEAR])

@@ -1,10 +1,16 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from kinems.data.noise import Noise
+from kinems.data.noise import Noise, measured_noise
+from kinems.io.reader import open_recording, read
+from kinems.options.choices import Choices
 from kinems.sky.spectrum import Passband
 from kinems.validation.held_out import PredictionTest, held_out_baselines
 from kinems.validation.verdict import Score, Verdict
+from tests.sets import make_set
 
 
 def test_redundant_baselines_are_held_out_together():
@@ -40,6 +46,21 @@ def test_the_verdict_fails_only_models_that_do_not_predict(fitted, held_out, cau
     noise, nothing = Noise(1.0, 1.0), Score(900, 900, 100)
     failure = Verdict(fitted, held_out, noise).failure(Verdict(nothing, nothing, noise))
     assert cause in failure.cause if cause else failure is None
+
+
+def test_a_noise_that_few_samples_measured_too_low_raises_no_alarm():
+    rng, scores = np.random.default_rng(0), []
+    plain = read([open_recording(Path(make_set(windows=(1.4e9 + 1e5 * np.arange(7),))))], Choices()).held()
+    (window,), sigma = plain.windows, plain.windows[0].weight.to_numpy() ** -0.5
+    window = window.assign(time=window.time / 60, scan=0 * window.scan)  # so that samples are neighbours
+    for _ in range(100):
+        vis = window.vis + sigma * (rng.normal(size=(*sigma.shape, 2)) @ [1, 1j])
+        noise = measured_noise(replace(plain, windows=(window.assign(vis=vis),)))
+        scores.append((noise.scale - 1) / noise.error)
+        assert Verdict(Score(1, 1, 1), Score(1, 1, 1), noise).at_noise
+        assert not Verdict(Score(2, 2, 1.5), Score(2, 2, 1.5), noise).at_noise
+    assert np.std(scores) == pytest.approx(1, abs=0.25)
+    assert not Verdict(Score(1, 1, 1.12), Score(1, 1, 1.12), Noise(1.0, 1.0, error=0.002)).at_noise
 
 
 @pytest.mark.parametrize("seed", range(5))

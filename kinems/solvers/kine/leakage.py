@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from kinems.calibration.jones import Jones
+from kinems.calibration.jones import Jones, product_of
 from kinems.calibration.leakage import Leakage, cost_of_leakage
-from kinems.calibration.leakage_fit import LeakageFit, Seen, Solution
+from kinems.calibration.leakage_fit import LeakageFit, Seen
 from kinems.data.block import Block
 from kinems.data.correlations import Correlations
 from kinems.data.feeds import Feeds
@@ -60,13 +60,12 @@ class LeakageStep:
             np.full((*shape, solutions[0].values.shape[1]), np.nan, complex),
             np.zeros((*shape, 2)),
         )
-        vis = samples.vis.copy()
+        corrected = {place: seen.vis for place, seen in groups.items()}
         for (place, seen), solution in zip(groups.items(), solutions, strict=True):
             present = np.unique(seen.stations[seen.weight[:, 1:3].any(axis=1)])
             if solution.measured or solution.detected or self.look.options.leakage == "fit":
                 values[*place, present], errors[place] = solution.values[present], solution.errors[:, :2]
-                own = self._members(samples, *place)
-                vis[own] += self._change(fit, seen, solution) * self.gain[own, None]
+                corrected[place] = fit.corrected(seen, solution.values)
                 # A hand that a station lacks has no term.
                 values[*place, :, :2][~_hands_seen(seen, len(stations))] = np.nan
         leakage = Leakage(self._epochs, self._bands, values[..., :2], errors, found)
@@ -81,8 +80,15 @@ class LeakageStep:
             np.ones((*shape, 1), complex) if gains is None else gains,
             leakage,
         )
+        mend_hands = self.look.job.mend_hands
+        ratios, more_notes = mend_hands(jones) if mend_hands else (None, [])
+        vis = samples.vis.copy()
+        for place, seen in groups.items():
+            own = self._members(samples, *place)
+            after = self._equalised(corrected[place], samples[own], ratios) if ratios else corrected[place]
+            vis[own] += self._change(seen, after) * self.gain[own, None]
         prepared = replace(self.plan.prepared, samples=replace(samples, vis=vis))
-        return Unleaked(replace(self.plan, prepared=prepared), jones, notes)
+        return Unleaked(replace(self.plan, prepared=prepared), product_of(jones, ratios), notes + more_notes)
 
     @property
     def _stations(self) -> tuple[str, ...]:
@@ -163,13 +169,23 @@ class LeakageStep:
         new = own.vis[:, 1:], own.sigma[:, 1:] ** -2.0, own.time, own.stations, own.vis[:, 0]
         return Seen(*map(np.concatenate, zip(old, new, strict=True)), patches, distances)  # type: ignore[call-arg]
 
-    def _change(self, fit: LeakageFit, seen: Seen, solution: Solution) -> np.ndarray:
-        """What taking out the terms adds to the Stokes parameters, (sample, stokes)."""
+    def _equalised(self, correlations: np.ndarray, samples: Samples, ratios: Jones) -> np.ndarray:
+        """These samples' `correlations`, (sample, 4), without the `ratios` of the hands' gains."""
+        equalised = correlations.copy()
+        for chosen, _, frequency in samples.bands():
+            own, band = correlations[chosen, None], samples[chosen]
+            equalised[chosen] = ratios.correct_correlations(
+                own, np.ones(own.shape), self.correlations.names, band.time, frequency, band.stations
+            )[0][:, 0]
+        return equalised
+
+    def _change(self, seen: Seen, corrected: np.ndarray) -> np.ndarray:
+        """What the `corrected` correlations add to the Stokes parameters, (sample, stokes)."""
         before, after = (
             self.correlations.stokes(
                 one[:, None], seen.weight[:, None], self.look.observation.visibilities.stokes
             )[0]
-            for one in (seen.vis, fit.corrected(seen, solution.values))
+            for one in (seen.vis, corrected)
         )
         return (after - before)[..., 0].T
 
