@@ -9,9 +9,11 @@ from pathlib import Path
 from casacore import tables
 
 from kinems.errors import InputError
+from kinems.runtime.process import Process
 
 ATTEMPTS = 3  # a second apart; long enough for a program that is only passing through
 _CLOSE_IT = "Close it there (in CASA: tb.close() or ms.close()), or wait until that process ends"
+_WRITERS = Process()  # which may overlap in several threads
 
 
 def require_unlocked(main: tables.table, path: Path, *, writing: bool) -> None:
@@ -30,17 +32,30 @@ def require_unlocked(main: tables.table, path: Path, *, writing: bool) -> None:
 @contextmanager
 def write_locked(path: Path) -> Iterator[tables.table]:
     """The main table, which no other process has open, and which none can read until the block ends."""
-    gc.collect()  # a dask-ms dataset that was collected later would flush and unlock the table
-    opened = _version(path)
-    with changes_refused(path):
-        main = tables.table(str(path), readonly=False, ack=False, lockoptions="usernoread")
-    with main:
-        with changes_refused(path, since=opened):
-            _lock(main, path, write=True)
-        if _version(path) != opened:
-            raise _changed(path)
-        require_unlocked(main, path, writing=True)
-        yield main
+    with _WRITERS.borrowed():
+        _WRITERS.change(_without_collector)
+        opened = _version(path)
+        with changes_refused(path):
+            main = tables.table(str(path), readonly=False, ack=False, lockoptions="usernoread")
+        with main:
+            with changes_refused(path, since=opened):
+                _lock(main, path, write=True)
+            if _version(path) != opened:
+                raise _changed(path)
+            require_unlocked(main, path, writing=True)
+            yield main
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A dask-ms dataset that is collected as garbage flushes and unlocks its table."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from kinems.io.sky_frames import to_utc
 
 COLUMN = "MODEL_DATA"
 VALUES_AT_ONCE = 8 * CHUNK_VALUES  # the fewest to predict at once, if memory allows
-VALUES_PER_PIXEL = 10  # of all the model's planes, since every prediction pays for the gridder's FFTs
+VALUES_PER_PIXEL = 14  # of all the model's planes, since every prediction pays for the gridder's FFTs
 VALUE_BYTES = 40  # the model on its way to one value, for two predictions
 WRITTEN_VALUES = 2**18  # at once; few enough to stay in the cache
 TILE_VALUES = 2**15
@@ -191,8 +191,14 @@ def _chunks(
     defined = main.calc(f"ISDEFINED({COLUMN})") if keeps_old else np.zeros(len(number), bool)
     for ((channels, correlations), numbers), filled in product(ms.by_shape().items(), (True, False)):
         rows = np.flatnonzero(np.isin(number, numbers) & (defined == filled))
-        count = math.ceil(len(rows) / max(1, int(at_once / channels / correlations)))
-        yield from ((part, filled) for part in (np.array_split(rows, count) if count else ()))
+        yield from ((part, filled) for part in _split(rows, max(1, int(at_once / channels / correlations))))
+
+
+def _split(rows: np.ndarray, most: int) -> list[np.ndarray]:
+    """The last part is half as long as the others, since no degridding goes on while it is written."""
+    count = math.ceil(len(rows) / most + 0.5) if len(rows) > most else 1
+    ends = len(rows) * 2 * np.arange(1, count) // (2 * count - 1)
+    return [part for part in np.split(rows, ends) if len(part)]
 
 
 def _fill(main: tables.table, name: str, chunks: Iterable[tuple[np.ndarray, bool]], filler: _Filler) -> None:

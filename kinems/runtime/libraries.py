@@ -45,7 +45,9 @@ def running(
 @contextmanager
 def _without_library_threads() -> Iterator[None]:
     """kinems shares out the cores itself, so BLAS and dask start no threads of their own."""
-    with threadpool_limits(1, "blas"), dask.config.set(scheduler=dask.get):
+    # To choose a way of rechunking by itself, dask would import its cluster package, which is slow.
+    settings = {"scheduler": dask.get, "array.rechunk.method": "tasks"}
+    with threadpool_limits(1, "blas"), dask.config.set(settings):
         yield
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import resource
 import shutil
@@ -17,6 +18,7 @@ import kinems
 from kinems import FitError, InputError
 from kinems.errors import Failure
 from kinems.io import model_column
+from kinems.io.locks import write_locked
 from kinems.measurement.imaging import dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.sky.model import Basis, SkyModel
@@ -333,3 +335,13 @@ def test_a_cube_is_predicted_without_being_held():
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < cube.nbytes / 3
     np.testing.assert_allclose(column("obs.ms", "MODEL_DATA")[..., 0], np.tile(fluxes, (126, 1)), atol=1e-4)
+
+
+def test_a_dataset_that_is_garbage_cannot_unlock_the_set_while_it_is_written():
+    cycle = [xds_from_ms(make_set())]
+    cycle.append(cycle)
+    with write_locked(Path("obs.ms")) as table:
+        del cycle
+        enough_to_collect = [[] for _ in range(500_000)]
+        assert table.haslock(write=True) and enough_to_collect
+    assert gc.isenabled()

@@ -5,7 +5,6 @@ folder. So it dies between casacore's own writes too.
 """
 
 import fcntl
-import gc
 import itertools
 import os
 import shutil
@@ -43,7 +42,6 @@ def write_until_killed(path, calls, change):
 
 
 if __name__ == "__main__":
-    gc.freeze()  # or each writer would copy all memory to collect it
     for original, change in itertools.product(sys.argv[1:], CHANGES):
         for calls in itertools.count(1):
             path = shutil.copytree(original, f"{original}-{change}-{calls}")

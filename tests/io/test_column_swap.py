@@ -42,11 +42,10 @@ def model_of(path):
         return tuple(np.unique(table.getcol("MODEL_DATA"))) if "MODEL_DATA" in table.colnames() else ()
 
 
-def test_a_kill_at_any_step_leaves_the_old_or_the_new_column_and_the_next_writer_tidies_up(monkeypatch):
+def test_a_kill_at_any_step_leaves_the_old_or_the_new_column_and_the_next_writer_tidies_up():
     from tests.io import killed_writers
 
     subprocess.run([sys.executable, killed_writers.__file__, *map(make_table, STORAGE)], check=True)
-    monkeypatch.setattr("gc.collect", int)
     for original in STORAGE:
         copies = list(Path().glob(f"{original}-*"))
         assert len(copies) > 15
