@@ -23,8 +23,10 @@ from kinems.io.measurement_set_writer import stored_bytes, write_measurement_set
 from kinems.io.output import Output, claimed, output_path, product_path
 from kinems.io.paths import require_reachable, require_room, require_utf8
 from kinems.io.reader import open_recording, read
+from kinems.io.selection import choose_fields
+from kinems.io.stations import merge_stations
 from kinems.measurement.equation import Measurement
-from kinems.measurement.primary_beams import known_dish
+from kinems.measurement.primary_beams import Dish, known_dish
 from kinems.options import SKIES, ResourceOptions, SimulateOptions
 from kinems.options.choices import Choices
 from kinems.options.fields import flag_name
@@ -67,7 +69,7 @@ class _Coverage:
     stations: tuple[str, ...]
     positions: np.ndarray
     feeds: str
-    dish: float  # diameter in metres
+    dishes: np.ndarray  # each station's diameter in metres; 0 where unknown
     noise_scale: float | None = None  # of a copied set, whose weights are then kept
 
 
@@ -120,7 +122,7 @@ def _simulate(options: SimulateOptions, output: Output, progress: Progress) -> S
         source = replace(source, spectral_frame="LSRK", rest_frequency=sky.frequency)
     with output.staged() as staging:
         require_room(staging.parent, stored_bytes(census.rows, int(census.samples.sum())))
-        array = source, coverage.stations, coverage.positions, coverage.feeds, coverage.dish
+        array = source, coverage.stations, coverage.positions, coverage.feeds, coverage.dishes
         write_measurement_set(staging, starmap(observed, seen), *array)
         if isinstance(sky, KnotSky):
             truth = _truth(sky, source, census, timeline.epochs().middle)
@@ -153,7 +155,7 @@ def _observed(options: SimulateOptions, model: FitsModel | None) -> _Coverage:
         names,
         positions,
         array.feeds,
-        array.dish,
+        np.full(len(names), array.dish),
     )
 
 
@@ -174,11 +176,16 @@ def _copied(path: Path, options: SimulateOptions) -> _Coverage:
             f"--like sets the coverage, so {', '.join(map(flag_name, unused))} would be ignored",
             "Leave that out",
         )
-    like = read([open_recording(path)], Choices(), field=options.field).held()
+    recording = open_recording(path)
+    like = read([recording], Choices(), field=options.field).held()
     Census.of(like).require_data(like.stokes)
     source = replace(like.source, name=Path(options.sky).stem)
     noise_scale = measured_noise(like).scale or 1.0
-    return _Coverage(like.blocks, source, like.stations, like.positions, "RL", Array.dish, noise_scale)
+    dishes, (stations,) = np.zeros(len(like.stations)), merge_stations([recording])[2]
+    dishes[stations] = np.nan_to_num(recording.dish_diameters)
+    windows = recording.windows(choose_fields(recording, options.field)[0], recording.any_data())
+    feeds = "XY" if any({"XX", "YY"} & set(window.correlations) for window in windows) else "RL"
+    return _Coverage(like.blocks, source, like.stations, like.positions, feeds, dishes, noise_scale)
 
 
 def _built_in_sky(options: SimulateOptions, coverage: _Coverage, census: Census, start: float) -> KnotSky:
@@ -192,10 +199,17 @@ def _built_in_sky(options: SimulateOptions, coverage: _Coverage, census: Census,
     layout, flux = LAYOUTS[options.sky.strip().lower()], options.quantity("flux") or 1.0
     speed = options.speed * light_speed_on_sky(options.redshift)
     spectrum = options.spectral_index, census.band[0]
-    antenna = coverage.source.telescope, coverage.stations[0], coverage.dish
-    dish = None if census.is_vlbi else known_dish(*antenna, start, census.channels[0, 0])
-    unit = length / JET_LENGTH
-    return KnotSky(layout, flux, fwhm, unit, start, speed, options.polarisation, *spectrum, dish)
+    unit, dishes = length / JET_LENGTH, _dishes(coverage, census, start)
+    return KnotSky(layout, flux, fwhm, unit, start, speed, options.polarisation, *spectrum, dishes)
+
+
+def _dishes(coverage: _Coverage, census: Census, time: float) -> tuple[Dish | None, ...]:
+    """Each station's beam. As in `image`, there are none for VLBI, or if a station with data has none."""
+    dishes = tuple(
+        known_dish(coverage.source.telescope, name, diameter, time, census.channels[0, 0])
+        for name, diameter in zip(coverage.stations, coverage.dishes, strict=True)
+    )
+    return dishes if not census.is_vlbi and all(dishes[station] for station in census.stations) else ()
 
 
 def _truth(sky: KnotSky, source: Source, census: Census, times: np.ndarray) -> SkyCube:

@@ -30,11 +30,11 @@ def write_measurement_set(
     names: tuple[str, ...],
     positions: np.ndarray,
     feeds: str,
-    dish: float,
+    dishes: np.ndarray,
 ) -> None:
     """Store IQUV `blocks` as four correlations of "RL" or "XY" `feeds`; zero weights become flags.
 
-    `positions` (station, 3) and the `dish` diameter are in metres.
+    `positions` (station, 3) and the diameters of the `dishes` (station,) are in metres.
     """
     correlations = [first + second for first in feeds for second in feeds]
     from_stokes = np.array(list(map(stokes_factors, correlations)))
@@ -69,9 +69,7 @@ def write_measurement_set(
                 _append(table, 1, **cells)
 
     start, centre = min(epochs.values())[0], [[source.centre.ra, source.centre.dec]]
-    fill(
-        "ANTENNA", *(_antenna(name, position, dish) for name, position in zip(names, positions, strict=True))
-    )
+    fill("ANTENNA", *(_antenna(*station) for station in zip(names, positions, dishes, strict=True)))
     fill("FEED", *(_feed(antenna, feeds, start) for antenna in range(len(names))))
     fill("SPECTRAL_WINDOW", *(_spectral_window(block, source.spectral_frame) for block in windows.values()))
     fill("DATA_DESCRIPTION", *({"SPECTRAL_WINDOW_ID": window} for window in range(len(windows))))

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from kinems.data.block import Block
+from kinems.measurement.pointings import Pointing
 from kinems.measurement.primary_beams import Dish
-from kinems.sky.grid import ImageGrid
+from kinems.sky.grid import Direction, ImageGrid
 from kinems.units import DEGREE, FWHM_PER_SIGMA, SPEED_OF_LIGHT, YEAR
 
 JET_LENGTH = 24  # in the units of a layout
@@ -48,7 +49,7 @@ class KnotSky:
     polarisation: float = 0.0
     spectral_index: float = 0.0  # α, of every knot
     frequency: float = 1.0  # ν₀ in Hz, at which the sky has its flux; elsewhere that is times (ν/ν₀)^α
-    dish: Dish | None = None  # through whose beam the sky is seen
+    dishes: tuple[Dish | None, ...] = ()  # of each station, through whose beams the sky is seen
 
     @property
     def has_line(self) -> bool:
@@ -85,10 +86,16 @@ class KnotSky:
             turns = u * knots.east + v * knots.north - w * radius / (1 + np.sqrt(1 - radius))
             taper = 2 * (np.pi * knots.width / FWHM_PER_SIGMA) ** 2 * (u**2 + v**2)
             seen = self.spectra(knots, block.frequency)
-            if self.dish:
-                seen = seen * self.dish.power(np.arcsin(np.sqrt(radius)), block.frequency[:, None])
+            if any(self.dishes):
+                seen = seen * self._beams(block.stations[rows], np.arcsin(np.sqrt(radius)), block.frequency)
             vis[:, rows] = np.moveaxis((seen * np.exp(2j * np.pi * turns - taper)) @ stokes.T, -1, 0)
         return vis
+
+    def _beams(self, stations: np.ndarray, angle: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+        """The beam of each baseline (row, 2) at these radians and Hz, as (row, chan, angle)."""
+        pairs = [frozenset(filter(None, (self.dishes[p], self.dishes[q]))) for p, q in stations.tolist()]
+        beams = {pair: Pointing(Direction(), pair).power(angle, frequency) for pair in set(pairs)}
+        return np.array([beams[pair] for pair in pairs])
 
     def higher_terms(self, grid: ImageGrid, time: float, frequency: np.ndarray) -> np.ndarray:
         """The power laws' series in ln(ν/ν₀), I · α^k / k! from k = 1, as (term, IQUV, y, x) in Jy/pixel.

@@ -6,7 +6,7 @@ from astropy.io import fits
 from PIL import Image
 
 import kinems
-from tests.mosaics import voltage
+from tests.mosaics import Mosaic, voltage
 from tests.references import C, aligned_snr, fringes, needs, wsclean
 from tests.sets import CIRCULAR, LINEAR, column, correlate, make_set
 
@@ -106,6 +106,22 @@ def test_a_line_is_the_true_cube_seen_through_almas_beam():
             truth[0, channel], header, column(path, "UVW")[:20], frequency,
         )  # fmt: skip
         assert column(path, "DATA")[:20, channel, 0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_copy_keeps_the_feeds_and_sees_the_sky_through_each_baseline_s_own_dishes():
+    dishes = np.array([7, 12, 7, 12, 12])
+    like = Mosaic(aims=[(0, 0)], dishes=dishes, dumps=2).write()
+    path = kinems.simulate(like=like, fwhm="1.5arcsec", length="40arcsec", noise=0).path
+    assert column(path / "ANTENNA", "DISH_DIAMETER") == pytest.approx(dishes)
+    assert column(path / "POLARIZATION", "CORR_TYPE").tolist() == [[9, 10, 11, 12]]  # XX, XY, YX, YY
+    truth, header = fits.getdata("simulated-truth.fits", header=True)
+    ends = dishes[[column(path, "ANTENNA1"), column(path, "ANTENNA2")]].T
+    for vis, uvw, (p, q) in zip(column(path, "DATA")[:, 0, 0], column(path, "UVW"), ends, strict=True):
+        expected = seen_through(
+            lambda angle, p=p, q=q: voltage(angle, 1e11, p) * voltage(angle, 1e11, q),
+            truth[0, 0], header, uvw[None], 1e11,
+        )  # fmt: skip
+        assert vis == pytest.approx(expected[0], abs=3e-3)
 
 
 def test_leakage_turns_with_the_feeds():
