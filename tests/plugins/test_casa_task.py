@@ -373,3 +373,11 @@ def test_a_mosaic_s_cube_has_tclean_s_names_and_the_sky_s_fluxes(peers):
     )
     assert np.shape(image) == np.shape(beam) == (96, 80, 2)
     np.testing.assert_allclose(np.max(corrected, axis=(0, 1)), mosaics.POINTS[:, 0].max(), rtol=0.03)
+
+    def displacement(values):
+        """Of the brightest point from its true pixel, along each axis."""
+        around = np.array(values)[48 + 25 - 3 : 48 + 25 + 4, 40 - 10 - 3 : 40 - 10 + 4, 0]
+        return np.array([around.sum(axis) @ np.arange(-3, 4) for axis in (1, 0)]) / around.sum()
+
+    divided = np.divide(image, beam, out=np.zeros(np.shape(image)), where=np.array(beam) > 0)
+    assert np.hypot(*displacement(corrected)) < 0.2 * np.hypot(*displacement(divided))

@@ -134,7 +134,7 @@ def _task(command: list[str], given: dict[str, Any], own: dict[str, Any], scratc
     ownership.remove(names.corrected)
     _write_images(names, layout, summary, values, is_dirty)
     if values["pbcor"] and values["restoration"]:
-        _write_corrected(names, summary)
+        _write_corrected(names, layout, summary, is_dirty)
     return summary
 
 
@@ -207,11 +207,15 @@ def _write_images(
                 smooth(draft, restoring_beam(values["restoringbeam"]))
 
 
-def _write_corrected(names: _Names, summary: dict[str, Any]) -> None:
+def _write_corrected(names: _Names, layout: Layout, summary: dict[str, Any], is_dirty: bool) -> None:
+    """From kinems's own corrected image, since dividing a mosaic by its beam moves sources outwards."""
     if not summary["primary_beam"]:
         raise ValueError(
             f"{names.image('image')} is written, but pbcor=True needs a primary beam, and none was applied."
             " Give a FITS beam as primary_beam"
         )
     with ownership.replacing(names.corrected, []) as draft:
-        divide(names.image("image"), names.image("pb"), draft)
+        if is_dirty:
+            divide(names.image("image"), names.image("pb"), draft)
+        else:
+            convert(names.fits("image-pbcor"), draft, layout, summary)
