@@ -206,3 +206,12 @@ def test_other_fits_files_are_refused_by_name(extension, words):
     fits.HDUList([fits.PrimaryHDU(), fits.BinTableHDU(name=extension)]).writeto("other.fits")
     with pytest.raises(InputError, match=words):
         kinems.info("other.fits")
+
+
+@pytest.mark.parametrize(
+    ("tables", "named"),
+    [([("CL", 1)], None), ([("CL", 1), ("CL", 2)], "(CL)"), ([("SN", 1), ("BP", 1)], "(BP, SN)")],
+)
+def test_solutions_that_aips_has_not_applied_are_named(tables, named, caplog):
+    open_recording(Path(make_uvfits(*(table(name, [{"TIME": 1.25}], version) for name, version in tables))))
+    assert [named in message for message in caplog.messages] == [True] * bool(named)

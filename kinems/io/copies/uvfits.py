@@ -11,12 +11,10 @@ from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
 from kinems.io.fits_files import BLOCK
-from kinems.io.uvfits import Uvfits
+from kinems.io.uvfits import CALIBRATION_TABLES, Uvfits
 from kinems.options.invocation import current_invocation
 
 BYTES_AT_ONCE = 2**24
-# These calibrate the original's values, so AIPS must not apply them to others.
-CALIBRATION_TABLES = {f"AIPS {name}" for name in ("CL", "SN", "BP", "BL", "PD")}
 INDEX_TABLE = "AIPS NX"  # of the original's row numbers
 STALE_CARDS = ("BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM")
 
@@ -38,6 +36,7 @@ def uvfits_copy(path: Path, original: Uvfits, rows: np.ndarray) -> Iterator[Call
                 groups[name] = stored[name][part]
             file.write(groups.tobytes())
         file.write(bytes(-file.tell() % BLOCK))
+        # Calibration tables describe the original's values, so AIPS must not apply them to others.
         _copy_tables(hdus, file, CALIBRATION_TABLES | ({INDEX_TABLE} if len(rows) < len(stored) else set()))
 
     def store(

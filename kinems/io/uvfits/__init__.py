@@ -1,5 +1,6 @@
 """Reading random-groups UVFITS, as AIPS Memo 117 defines it and AIPS, Difmap, CASA and others write it."""
 
+import logging
 import warnings
 from pathlib import Path
 
@@ -19,6 +20,10 @@ from kinems.io.uvfits.sources import read_sources
 from kinems.io.uvfits.spectra import observed_spectrum, read_setups
 from kinems.units import DAY, SPEED_OF_LIGHT
 
+log = logging.getLogger(__name__)
+
+CALIBRATION_TABLES = {f"AIPS {name}" for name in ("CL", "SN", "BP", "BL", "PD")}
+
 
 class Uvfits(Recording):
     """Row parameters are held in memory; the correlations are read chunk by chunk."""
@@ -31,6 +36,7 @@ class Uvfits(Recording):
             with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as hdus:
                 _require_groups(path, hdus)
                 self._read(hdus)
+                _warn_of_calibration(path, hdus)
         except InputError:
             raise
         except (OSError, EOFError, KeyError, IndexError, TypeError, ValueError) as error:
@@ -174,6 +180,16 @@ def _require_groups(path: Path, hdus: fits.HDUList) -> None:
         raise InputError(cause, "Give UVFITS or a Measurement Set")
     if any("NCP" in name for name in hdus[0].parnames):
         raise InputError(f"{path} has baselines in the NCP projection", "Convert them with AIPS's UVFIX")
+
+
+def _warn_of_calibration(path: Path, hdus: fits.HDUList) -> None:
+    """AIPS keeps solutions beside the data until SPLIT applies them. Even raw data have a first CL table."""
+    tables = {hdu.name.upper() for hdu in hdus if (hdu.name.upper(), hdu.ver) != ("AIPS CL", 1)}
+    if names := sorted(name.removeprefix("AIPS ") for name in tables & CALIBRATION_TABLES):
+        log.warning(
+            f"The calibration tables of {path} ({', '.join(names)}) are not applied."
+            " If the data need them, run AIPS's SPLIT first"
+        )
 
 
 def _window_number(setup: int, bands: int, band: int) -> int:
