@@ -1,13 +1,16 @@
-"""The folder in which JAX's compiled code is kept between runs."""
+"""The folder in which JAX's traced and compiled code is kept between runs."""
 
 import os
+import zlib
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from platformdirs import user_cache_path
 
 MOST_BYTES = 250e6
-ENTRIES = "*-cache"  # JAX's names
+TRACE = ".trace"
+ENTRIES = "*-cache", f"*{TRACE}"  # JAX's names, and those of `write_trace`
 TRIMMED = ".trimmed"  # touched by each trimming
 
 
@@ -19,6 +22,21 @@ def cache_folder() -> Path | None:
     return None
 
 
+def read_trace(folder: Path, name: str) -> bytes | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError, zlib.error):
+        return zlib.decompress((folder / f"{name}{TRACE}").read_bytes())
+    return None
+
+
+def write_trace(folder: Path, name: str, program: bytes) -> None:
+    """It appears whole or not at all, since other runs may be reading. zlib adds a checksum."""
+    partial = folder / f"{uuid4().hex}{TRACE}"
+    with suppress(OSError):
+        partial.write_bytes(zlib.compress(program, 1))
+        partial.replace(folder / f"{name}{TRACE}")
+
+
 def trim(folder: Path, most_bytes: float = MOST_BYTES) -> None:
     """Remove the entries that were used longest ago, until the rest fit.
 
@@ -28,7 +46,7 @@ def trim(folder: Path, most_bytes: float = MOST_BYTES) -> None:
     with suppress(OSError):  # another run is trimming too
         if mark.exists() and mark.stat().st_mtime_ns > folder.stat().st_mtime_ns:
             return
-        entries = {path: path.stat() for path in folder.glob(ENTRIES)}
+        entries = {path: path.stat() for pattern in ENTRIES for path in folder.glob(pattern)}
         kept = 0
         for path in sorted(entries, key=lambda path: -max(entries[path].st_atime, entries[path].st_mtime)):
             kept += entries[path].st_size

@@ -16,7 +16,7 @@ from kinems.measurement.resampling import resample
 from kinems.runtime.checkpoints import Arrays, named_leaves, nested
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.model.architecture import Architecture, Placement
-from kinems.solvers.kine.model.compiling import compiled
+from kinems.solvers.kine.model.compiling import Program
 from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.model.spectrum import series, series_length
 from kinems.solvers.kine.model.window import Window
@@ -74,7 +74,7 @@ class Segment:
         return jax.device_get(_evaluate(architecture, self.variables, self.placement(np.array([time]))))
 
 
-@compiled(static=1)
+@partial(Program, static=1)
 def _evaluate(
     architecture: Architecture, variables: dict[str, Any], placement: Placement
 ) -> tuple[jax.Array, ...]:

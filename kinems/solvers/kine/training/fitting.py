@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
+from kinems.measurement.differentiable import GriddedOperator
 from kinems.runtime.checkpoints import Checkpoints
 from kinems.solvers.kine.data.gains import unit_gains
 from kinems.solvers.kine.model.architecture import Architecture, Placement
@@ -144,7 +145,11 @@ class SegmentFit:
             protection,
         )
         train = train_video if count > 1 else train_still
-        state, chi2 = train(self.architecture, self.sharding, state, *arguments)
+        # A trace cannot hold the wgridder's callback, and would fix the number of devices.
+        can_keep = self.sharding is None and not isinstance(self.data.operator, GriddedOperator)
+        state, chi2 = (train if can_keep else train.traced_anew)(
+            self.architecture, self.sharding, state, *arguments
+        )
         return state, np.asarray(chi2)
 
     def _learn_start(self, state: State, placement: Placement) -> State:

@@ -8,8 +8,9 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from kinems.solvers.kine.model.architecture import Architecture, Placement
-from kinems.solvers.kine.model.compiling import compiled
+from kinems.solvers.kine.model.compiling import Program
 from kinems.solvers.kine.training.objective import FitData, compare, loss
+from kinems.solvers.kine.training.optimisers import AdamaxState, SoapState
 from kinems.solvers.kine.training.prior import Prior, straying
 from kinems.solvers.kine.training.recipes import optimiser
 
@@ -68,7 +69,9 @@ def _train(
     return state, chi2
 
 
-train_still, train_video = compiled(2)(_train), compiled(2, long_running=True)(_train)
+train_still, train_video = Program(_train, 2), Program(_train, 2, long_running=True)
+for _returned in (State, SoapState, AdamaxState):
+    jax.export.register_namedtuple_serialization(_returned, serialized_name=f"kinems.{_returned.__name__}")
 
 
 def _gradient(
