@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter
 from kinems.solvers.kine.data.padding import rounded_up
 
 REFINEMENT = 3
+FEW_FINE = 128  # points
 
 
 class Sampling(NamedTuple):
@@ -24,8 +25,11 @@ class Sampling(NamedTuple):
         return cls(_lattice(size, 1), ())
 
     @staticmethod
-    def counts_for(images: list[np.ndarray], frames: int) -> tuple[int, int] | None:
-        """The points that the emission in any of these (y, x) images calls for; None if that saves little."""
+    def counts_for(images: list[np.ndarray], frames: int, smooth: bool) -> tuple[int, int] | None:
+        """The points that the emission in any of these (y, x) images calls for; None if that saves little.
+
+        A `smooth` sky is resolved by the middle lattice, and needs single pixels only at its peaks.
+        """
         needed = []
         for image in images:
             ordered = np.cumsum(np.sort(image, axis=None)[::-1])
@@ -36,7 +40,7 @@ class Sampling(NamedTuple):
         middle, fine = (
             rounded_up(int(np.clip(count, fewest, 32 * fewest))) for count in np.max(needed, axis=0)
         )
-        middle = min(middle, _side(size, REFINEMENT) ** 2)
+        middle, fine = min(middle, _side(size, REFINEMENT) ** 2), FEW_FINE if smooth else fine
         return (middle, fine) if middle + fine < 0.6 * size**2 else None
 
     @classmethod

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 SEGMENT_EPOCHS = 9  # one small network follows about this many
 SEGMENT_SNAPSHOTS = 128
 STUCK = 3.0  # a segment whose χ² ends this far above the others' is fitted again, from other weights
+OVERSAMPLED = 8  # pixels a fringe, at which every third one shows all of a still that has no core
 MASKED = -80.0  # nats
 PAPER_POINTS = 300_000  # pixels × frames whose activations fit in a few GB
 
@@ -99,7 +100,9 @@ class VideoFit:
         samplings = [Sampling.dense(size)] * len(self.runs)
         if not self.architecture.published:
             brightness = [start[run].max(axis=0) for run in self.runs]
-            counts = Sampling.counts_for(brightness, len(plan.flux))
+            fine = plan.grid.cell * plan.prepared.samples.length.max() < 1 / OVERSAMPLED
+            smooth = fine and len(plan.flux) == 1 and not plan.core and not plan.components
+            counts = Sampling.counts_for(brightness, len(plan.flux), smooth)
             samplings = [Sampling.adapted(image, counts) for image in brightness] if counts else samplings
         spectrum = np.zeros((len(plan.flux), self.architecture.terms - 1))
         spectrum[:, :1] = plan.data_model.spectrum.index
