@@ -1,23 +1,20 @@
-"""Restoring under a PSF that has a plateau, as those of combined configurations do.
+"""Restoring under a PSF that has a plateau, as those of centrally dense or combined arrays do.
 
-A restored image adds a model in Jy per restoring beam to a residual in Jy per PSF. A plateau holds many
-times the beam's volume, so the little flux that a fit leaves of a faint source counts that many times over.
-Scaling the whole residual down would hide the noise. Here only the part of it that has the shape of the
-model's own islands changes units: one number for each island.
+A restored image adds a model in Jy per restoring beam to a residual in Jy per PSF. A plateau holds several
+times the beam's volume, so whatever flux is left in the residual counts that many times over. Scaling the
+whole residual down would hide the noise. The plateau is an excess of weight on the short baselines, so here
+only those are scaled down.
 """
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
-from kinems.analysis.beam import convolve
-from kinems.data.noise import robust_rms
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid, middle_of
 
 REACH = 4  # beam widths, within which the PSF's volume is measured
-PLATEAU = 4.0  # volumes of the beam; a single configuration's naturally weighted PSF has 2 to 3
-ISLAND_LEVEL = 0.1  # of the noise; an island ends where the convolved model falls to this
-ITERATIONS = 6
+PLATEAU = 1.25  # volumes of the beam; the sidelobes of a nearly Gaussian PSF make up to this
+CEILINGS = np.linspace(1, 1.5, 101)
 
 
 def has_plateau(psf: np.ndarray, beam: Beam, cell: float) -> bool:
@@ -28,36 +25,33 @@ def has_plateau(psf: np.ndarray, beam: Beam, cell: float) -> bool:
     return bool(near[inside].sum() > PLATEAU * response.sum())
 
 
-def in_beam_units(
-    residual: np.ndarray, model: np.ndarray, psf: np.ndarray, beam: Beam, cell: float
-) -> np.ndarray:
-    """The residual, with the flux that the fit left of each island seen through `beam` and not the PSF.
+def in_beam_units(residual: np.ndarray, psf: np.ndarray, beam: Beam, cell: float) -> np.ndarray:
+    """The residual, with its emission seen through `beam` and not the PSF. Both images are (y, x).
 
-    All are (y, x); the model is in Jy/pixel. With m_i the model in island i, the fractions δ_i that best
-    fit the data solve Σ_j ⟨m_i, PSF ∗ m_j⟩ δ_j = ⟨m_i, residual⟩. The result is
-    residual + (beam − PSF) ∗ Σ δ_i m_i.
+    Its transform is multiplied by min(c, B / P), where B and P are the transforms of the beam and the PSF,
+    averaged round ellipses of equal B. That alone would lower a point's peak and the noise. So the ceiling c
+    is raised from 1 until either is back at its level.
     """
-    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
+    margin = int(REACH * beam.major / cell)
+    shape = tuple(fft.next_fast_len(side + min(side, margin), real=True) for side in psf.shape)
+    u, v = -fft.rfftfreq(shape[1], cell), fft.fftfreq(shape[0], cell)[:, None]
+    radius = np.sqrt(abs(beam.exponent(u, v)))  # 1 where B has fallen by e
+    step = max(radius[0, 1], radius[1, 0])
+    ring = np.rint(radius / step).astype(np.intp).ravel()
 
-    smoothed = convolve(model, beam, cell)
-    labels, count = ndimage.label(abs(smoothed) > ISLAND_LEVEL * robust_rms(residual))
-    shape = [fft.next_fast_len(3 * side // 2 + 1, real=True) for side in psf.shape]
-    transfer, centred = fft.rfft2(psf, shape), tuple(slice(side // 2, side // 2 + side) for side in psf.shape)
+    def ring_sums(values: np.ndarray) -> np.ndarray:
+        """The half of the transform that is held stands for the other too."""
+        return np.bincount(ring, (values * np.where(u, 2, 1)).ravel())
 
-    def through_psf(image: np.ndarray) -> np.ndarray:
-        return fft.irfft2(fft.rfft2(image.astype(np.float32), shape) * transfer, shape)[centred]
-
-    def left_out(fractions: np.ndarray) -> np.ndarray:
-        return np.r_[0, fractions][labels] * model
-
-    def overlaps(image: np.ndarray) -> np.ndarray:
-        return np.bincount(labels.ravel(), (model * image).ravel(), count + 1)[1:]
-
-    if not (wanted := overlaps(residual)).any():
-        return residual
-    own = abs(overlaps(smoothed))  # near the matrix's diagonal
-    matrix = LinearOperator((count, count), lambda one: overlaps(through_psf(left_out(one))), dtype=float)
-    scaling = LinearOperator((count, count), lambda one: one / np.where(own > 0, own, np.inf), dtype=float)
-    fractions = cg(matrix, wanted, rtol=1e-3, maxiter=ITERATIONS, M=scaling)[0]
-    missed = left_out(fractions.clip(-1, 1))  # an island that would more than double is no source's shape
-    return (residual + convolve(missed, beam, cell) - through_psf(missed)).astype(residual.dtype)
+    spectrum = fft.rfft2(residual, shape)
+    centred = np.zeros(shape, np.float32)
+    centred[: psf.shape[0], : psf.shape[1]] = psf
+    own = ring_sums(fft.rfft2(np.roll(centred, [-(side // 2) for side in psf.shape], (0, 1))).real)
+    wanted, power = ring_sums(np.exp(-(radius**2))), ring_sums(abs(spectrum) ** 2)
+    wanted *= own.sum() / wanted.sum()  # both peak at 1
+    is_short = (own > 0) & (np.arange(len(own)) * step < 1)
+    factors = np.minimum(CEILINGS[:, None], np.divide(wanted, own, np.full_like(own, np.inf), where=is_short))
+    is_allowed = (factors @ own <= own.sum()) & (factors**2 @ power <= power.sum())
+    factor = factors[np.flatnonzero(is_allowed).max(initial=0)]
+    spectrum *= np.interp(radius / step, np.arange(len(factor)), factor)
+    return fft.irfft2(spectrum, shape)[: psf.shape[0], : psf.shape[1]]

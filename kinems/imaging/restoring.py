@@ -200,7 +200,7 @@ def _products(plane: Gridded, frequency: float, beam: Beam | None, cell: float) 
     ]:
         added = residual.copy()
         for one in plateaus:
-            added[one] = in_beam_units(residual[one], model[one], plane.images.psf[one], plane.beam, cell)
+            added[one] = in_beam_units(residual[one], plane.images.psf[one], plane.beam, cell)
     image = convolve(model, beam or plane.beam, cell) + _at_resolution(added, plane.beam, beam, cell)
     if (draws := plane.extras.get("draws")) is not None:
         spreads = [

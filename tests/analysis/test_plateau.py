@@ -1,41 +1,42 @@
 import numpy as np
 import pytest
+from scipy import fft
 from scipy.signal import fftconvolve
 
-from kinems.analysis.beam import convolve
+from kinems.analysis.beam import fit_beam
 from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.sky.cube import Beam
 
-Y, X = np.indices((129, 129)) - 64
-BEAM = Beam(4.0, 4.0, 0.0)
+Y, X = np.indices((192, 161)) - np.array([96, 80])[:, None, None]
 
 
 def gaussian(fwhm, x=0, y=0):
-    return 0.5 ** (4 * ((X - x) ** 2 + (Y - y) ** 2) / fwhm**2)
-
-
-PSF = 0.8 * gaussian(4) + 0.2 * gaussian(28)
+    """Oval, and aslant."""
+    return 0.5 ** (4 * ((X - x) ** 2 + (X - x) * (Y - y) / 2 + (Y - y) ** 2 / 2) / fwhm**2)
 
 
 def test_only_a_psf_with_a_plateau_is_treated():
-    assert has_plateau(PSF, BEAM, 1.0)
-    assert not has_plateau(0.9 * gaussian(4) + 0.1 * gaussian(12), BEAM, 1.0)
+    beam = fit_beam(gaussian(4), 1.0)
+    assert has_plateau(0.95 * gaussian(4) + 0.05 * gaussian(16), beam, 1.0)
+    assert not has_plateau(gaussian(4), beam, 1.0)
+    assert not has_plateau(np.sinc(X / 3) * np.sinc(Y / 3), Beam(3.6, 3.6, 0), 1.0)
 
 
-def test_a_faint_source_beside_a_bright_one_gets_its_flux_and_the_noise_is_kept():
-    faint, bright = gaussian(12, -20) / gaussian(12).sum(), 100.0 * ((X == 35) & (Y == 0))
-    model = 0.8 * faint + bright
-    noise = np.random.default_rng(0).normal(0, 1e-4, PSF.shape)
-    residual = fftconvolve(0.2 * faint, PSF, "same") + noise
-    added, near = in_beam_units(residual, model, PSF, BEAM, 1.0), np.hypot(X + 20, Y) < 24
+@pytest.mark.parametrize(("height", "width"), [(0.1, 14), (0.2, 24)])
+@pytest.mark.parametrize("size", [0.1, 8, 20])
+def test_emission_that_no_model_holds_gets_its_flux_and_the_noise_is_kept(height, width, size):
+    psf = (1 - height) * gaussian(4) + height * gaussian(width)
+    beam, source = fit_beam(psf, 1.0), gaussian(size, -9, 12) / gaussian(size).sum()
+    white = fft.fft2(np.random.default_rng(0).normal(size=psf.shape))
+    noise = fft.ifft2(white * np.sqrt(abs(fft.fft2(psf)))).real
+    signal = fftconvolve(source, np.pad(psf, [(0, 1), (0, 0)]), "same") * 1e-2 * noise.std()
+    flat_noise = in_beam_units(noise, psf, beam, 1.0)
+    flat_signal = in_beam_units(noise + signal, psf, beam, 1.0) - flat_noise
+    aperture = gaussian(1.5 * np.hypot(size, 8), -9, 12) > 1 / 16
 
-    def flux(residual):
-        return (convolve(model, BEAM, 1.0) + residual)[near].sum() / gaussian(4).sum()
+    def flux(image):
+        return image[aperture].sum() / beam.at(-X, Y).sum() / (1e-2 * noise.std())
 
-    assert flux(residual) > 2 and flux(added) == pytest.approx(1, abs=0.02)
-    assert added[abs(Y) > 30].std() == pytest.approx(1e-4, rel=0.05)
-
-
-def test_an_empty_model_leaves_the_residual():
-    residual = np.random.default_rng(0).normal(size=PSF.shape)
-    assert np.array_equal(in_beam_units(residual, 0 * residual, PSF, BEAM, 1.0), residual)
+    assert flux(signal) > 1.5 and flux(flat_signal) == pytest.approx(1, abs=0.1)
+    assert flat_noise.std() == pytest.approx(noise.std(), rel=0.02)
+    assert size > 1 or 0.9 < flat_signal.max() / signal.max() < 1.01
