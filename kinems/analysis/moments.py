@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -34,16 +35,17 @@ def moment_maps(image: SkyCube, residual: SkyCube, corrected: SkyCube | None = N
     assert axes.source.rest_frequency
     step = abs(axes.frequency_axis[1]) / axes.source.rest_frequency * SPEED_OF_LIGHT / 1e3
     noise = [robust_rms(np.nan_to_num(plane)) for plane in plane_by_plane(residual.values[:, 0])]
+    shares, moments = _shares(np.isfinite(image.peaks()), velocities / 1e3)
     total, weighted = np.zeros((2, *axes.grid.shape))
-    for velocity, emission in zip(velocities / 1e3, _emission(image.values[:, 0], noise), strict=True):
-        total += emission
-        weighted += velocity * emission
+    for share, moment, emission in zip(shares, moments, _emission(image.values[:, 0], noise), strict=True):
+        total += share * emission
+        weighted += moment * emission
     maps = {
-        "moment0": (_summed(image) * step, INTENSITY),
+        "moment0": (_summed(image, shares) * step, INTENSITY),
         "moment1": (weighted / np.where(total > 0, total, np.nan), "km/s"),
     }
     if corrected:
-        maps["moment0-pbcor"] = _summed(corrected) * step, INTENSITY
+        maps["moment0-pbcor"] = _summed(corrected, shares) * step, INTENSITY
     flat = replace(axes, planes=(), shifts=())
     return {
         name: replace(SkyCube.of(values[None, None].astype(np.float32), flat, unit), beam=image.beam)
@@ -51,10 +53,23 @@ def moment_maps(image: SkyCube, residual: SkyCube, corrected: SkyCube | None = N
     }
 
 
-def _summed(cube: SkyCube) -> np.ndarray:
-    """Over the planes that are not blank. It is NaN wherever one of those is."""
-    planes = (plane for plane in plane_by_plane(cube.values[:, 0]) if not np.isnan(plane).all())
-    return sum(planes, next(planes, np.full(cube.axes.grid.shape, np.nan)).astype(float))
+def _shares(has_data: np.ndarray, velocities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each plane's factor in Σ I and in Σ I·v, with blank planes interpolated from their neighbours."""
+    live, shares = np.flatnonzero(has_data), np.array([has_data, has_data * velocities])
+    for below, above in pairwise(live):
+        for blank in range(below + 1, above):
+            part = (blank - below) / (above - below)
+            shares[:, [below, above]] += np.outer([1, velocities[blank]], [1 - part, part])
+    return shares[0], shares[1]
+
+
+def _summed(cube: SkyCube, shares: np.ndarray) -> np.ndarray:
+    """Over the planes that have a share. It is NaN wherever one of those is."""
+    live = np.flatnonzero(shares)
+    return sum(
+        map(np.multiply, shares[live], plane_by_plane(cube.values[:, 0], live)),
+        np.zeros(cube.axes.grid.shape),
+    )
 
 
 def _emission(cube: np.ndarray, noise: list[float]) -> Iterator[np.ndarray]:

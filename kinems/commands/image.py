@@ -174,7 +174,8 @@ def _solve(
         imager.check(observation, grid)
     continuum = Continuum.of(observation, solver, grid, watch) if options.subtracts_continuum else None
     if continuum:
-        observation, solver = continuum.taken_from(observation), continuum.line_solver(solver)
+        solver = continuum.line_solver(solver, division.middle if division else observation.census.band[0])
+        observation = continuum.taken_from(observation)
     if division:
         planes, store = solver.solve_cube(imager, observation, division, grid, watch, folder)
     else:

@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from kinems.calibration.jones import Jones
 from kinems.data.census import Census
 from kinems.data.observation import Observation
@@ -16,6 +18,7 @@ from kinems.measurement.continuum import Subtraction, has_line_free, line_free_o
 from kinems.options.choices import Choices
 from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
+from kinems.solvers.kine.data.shared_phases import phases_of
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +70,21 @@ class Continuum:
         failure = self.solved.reconstruction.failure
         return failure and failure._replace(cause=f"In the continuum: {failure.cause}")
 
-    def line_solver(self, solver: Solver) -> Solver:
-        """The options on spectra were for the continuum, and its gains are not solved again on each plane."""
+    def line_solver(self, solver: Solver, middle: float) -> Solver:
+        """The options on spectra were for the continuum, and its gains are not solved again on each plane.
+
+        `middle` is that of the cube, in Hz.
+        """
         options = replace(solver.options, nterms="auto", reffreq=None)
-        return replace(solver, options=replace(options, gains="none", solint=None) if self.gains else options)
+        if self.gains:
+            return replace(solver, options=replace(options, gains="none", solint=None))
+        return replace(solver, options=options, job=replace(solver.job, phases=self._phases(middle)))
+
+    def _phases(self, frequency: float) -> Jones | None:
+        """kine's, nearest to this frequency in Hz. They give the line the continuum's origin."""
+        if self.failure or not (gains := self.solved.reconstruction.gains):
+            return None
+        return phases_of(gains, gains.bands.index(np.array([frequency])))
 
     def taken_from(self, observation: Observation) -> Observation:
         return observation.with_data(self.subtraction.of(observation.visibilities), observation.frames)

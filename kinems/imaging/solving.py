@@ -191,7 +191,7 @@ class Solver:
     def _with_shared_phases(
         self, imager: Imager, observation: Observation, planes: Planes, grid: ImageGrid, watch: Stopwatch
     ) -> "Solver":
-        if not isinstance(imager, SharesPhases):
+        if self.job.phases or not isinstance(imager, SharesPhases):
             return self
         with watch.stage("reconstructing"):
             configure_jax(self.options.threads)

@@ -269,6 +269,16 @@ def test_moment_maps_give_the_line_s_flux_and_velocity_and_the_report_its_spectr
     assert "3: -0.5 km/s" in page and "Spectrum of the whole model" in page and "Mean velocity" in page
 
 
+def test_moment_maps_bridge_planes_that_are_flagged():
+    axes = dirty(execution(), **LINE, size=16, channels=0).cubes["dirty"].axes
+    image = np.ones((48, 1, 16, 16)) * line(axes.velocities / 1e3, 0.25)[:, None, None, None]
+    image[[0, abs(axes.velocities - 850).argmin()]] = np.nan  # the second holds a tenth of the flux
+    cube = SkyCube(image, axes, "Jy/beam")
+    maps = moment_maps(cube, SkyCube(image * 0 + 1e-6, axes, "Jy/beam"), cube)
+    found = [maps[name].values[0, 0, 8, 8] for name in ("moment0", "moment0-pbcor", "moment1")]
+    assert found == pytest.approx([1, 1, CENTRE], abs=0.005)
+
+
 def test_a_cube_larger_than_memory_has_the_same_products(monkeypatch):
     def reconstruct(self, observation, grid):
         images = np.random.default_rng(0).normal(0, 1e-4, (1, 1, 1, *grid.shape)).astype(np.float32)

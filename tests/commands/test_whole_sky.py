@@ -156,3 +156,27 @@ def test_channels_over_half_a_plane_beyond_a_cube_get_zero_and_a_cube_beyond_the
     assert "4 of 8 channels are in no plane" in caplog.text
     with pytest.raises(InputError, match=r"and the data between 1.4GHz and 1.47GHz"):
         kinems.predict(write_sky("far.fits", values, CRVAL3=2e9), "obs.ms")
+
+
+def test_vlbi_s_line_and_continuum_share_an_origin_although_the_phases_are_lost():
+    kinems.simulate(array="vlba", sky="point", channels=5, scans=8, integrations=2, output="obs.ms")
+    rng, frequency = np.random.default_rng(0), column("obs.ms/SPECTRAL_WINDOW", "CHAN_FREQ")[0]
+    with edit("obs.ms") as table:
+        core, knot, line = (
+            point(table.getcol("UVW"), frequency, *np.divide(mas, 6e4))
+            for mas in ((0, 0), (-1, 0.6), (1.2, -0.8))
+        )
+        sky, dump = (
+            core + 0.4 * knot + [0, 0, 0.7, 0, 0] * line,
+            np.unique(table.getcol("TIME"), False, True)[1],
+        )
+        gains = np.exp(2j * np.pi * rng.random((16, 10)))
+        first, second = (gains[dump, table.getcol(end), None] for end in ("ANTENNA1", "ANTENNA2"))
+        data = (sky * first * second.conj())[..., None] * [1, 0, 0, 1]
+        table.putcol("DATA", data + rng.normal(0, 0.01, (*data.shape, 2)) @ [1, 1j])
+        table.putcol("WEIGHT_SPECTRUM", np.full(data.shape, 1e4))
+    cube = {"continuum": "0~1,3~4", "first_channel": 2, "channels": 1, "outframe": "data"}
+    kinems.image("obs.ms", size=32, cell="0.2mas", save_model=True, no_report=True, **cube)
+    saved = column("obs.ms", "MODEL_DATA")[..., 0]
+    np.testing.assert_allclose(saved / saved[:, :1], sky / sky[:, :1], atol=0.01)
+    np.testing.assert_allclose(abs(saved), abs(sky), atol=0.01)

@@ -37,9 +37,10 @@ def brightest_plane(observation: Observation, edges: Sequence[tuple[float, float
     return Observation(visibilities, census, Timeline(census.stamps).whole())
 
 
-def phases_of(jones: Jones) -> Jones:
-    """Gains of unit amplitude, from the band with most solutions, and 1 where it has none."""
-    band = np.isfinite(jones.gains).sum(axis=(0, 2, 3)).argmax(keepdims=True)
+def phases_of(jones: Jones, band: np.ndarray | None = None) -> Jones:
+    """Unit gains from that `band`, (1,), or from the one with most solutions; 1 where it has none."""
+    if band is None:
+        band = np.isfinite(jones.gains).sum(axis=(0, 2, 3)).argmax(keepdims=True)
     phases = np.exp(1j * np.nan_to_num(np.angle(jones.gains[:, band])))
     return replace(jones, bands=Spans(jones.bands.start[band], jones.bands.end[band]), gains=phases)
 
