@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinems.measurement.folding import Slab, lay_out
+from kinems.measurement.folding import Run, lay_out
 from kinems.measurement.wgridder import WGridder
 from kinems.runtime.resources import thread_count
 from kinems.runtime.threads import for_each
@@ -27,23 +27,28 @@ class Packing:
     """Nodes are in one flat array, with those of any rows that are set apart at its end."""
 
     parts: tuple[list[Part], list[Part]]  # of the other rows, and of those set apart
-    starts: list[np.ndarray]  # for each slab, where the nodes of each of its rows begin
-    widths: list[int]  # and how many each row has
+    layout: Sequence[list[Run]]  # the runs of each slab
+    starts: dict[tuple[int, int], np.ndarray]  # for each slab and run, where the nodes of each row begin
     border: int  # the first node that is set apart
     size: int
 
     @classmethod
-    def of(cls, layout: Sequence[Slab], width: float, apart: Sequence[np.ndarray] | None = None) -> "Packing":
+    def of(
+        cls, layout: Sequence[list[Run]], width: float, apart: Sequence[np.ndarray] | None = None
+    ) -> "Packing":
         """For a field that is `width` radians wide. `apart` is true for some rows of each slab."""
-        alike = defaultdict(list)
-        for number, slab in enumerate(layout):
-            alike[slab.frequency.tobytes()].append(number)
-        is_large = sum(slab.size for slab in layout) >= FEWEST_SORTED
+        alike = defaultdict[bytes, dict[tuple[int, int], Run]](dict)
+        for slab, runs in enumerate(layout):
+            for number, run in enumerate(runs):
+                alike[run.frequency.tobytes()][slab, number] = run
+        is_large = sum(run.size for runs in layout for run in runs) >= FEWEST_SORTED
         parts: tuple[list[Part], list[Part]] = [], []
         sizes, placed = [0, 0], []
-        for numbers in alike.values():
-            uvw, frequency = np.concatenate([layout[n].uvw for n in numbers]), layout[numbers[0]].frequency
-            is_apart = np.concatenate([apart[n] for n in numbers]) if apart else np.zeros(len(uvw), bool)
+        for own in alike.values():
+            uvw, frequency = np.concatenate([run.uvw for run in own.values()]), next(iter(own.values())).frequency
+            is_apart = np.zeros(len(uvw), bool)
+            if apart:
+                is_apart = np.concatenate([apart[slab][run.place] for (slab, _), run in own.items()])
             order = _by_patch(uvw, frequency[0], width) if is_large else np.arange(len(uvw))
             starts = np.empty(len(uvw), np.intp)
             for side, rows in enumerate((order[~is_apart[order]], order[is_apart[order]])):
@@ -51,24 +56,32 @@ class Packing:
                     parts[side].append((uvw.take(rows, axis=0), frequency))
                     starts[rows] = sizes[side] + len(frequency) * np.arange(len(rows))
                     sizes[side] += len(frequency) * len(rows)
-            placed.append((numbers, starts, is_apart))
-        by_slab: dict[int, np.ndarray] = {}
-        for numbers, starts, is_apart in placed:
-            ends = np.cumsum([len(layout[number].rows) for number in numbers])[:-1]
-            by_slab.update(zip(numbers, np.split(starts + sizes[0] * is_apart, ends), strict=True))
-        widths = [len(slab.frequency) for slab in layout]
-        return cls(parts, [by_slab[number] for number in range(len(layout))], widths, sizes[0], sum(sizes))
+            placed.append((own, starts, is_apart))
+        by_run: dict[tuple[int, int], np.ndarray] = {}
+        for own, starts, is_apart in placed:
+            ends = np.cumsum([len(run.uvw) for run in own.values()])[:-1]
+            by_run.update(zip(own, np.split(starts + sizes[0] * is_apart, ends), strict=True))
+        return cls(parts, layout, by_run, sizes[0], sum(sizes))
 
-    def nodes(self, slab: int) -> np.ndarray | slice:
-        """Where that slab's flat values lie."""
-        starts, width = self.starts[slab], self.widths[slab]
-        if (np.diff(starts) == width).all():
-            return slice(starts[0], starts[-1] + width)
-        return (starts[:, None] + np.arange(width)).ravel()
+    def fold(self, slab: int, values: np.ndarray, nodes: np.ndarray) -> None:
+        """Puts that slab's weighted `values`, (row, chan), in their places among all the `nodes`."""
+        for number, run in enumerate(self.layout[slab]):
+            _rows_from(nodes, run)[self.starts[slab, number]] = run.fold(values[run.place])
+
+    def unfold(self, slab: int, nodes: np.ndarray) -> np.ndarray:
+        """That slab's visibilities, (row, chan), from a model's at all the `nodes`."""
+        runs = enumerate(self.layout[slab])
+        return np.concatenate([run.unfold(_rows_from(nodes, run)[self.starts[slab, n]]) for n, run in runs])
 
     def gridder(self, grid: ImageGrid, threads: int | None) -> WGridder:
         """Of all the nodes."""
         return WGridder(grid, self.parts[0] + self.parts[1], threads)
+
+
+def _rows_from(nodes: np.ndarray, run: Run) -> np.ndarray:
+    """A view with one of the run's rows starting at every node. Whole rows copy far quicker than nodes."""
+    width = len(run.frequency)
+    return np.ndarray((len(nodes) - width + 1, width), nodes.dtype, nodes.data, strides=nodes.strides * 2)
 
 
 def _by_patch(uvw: np.ndarray, frequency: float, width: float) -> np.ndarray:
@@ -85,12 +98,12 @@ def predicted(
     if image.dtype == np.float64:
         return WGridder(grid, [(uvw, frequency)], threads).forward(image).reshape(len(uvw), -1)
     layout = lay_out(grid, uvw, frequency, np.arange(len(uvw)))
-    packing = Packing.of(layout, grid.width)
+    packing = Packing.of([slab.runs() for slab in layout], grid.width)
     at_nodes = packing.gridder(grid, threads).forward(image)
     vis = np.empty((len(uvw), len(frequency)), np.complex64)
 
     def unfold(number: int) -> None:
-        vis[layout[number].rows] = layout[number].unfold(at_nodes[packing.nodes(number)])
+        vis[layout[number].rows] = packing.unfold(number, at_nodes)
 
     for_each(unfold, range(len(layout)), min(thread_count(threads), len(layout) // 16))
     return vis

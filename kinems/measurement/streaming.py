@@ -7,20 +7,24 @@ folded, and gridded; while it is read, the gridder works on its neighbours.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain, pairwise
 from operator import add, iadd
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kinems.data.block import Block
 from kinems.data.chunks import Chunk, Stream, batched, merged_by_key
 from kinems.data.visibilities import Visibilities
-from kinems.measurement.folding import Slab, lay_out
+from kinems.measurement.folding import ERROR, Run, lay_out
 from kinems.measurement.packing import Packing
 from kinems.measurement.wgridder import WGridder
+from kinems.runtime.memory import GRIDDER_BYTES
+from kinems.runtime.resources import thread_count
+from kinems.runtime.spreading import MOST_SIDE_BY_SIDE
+from kinems.runtime.threads import in_threads
 from kinems.sky.grid import ImageGrid
 from kinems.sky.spans import Spans
 
@@ -28,7 +32,11 @@ FEWEST_NODES = 6_000_000  # in a batch, if memory allows
 NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
 SMALL_NODES, SMALL_SIZE = 1_000_000, 1024  # up to both, an image gets one thread and so repeats bit for bit
 NODE_BYTES = 50  # at worst, besides its values: a row's coordinates and the gridder's index
+SPARE_PIXELS = 2_000_000  # of the further small images that may be transformed at the same time
+FOLDING_SHARE = 0.5  # of an image's accuracy; only a run's longest rows err so much, and only in the corners
 
+S = TypeVar("S")
+T = TypeVar("T")
 Sums = dict[int, tuple]  # for each frame, values that add up
 
 
@@ -37,16 +45,23 @@ class _Placed(NamedTuple):
 
     block: int
     frame: int
-    slab: Slab
+    rows: np.ndarray
     is_apart: np.ndarray  # for each of its rows
+    degridded: list[Run]  # none without a model
+    gridded: list[Run]  # none without images; they need less accuracy than a model, and so fewer nodes
+
+    @property
+    def size(self) -> int:
+        return max(sum(run.size for run in runs) for runs in (self.degridded, self.gridded))
 
 
 @dataclass
 class _Batch:
     """Every dictionary is by frame."""
 
-    chunks: list[tuple[Chunk, list[tuple[_Placed, int]]]]  # with each slab's number in its packing
-    packings: dict[int, Packing]
+    chunks: list[tuple[Chunk, list[tuple[_Placed, int]]]]  # with each slab's number in its packings
+    degridded: dict[int, Packing]
+    gridded: dict[int, Packing]
 
 
 @dataclass(frozen=True)
@@ -77,33 +92,15 @@ class GriddingPass:
         """As `over`, in this process."""
         images: dict[int, list[np.ndarray]] = {}
         totals: Sums = {}
-        threads = stream.resources.threads
-
-        def degrid(batch: _Batch) -> dict[int, list[np.ndarray]]:
-            grids = self.grids if self.model_grids is None else self.model_grids
-            found = {}
-            for frame, packing in batch.packings.items():
-                gridders = [packing.gridder(grid, threads) for grid in grids]
-                found[frame] = [
-                    reduce(iadd, map(WGridder.forward, gridders, parts))
-                    for parts in zip(*self.models[frame], strict=True)
-                ]
-            return found
 
         def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
-            for frame, packing in batch.packings.items():
-                if frame not in images:  # laid out as the gridder's are, so that adding is quick
-                    images[frame] = [
-                        np.zeros((self.count, *one.shape[::-1]), np.float32).swapaxes(1, 2)
-                        for one in self.grids
-                    ]
-                usual, apart = values[frame][:, : packing.border], values[frame][:, packing.border :]
-                sides = (0, usual), (len(usual), apart[: self.apart_count])
-                for one, sums in zip(self.grids, images[frame], strict=True):
-                    for parts, (first, own) in zip(packing.parts, sides, strict=True):
-                        if parts:
-                            self._add_images(stream, WGridder(one, parts, threads), own, sums[first:])
+            for frame in values.keys() - images.keys():  # laid out as the gridder's, so that adding is quick
+                images[frame] = [
+                    np.zeros((self.count, *one.shape[::-1]), np.float32).swapaxes(1, 2) for one in self.grids
+                ]
+            self._add_images(stream, batch, values, images)
 
+        degrid = partial(self._degrid, stream)
         with ThreadPoolExecutor(1) as gridder:
             degridded = gridded = None
             for batch, following in pairwise(chain(self._batches(stream), [None])):
@@ -122,14 +119,45 @@ class GriddingPass:
                 del values
         return {frame: (*images[frame], *rest) for frame, rest in totals.items()}
 
-    def _add_images(self, stream: Stream, gridder: WGridder, values: np.ndarray, sums: np.ndarray) -> None:
-        """Adds each row's image to the `sums`. Stokes parameters that share weights share a PSF."""
-        small = values.shape[1] <= SMALL_NODES and gridder.grid.size <= SMALL_SIZE
-        adjoint = partial((replace(gridder, threads=1) if small else gridder).adjoint, accuracy=self.accuracy)
-        firsts = [n for n, one in enumerate(values) if not n or not _are_equal(one, values[n - 1])]
-        images = (stream.map if small else map)(adjoint, [values[first] for first in firsts])
-        for first, last in pairwise([*firsts, len(values)]):
-            sums[first:last] += next(images)
+    def _degrid(self, stream: Stream, batch: _Batch) -> dict[int, list[np.ndarray]]:
+        """Each frame's models at the nodes."""
+        grids = self.grids if self.model_grids is None else self.model_grids
+
+        def forward(job: tuple[int, tuple[np.ndarray, ...]], threads: int) -> np.ndarray:
+            frame, parts = job
+            own = (one.using(threads) for one in gridders[frame])
+            return reduce(iadd, map(WGridder.forward, own, parts))
+
+        gridders = {
+            frame: [packing.gridder(grid, None) for grid in grids] for frame, packing in batch.degridded.items()
+        }
+        jobs = [(frame, parts) for frame in gridders for parts in zip(*self.models[frame], strict=True)]
+        found: dict[int, list[np.ndarray]] = {frame: [] for frame in gridders}
+        for (frame, _), nodes in zip(jobs, _at_once(stream, forward, jobs, grids), strict=True):
+            found[frame].append(nodes)
+        return found
+
+    def _add_images(
+        self, stream: Stream, batch: _Batch, values: dict[int, np.ndarray], images: dict[int, list[np.ndarray]]
+    ) -> None:
+        """Adds the image of each row of `values` to its sum. Stokes parameters that share weights share a PSF."""
+        jobs = []
+        for frame, packing in batch.gridded.items():
+            usual, apart = values[frame][:, : packing.border], values[frame][:, packing.border :]
+            sides = (0, usual), (len(usual), apart[: self.apart_count])
+            for parts, (offset, own) in zip(packing.parts, sides, strict=True):
+                firsts = [n for n, one in enumerate(own) if not n or not _are_equal(one, own[n - 1])]
+                for grid, sums in zip(self.grids, images[frame], strict=True) if parts else ():
+                    gridder = WGridder(grid, parts)
+                    for first, last in pairwise([*firsts, len(own)]):
+                        jobs.append((gridder, own[first], sums[offset + first : offset + last]))
+
+        def add_image(job: tuple[WGridder, np.ndarray, np.ndarray], threads: int) -> None:
+            gridder, nodes, sums = job
+            is_small = len(nodes) <= SMALL_NODES and gridder.grid.size <= SMALL_SIZE
+            sums += gridder.using(1 if is_small else threads).adjoint(nodes, self.accuracy)
+
+        _at_once(stream, add_image, jobs, self.grids)
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
         node_bytes = NODE_BYTES + 8 * (
@@ -138,7 +166,7 @@ class GriddingPass:
         wanted = max(FEWEST_NODES, NODES_PER_PIXEL * max((one.area for one in self.grids), default=0))
         most = min(wanted, stream.resources.memory / 3 / node_bytes)  # two batches are in hand at once
         laid_out = ((chunk, placed) for chunk in stream.chunks if (placed := self._lay_out(chunk)))
-        for members in batched(laid_out, lambda member: sum(one.slab.size for one in member[1]), most):
+        for members in batched(laid_out, lambda member: sum(one.size for one in member[1]), most):
             chunks, by_frame = [], defaultdict[int, list[_Placed]](list)
             for chunk, placed in members:
                 numbered = []
@@ -146,13 +174,12 @@ class GriddingPass:
                     numbered.append((one, len(by_frame[one.frame])))
                     by_frame[one.frame].append(one)
                 chunks.append((chunk, numbered))
-            packings = {
-                frame: Packing.of(
-                    [one.slab for one in own], self._widest.width, [one.is_apart for one in own]
-                )
-                for frame, own in by_frame.items()
-            }
-            yield _Batch(chunks, packings)
+            width = self._widest.width
+            degridded, gridded = {}, {}
+            for frame, own in by_frame.items():
+                degridded[frame] = Packing.of([one.degridded for one in own], width)
+                gridded[frame] = Packing.of([one.gridded for one in own], width, [one.is_apart for one in own])
+            yield _Batch(chunks, degridded, gridded)
 
     @property
     def _widest(self) -> ImageGrid:
@@ -161,6 +188,7 @@ class GriddingPass:
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:
         placed, widest = [], self._widest
+        error = FOLDING_SHARE * self.accuracy if self.accuracy else ERROR
         columns = ["uvw", "time", "frequency"]
         columns += ["stations"] * (self.baselines is not None or self.apart is not None)
         for block, arrays in enumerate(chunk.read(*columns)):
@@ -173,7 +201,9 @@ class GriddingPass:
                     is_apart = np.zeros(len(slab.rows), bool)
                     if self.apart is not None:
                         is_apart = self.apart[*arrays["stations"][slab.rows].T]
-                    placed.append(_Placed(block, frame, slab, is_apart))
+                    degridded = slab.runs() if self.models[frame] else []
+                    gridded = slab.runs(error) if self.count else []
+                    placed.append(_Placed(block, frame, slab.rows, is_apart, degridded, gridded))
         return placed
 
     def _fold(
@@ -181,17 +211,16 @@ class GriddingPass:
     ) -> tuple[dict[int, np.ndarray], Sums]:
         """Each frame's values at the nodes, (count, node), and its further values."""
         count = self.count - self.apart_count
-        values = {frame: np.empty((count, one.size), np.complex64) for frame, one in batch.packings.items()}
+        values = {frame: np.empty((count, one.size), np.complex64) for frame, one in batch.gridded.items()}
 
         def fold(member: tuple[Chunk, list[tuple[_Placed, int]]]) -> Sums:
             blocks = member[0].blocks()
             sums: Sums = {}
-            for (block, frame, slab, _), number in member[1]:
-                nodes = batch.packings[frame].nodes(number)
-                models = [slab.unfold(model[nodes]) for model in predicted[frame]]
-                weighted, further = self.weigh(frame, blocks[block].rows(slab.rows), models)
-                for folded, one in zip(values[frame], weighted, strict=True):
-                    folded[nodes] = slab.fold(one)
+            for (block, frame, rows, *_), number in member[1]:
+                models = [batch.degridded[frame].unfold(number, model) for model in predicted[frame]]
+                weighted, further = self.weigh(frame, blocks[block].rows(rows), models)
+                for nodes, one in zip(values[frame], weighted, strict=True):
+                    batch.gridded[frame].fold(number, one, nodes)
                 sums = add_sums(sums, {frame: further})
             return sums
 
@@ -199,6 +228,21 @@ class GriddingPass:
         for sums in stream.map(fold, batch.chunks):
             totals = add_sums(totals, sums)
         return values, totals
+
+
+def _at_once(
+    stream: Stream, transform: Callable[[S, int], T], jobs: Sequence[S], grids: Sequence[ImageGrid]
+) -> list[T]:
+    """`transform` takes a job and its number of threads. The gridder keeps only a few busy, so jobs overlap.
+
+    Each has a uv grid of its own, so large ones run two at a time, and only if a third of the memory allows.
+    """
+    threads, area = thread_count(stream.resources.threads), max((grid.area for grid in grids), default=1)
+    spare = min(stream.resources.memory / 3 / GRIDDER_BYTES, max(area, SPARE_PIXELS))
+    count = max(1, min(threads, len(jobs), MOST_SIDE_BY_SIDE, 1 + int(spare / area)))
+    last = len(jobs) % count  # so many are left to share all the threads
+    shares = [threads // count] * (len(jobs) - last) + [threads // max(last, 1)] * last
+    return list(in_threads(lambda pair: transform(*pair), list(zip(jobs, shares, strict=True)), count))
 
 
 def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ same to the stated accuracy, and the samples are sorted once for all the images 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import iadd
 from threading import get_ident
@@ -24,7 +24,8 @@ from kinems.units import SPEED_OF_LIGHT
 
 ACCURACY = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-9}
 LAYERED_VALUES = 8_000_000  # the most samples or pixels, over all layers, for which they are held in memory
-LAYERED_PER_ROW = 14  # and the most for each row
+LAYERED_PER_ROW = 14  # up to so many for each row, even many layers are the quicker
+SIDE_STEP = 32  # pixels; ducc takes no smaller image
 ROUNDING = 5e-8  # radians that single precision errs by, for each fringe across the field
 
 
@@ -47,8 +48,16 @@ class WGridder:
         """For `uvw` (sample, 3) in wavelengths."""
         return cls(grid, [(uvw, np.array([SPEED_OF_LIGHT]))], threads)
 
+    def using(self, threads: int) -> "WGridder":
+        """With so many threads. It shares what this one has worked out."""
+        other = replace(self, threads=threads)
+        object.__setattr__(other, "_layered", self._layered)
+        return other
+
     def forward(self, image: np.ndarray) -> np.ndarray:
         """Jy/pixel (y, x) to Jy (sample,)."""
+        if 2 * (filled := _filled_part(self.grid, image)).area <= self.grid.area:
+            return replace(self, grid=filled).forward(image[filled.place_in(self.grid)])
         if layers := self._layers(image.dtype, ACCURACY[image.dtype]):
             return layers.forward(image)
         margins = [(side % 2, 0) for side in self.grid.shape]  # ducc takes even sizes
@@ -69,16 +78,20 @@ class WGridder:
         return image.T[rows % 2 :, columns % 2 :]
 
     def _layers(self, dtype: np.dtype, accuracy: float) -> "_Layers | None":
-        """If they are accurate, and quicker. Their cost goes by the sample, and w-gridding's by the row."""
+        """If they are accurate, and quicker.
+
+        w-gridding puts each sample on two planes more than it has digits of accuracy, and pays for each row.
+        """
         if dtype != np.float32:
             return None
-        if (key := (accuracy, get_ident())) not in self._layered:  # threads cannot share one of ducc's plans
+        key = accuracy, self.threads, get_ident()  # threads cannot share one of ducc's plans
+        if key not in self._layered:
             rows = sum(len(uvw) for uvw, _ in self.parts)
             samples = sum(len(uvw) * len(frequency) for uvw, frequency in self.parts)
             count = layers_needed(self.grid, self._longest[2], accuracy)
             serve = (
                 count
-                and count * samples <= LAYERED_PER_ROW * rows
+                and (count <= -np.log10(accuracy) or count * samples <= LAYERED_PER_ROW * rows)
                 and count * max(samples, self.grid.area) <= LAYERED_VALUES
                 and ROUNDING * self._longest[:2].max() * self.grid.width < accuracy
             )
@@ -122,6 +135,15 @@ class WGridder:
             "divide_by_n": False,
             "nthreads": thread_count(self.threads),
         }
+
+
+def _filled_part(grid: ImageGrid, image: np.ndarray) -> ImageGrid:
+    """The middle of the grid, beyond which the image is zero. A narrower field has a smaller w term too."""
+    sides = []
+    for filled in image.any(axis=1), image.any(axis=0):
+        reach = int(abs(np.flatnonzero(filled) - len(filled) // 2).max(initial=0))
+        sides.append(min(len(filled), SIDE_STEP * (2 * reach // SIDE_STEP + 1)))
+    return grid.with_shape(*sides)
 
 
 class _Layers:

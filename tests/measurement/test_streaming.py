@@ -16,7 +16,7 @@ GRID = ImageGrid(32, np.radians(0.2))
 
 
 @given(
-    channels=st.sampled_from([12, 64, 300, 700]),
+    channels=st.sampled_from([6, 12, 64, 300, 700]),
     span=st.floats(1e-3, 0.6),
     longest=st.floats(0.01, 30),
     uneven=st.booleans(),
@@ -33,10 +33,10 @@ def test_folding_keeps_the_fringes_of_the_farthest_corners(channels, span, longe
     np.testing.assert_allclose(predicted(GRID, image, uvw, frequency, 1).ravel(), expected, atol=5e-5)
 
     vis, layout = expected.reshape(5, -1).astype(np.complex64), lay_out(GRID, uvw, frequency, np.arange(5))
-    packing = Packing.of(layout, GRID.width, [np.arange(len(one.rows)) % 2 == 1 for one in layout])
+    packing = Packing.of([one.runs() for one in layout], GRID.width, [np.arange(len(one.rows)) % 2 == 1 for one in layout])
     nodes = np.zeros(packing.size, np.complex64)
     for number, slab in enumerate(layout):
-        nodes[packing.nodes(number)] = slab.fold(vis[slab.rows])
+        packing.fold(number, vis[slab.rows], nodes)
     gridded = packing.gridder(GRID, 1).adjoint(nodes)
     summed = np.tensordot(expected, matrix.conj(), 1).real
     np.testing.assert_allclose(gridded[::31, ::31] / vis.size, summed / vis.size, atol=2e-5)
@@ -45,7 +45,7 @@ def test_folding_keeps_the_fringes_of_the_farthest_corners(channels, span, longe
 def test_narrow_channels_need_few_nodes():
     uvw = np.random.default_rng(0).normal(0, 30, (100, 3))
     layout = lay_out(GRID, uvw, 1e9 + 2e4 * np.arange(1024), np.arange(100))
-    assert sum(slab.size for slab in layout) < 100 * 1024 / 20
+    assert sum(run.size for slab in layout for run in slab.runs()) < 100 * 1024 / 20
 
 
 @pytest.mark.parametrize("small", [False, True])
