@@ -9,7 +9,6 @@ from kinems.data.noise import robust_rms
 from kinems.imaging.residuals import PlaneData
 from kinems.measurement.equation import Measurement
 from kinems.measurement.resolution import LARGEST_DEFAULT_SIZE, size_to_cover
-from kinems.measurement.weighting import FLAT
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 
@@ -30,8 +29,7 @@ def sources_outside(data: PlaneData, measurement: Measurement, models: Sequence[
     if wide.size <= field.size:
         return []
     widened = [replace(models[0], grid=wide, images=field.padded(models[0].images, wide)), *models[1:]]
-    nothing = np.zeros((len(visibilities.stations),) * 2, bool)
-    residual = data.residuals(measurement, [one.grid for one in widened], widened, nothing, 1).fitted[0][FLAT]
+    residual = data.rough_residual(measurement, widened)
     floor = max(SIGNIFICANT * robust_rms(residual[::3, ::3]), SIDELOBES * residual.max())
     found: list[ImageGrid] = []
     while len(models) + len(found) <= MOST_GRIDS and residual.max() > floor:

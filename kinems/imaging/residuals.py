@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from kinems.units import SPEED_OF_LIGHT
 from kinems.validation.tally import Tally
 
 RESIDUAL_ACCURACY = 1e-3  # errors are relative to the residual, and the next major cycle mends them
+ROUGH_ACCURACY, WIDE_FIELD = 1e-2, 1.0  # enough beyond this w phase in radians, where the PSF errs far more
+PSF_ACCURACY = 1e-4  # it only steers the steps between exact residuals
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,9 @@ class PlaneData:
         doubled = self.grid.with_shape(*(2 * side for side in self.grid.shape))
         lower = doubled.part(np.s_[: self.grid.shape[0] + 2], np.s_[:])
         settings: dict[str, Any] = self._plane | {"coplanar": True, "baselines": baselines}
-        found = measurement.psfs(self.observation, lower, len(orders), weigh, **settings)
+        found = measurement.psfs(
+            self.observation, lower, len(orders), weigh, accuracy=PSF_ACCURACY, **settings
+        )
         (halves, totals, w_squared), visibilities = found[self.frame], self.observation.visibilities
         halves /= np.array([totals[one] or 1 for one, _ in orders], np.float32)[:, None, None]
         if mosaic := visibilities.mosaic:
@@ -145,7 +150,9 @@ class PlaneData:
             higher = [fitted[self.spectral]] * (terms - 1)
             return np.array([*fitted, *higher, *sums[0].weights(held_out)][:images])
 
-        settings: dict[str, Any] = self._plane | {"totals": totals, "accuracy": RESIDUAL_ACCURACY}
+        is_wide = self.grid.w_phase(self.observation.census.w_max) > WIDE_FIELD
+        accuracy = ROUGH_ACCURACY if is_wide else RESIDUAL_ACCURACY
+        settings: dict[str, Any] = self._plane | {"totals": totals, "accuracy": accuracy}
         if holds:
             settings |= {"apart": held_out, "apart_count": 2}
         elif not with_held_out:
@@ -159,6 +166,20 @@ class PlaneData:
             np.array(moment),
             next(iter(gain_sums), None),
         )
+
+    def rough_residual(self, measurement: Measurement, models: Sequence[SkyModel]) -> np.ndarray:
+        """To search for sources: the flat-weighted sum (y, x) on the first model's grid."""
+
+        def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
+            factors = self._factors(rows)
+            total = (rows.calibrated_weight[0] * factors).sum(dtype=float)
+            return [rows.calibrated(rows.residual)[0] * factors], (np.array([total]),)
+
+        grids, settings = [one.grid for one in models], self._plane | {"accuracy": ROUGH_ACCURACY}
+        found = measurement.adjoint(
+            self.observation, grids, models, 1, weigh, totals=itemgetter(0), **settings
+        )
+        return found[self.frame][0][0]
 
     @property
     def _density(self) -> np.ndarray:

@@ -52,7 +52,9 @@ class Slab:
     rows: np.ndarray
     uvw: np.ndarray  # (row, 3), metres
     band: "_Band"
-    path: np.ndarray | None  # (row,), ascending: metres of delay at the field's worst corner. None: no folding
+    path: (
+        np.ndarray | None
+    )  # (row,), ascending: metres of delay at the field's worst corner. None: no folding
 
     def runs(self, error: float = ERROR) -> list[Run]:
         """Whose nodes give every channel to this relative `error`."""
@@ -98,7 +100,9 @@ class _Band:
         fringes, most = self._widths * (path / SPEED_OF_LIGHT), WORTHWHILE * len(self.frequency)
         if 2 * fringes.sum() < most:  # no fewer nodes than two to a fringe can serve
             levels = np.floor(LEVELS * np.sqrt(1.03 * np.pi * fringes)) + 1
-            nodes, bases = zip(*map(_basis, self._places, levels.tolist(), [error] * len(levels)), strict=True)
+            nodes, bases = zip(
+                *map(_basis, self._places, levels.tolist(), [error] * len(levels)), strict=True
+            )
             if sum(map(len, nodes)) < most:
                 return np.concatenate(list(map(np.take, self._segments, nodes))), bases
         return self.frequency, ()

@@ -13,6 +13,8 @@ from kinems.runtime.threads import for_each
 
 ACROSS, UP = (-1,), (-2,)
 STRIP_VALUES = 2**18  # of an image that are transformed at once, and so stay in the cache
+THREAD_VALUES = 2**17  # fewer do not repay starting a thread
+VECTOR = 16  # values that the processor takes at once
 
 
 def padded_transform(image: np.ndarray) -> np.ndarray:
@@ -61,8 +63,13 @@ def psf_image(spectrum: np.ndarray) -> np.ndarray:
     """The inverse of `psf_spectrum`."""
     waves = spectrum.astype(np.result_type(spectrum, np.complex64))
     _move_origin(waves)
-    width = 2 * (waves.shape[1] - 1)
-    return fft.c2r(waves, None, width, False, 2, nthreads=get_workers(), allow_overwriting_input=True)
+    psf = _staggered((len(waves), 2 * (waves.shape[1] - 1)), spectrum.dtype)
+    return fft.c2r(waves, None, psf.shape[1], False, 2, psf, get_workers(), allow_overwriting_input=True)
+
+
+def _staggered(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array. Rows that lie a power of two apart would compete for one place in the cache."""
+    return np.empty((*shape[:-1], shape[-1] + VECTOR), dtype)[..., : shape[-1]]
 
 
 def _move_origin(spectrum: np.ndarray) -> None:
@@ -91,7 +98,7 @@ def _restored_rows(waves: np.ndarray) -> np.ndarray:
     image = np.empty((*waves.shape[:-1], columns), waves.real.dtype)
 
     def restore(strips: list[slice]) -> None:
-        buffer = np.empty((*image[..., strips[0], :].shape[:-1], 2 * columns), image.dtype)
+        buffer = _staggered((*image[..., strips[0], :].shape[:-1], 2 * columns), image.dtype)
         for strip in strips:
             padded = buffer[..., : strip.stop - strip.start, :]
             fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, forward=False, inorm=2, out=padded)
@@ -103,7 +110,9 @@ def _restored_rows(waves: np.ndarray) -> np.ndarray:
 
 def _in_strips(work: Callable[[list[slice]], None], lines: int, length: int) -> None:
     """Each thread is given its strips together, so that one buffer serves them. A line has this `length`."""
-    step = max(16, STRIP_VALUES // length // 16 * 16)  # whole vectors of the processor
+    threads = max(1, min(get_workers(), lines * length // THREAD_VALUES))
+    count = threads * -(-lines * length // (threads * STRIP_VALUES))
+    step = VECTOR * -(-lines // (count * VECTOR))
     strips = [slice(start, min(start + step, lines)) for start in range(0, lines, step)]
-    threads = max(1, min(get_workers(), len(strips) // 4))
+    threads = min(threads, len(strips))
     for_each(work, [strips[first::threads] for first in range(threads)], threads)

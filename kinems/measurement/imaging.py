@@ -78,6 +78,7 @@ def dirty_images(
         weigh,
         totals=lambda own: np.resize(own[0], count),
         accuracy=accuracy,
+        lean=not models,  # a fit has needed more memory than any gridding will
     )
     if visibilities.mosaic:  # its PSF goes through no beam, and so has a pass of its own
         for frame, (psf, total) in measurement.psfs(observation, grid, stokes, only_weights).items():

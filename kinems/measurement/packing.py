@@ -45,7 +45,10 @@ class Packing:
         parts: tuple[list[Part], list[Part]] = [], []
         sizes, placed = [0, 0], []
         for own in alike.values():
-            uvw, frequency = np.concatenate([run.uvw for run in own.values()]), next(iter(own.values())).frequency
+            uvw, frequency = (
+                np.concatenate([run.uvw for run in own.values()]),
+                next(iter(own.values())).frequency,
+            )
             is_apart = np.zeros(len(uvw), bool)
             if apart:
                 is_apart = np.concatenate([apart[slab][run.place] for (slab, _), run in own.items()])

@@ -79,19 +79,22 @@ class _Plane:
         return cls(low, high, tuning, starts, middles, upper[ends] - lower[starts])
 
     def regridded(self, block: Block) -> Block:
-        share = self._shares(block)
+        times, place = np.unique(block.time, return_inverse=True)
+        share = self._shares(block, times)
         # Sharing smooths the noise, so the plane's is less than the shared weights would add up to.
         covered = share.sum(axis=1, keepdims=True)
         squares = (share**2).sum(axis=1, keepdims=True) + (1 - covered).clip(min=0) ** 2
-        weight = block.weight * (share * np.maximum(covered, 1) / squares)
-        weight *= (share * (block.weight > 0)).sum(axis=2, keepdims=True) >= LEAST_COVERED
-        total = self._by_run(weight)
-        vis = self._by_run(weight * block.vis) / np.where(total > 0, total, 1)
+        weight = block.weight * (share * np.maximum(covered, 1) / squares)[place]
+        weight *= np.einsum("rc,src->sr", share[place], block.weight > 0)[..., None] >= LEAST_COVERED
+        if len(self.starts) == len(block.frequency):  # nothing is averaged
+            total, vis, cause = weight, block.vis * (weight > 0), block.status.copy()
+        else:
+            total, cause = self._by_run(weight), np.maximum.reduceat(block.status, self.starts, axis=1)
+            vis = self._by_run(weight * block.vis) / np.where(total > 0, total, 1)
 
         # Each baseline keeps the mean length in wavelengths of the samples that it now stands for.
         true, listed = weight[0] @ block.frequency, total[0] @ self.frequency
         stretch = np.divide(true, listed, out=np.ones_like(true), where=listed > 0)
-        cause = np.maximum.reduceat(block.status, self.starts, axis=1)
         cause[cause == Status.USED] = Status.FLAGGED
         return replace(
             block,
@@ -103,9 +106,9 @@ class _Plane:
             channel_width=self.width,
         )
 
-    def _shares(self, block: Block) -> np.ndarray:
-        """(row, chan): 1 for a channel that lies wholly in the plane, or that covers all of it."""
-        drift, half = self.tuning.drift(block.time)[:, None], block.channel_width / 2
+    def _shares(self, block: Block, times: np.ndarray) -> np.ndarray:
+        """(time, chan): 1 for a channel that lies wholly in the plane, or that covers all of it."""
+        drift, half = self.tuning.drift(times)[:, None], block.channel_width / 2
         lower = np.maximum(block.frequency - half, self.low / drift)
         upper = np.minimum(block.frequency + half, self.high / drift)
         share = (upper - lower) / np.minimum(2 * half, self.high - self.low)

@@ -33,7 +33,6 @@ NODES_PER_PIXEL = 2  # with fewer, the FFTs cost more than the gridding
 SMALL_NODES, SMALL_SIZE = 1_000_000, 1024  # up to both, an image gets one thread and so repeats bit for bit
 NODE_BYTES = 50  # at worst, besides its values: a row's coordinates and the gridder's index
 SPARE_PIXELS = 2_000_000  # of the further small images that may be transformed at the same time
-FOLDING_SHARE = 0.5  # of an image's accuracy; only a run's longest rows err so much, and only in the corners
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -83,6 +82,7 @@ class GriddingPass:
     baselines: np.ndarray | None = None  # (station, station), true for those to take, if not all
     apart: np.ndarray | None = None  # (station, station), true for those that have images of their own
     apart_count: int = 0  # the last images are theirs, of the first arrays; `weigh` gives so many fewer
+    lean: bool = False  # transform large images one at a time, which is a little slower
 
     def over(self, visibilities: Visibilities) -> Sums:
         """For each frame that has rows, its images (count, y, x) on each grid, then its further values."""
@@ -129,18 +129,23 @@ class GriddingPass:
             return reduce(iadd, map(WGridder.forward, own, parts))
 
         gridders = {
-            frame: [packing.gridder(grid, None) for grid in grids] for frame, packing in batch.degridded.items()
+            frame: [packing.gridder(grid, None) for grid in grids]
+            for frame, packing in batch.degridded.items()
         }
         jobs = [(frame, parts) for frame in gridders for parts in zip(*self.models[frame], strict=True)]
         found: dict[int, list[np.ndarray]] = {frame: [] for frame in gridders}
-        for (frame, _), nodes in zip(jobs, _at_once(stream, forward, jobs, grids), strict=True):
+        for (frame, _), nodes in zip(jobs, self._at_once(stream, forward, jobs, grids), strict=True):
             found[frame].append(nodes)
         return found
 
     def _add_images(
-        self, stream: Stream, batch: _Batch, values: dict[int, np.ndarray], images: dict[int, list[np.ndarray]]
+        self,
+        stream: Stream,
+        batch: _Batch,
+        values: dict[int, np.ndarray],
+        images: dict[int, list[np.ndarray]],
     ) -> None:
-        """Adds the image of each row of `values` to its sum. Stokes parameters that share weights share a PSF."""
+        """Adds each row's image to its sum. Stokes parameters that share weights share a PSF."""
         jobs = []
         for frame, packing in batch.gridded.items():
             usual, apart = values[frame][:, : packing.border], values[frame][:, packing.border :]
@@ -157,7 +162,21 @@ class GriddingPass:
             is_small = len(nodes) <= SMALL_NODES and gridder.grid.size <= SMALL_SIZE
             sums += gridder.using(1 if is_small else threads).adjoint(nodes, self.accuracy)
 
-        _at_once(stream, add_image, jobs, self.grids)
+        self._at_once(stream, add_image, jobs, self.grids)
+
+    def _at_once(
+        self, stream: Stream, transform: Callable[[S, int], T], jobs: Sequence[S], grids: Sequence[ImageGrid]
+    ) -> list[T]:
+        """`transform` takes a job and its number of threads. The gridder leaves some idle, so jobs overlap.
+
+        Each has a uv grid of its own, so at most two large ones do, if a third of the memory allows.
+        """
+        threads, area = thread_count(stream.resources.threads), max((grid.area for grid in grids), default=1)
+        spare = min(stream.resources.memory / 3 / GRIDDER_BYTES, max(0 if self.lean else area, SPARE_PIXELS))
+        count = max(1, min(threads, len(jobs), MOST_SIDE_BY_SIDE, 1 + int(spare / area)))
+        last = len(jobs) % count  # so many are left to share all the threads
+        shares = [threads // count] * (len(jobs) - last) + [threads // max(last, 1)] * last
+        return list(in_threads(lambda pair: transform(*pair), list(zip(jobs, shares, strict=True)), count))
 
     def _batches(self, stream: Stream) -> Iterator[_Batch]:
         node_bytes = NODE_BYTES + 8 * (
@@ -178,7 +197,9 @@ class GriddingPass:
             degridded, gridded = {}, {}
             for frame, own in by_frame.items():
                 degridded[frame] = Packing.of([one.degridded for one in own], width)
-                gridded[frame] = Packing.of([one.gridded for one in own], width, [one.is_apart for one in own])
+                gridded[frame] = Packing.of(
+                    [one.gridded for one in own], width, [one.is_apart for one in own]
+                )
             yield _Batch(chunks, degridded, gridded)
 
     @property
@@ -188,7 +209,6 @@ class GriddingPass:
 
     def _lay_out(self, chunk: Chunk) -> list[_Placed]:
         placed, widest = [], self._widest
-        error = FOLDING_SHARE * self.accuracy if self.accuracy else ERROR
         columns = ["uvw", "time", "frequency"]
         columns += ["stations"] * (self.baselines is not None or self.apart is not None)
         for block, arrays in enumerate(chunk.read(*columns)):
@@ -202,7 +222,7 @@ class GriddingPass:
                     if self.apart is not None:
                         is_apart = self.apart[*arrays["stations"][slab.rows].T]
                     degridded = slab.runs() if self.models[frame] else []
-                    gridded = slab.runs(error) if self.count else []
+                    gridded = slab.runs(self.accuracy or ERROR) if self.count else []
                     placed.append(_Placed(block, frame, slab.rows, is_apart, degridded, gridded))
         return placed
 
@@ -228,21 +248,6 @@ class GriddingPass:
         for sums in stream.map(fold, batch.chunks):
             totals = add_sums(totals, sums)
         return values, totals
-
-
-def _at_once(
-    stream: Stream, transform: Callable[[S, int], T], jobs: Sequence[S], grids: Sequence[ImageGrid]
-) -> list[T]:
-    """`transform` takes a job and its number of threads. The gridder keeps only a few busy, so jobs overlap.
-
-    Each has a uv grid of its own, so large ones run two at a time, and only if a third of the memory allows.
-    """
-    threads, area = thread_count(stream.resources.threads), max((grid.area for grid in grids), default=1)
-    spare = min(stream.resources.memory / 3 / GRIDDER_BYTES, max(area, SPARE_PIXELS))
-    count = max(1, min(threads, len(jobs), MOST_SIDE_BY_SIDE, 1 + int(spare / area)))
-    last = len(jobs) % count  # so many are left to share all the threads
-    shares = [threads // count] * (len(jobs) - last) + [threads // max(last, 1)] * last
-    return list(in_threads(lambda pair: transform(*pair), list(zip(jobs, shares, strict=True)), count))
 
 
 def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:

@@ -33,7 +33,9 @@ def test_folding_keeps_the_fringes_of_the_farthest_corners(channels, span, longe
     np.testing.assert_allclose(predicted(GRID, image, uvw, frequency, 1).ravel(), expected, atol=5e-5)
 
     vis, layout = expected.reshape(5, -1).astype(np.complex64), lay_out(GRID, uvw, frequency, np.arange(5))
-    packing = Packing.of([one.runs() for one in layout], GRID.width, [np.arange(len(one.rows)) % 2 == 1 for one in layout])
+    packing = Packing.of(
+        [one.runs() for one in layout], GRID.width, [np.arange(len(one.rows)) % 2 == 1 for one in layout]
+    )
     nodes = np.zeros(packing.size, np.complex64)
     for number, slab in enumerate(layout):
         packing.fold(number, vis[slab.rows], nodes)
