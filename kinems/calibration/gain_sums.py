@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinems.data.block import Block
+from kinems.data.block import Block, row_sums
 from kinems.data.observation import Observation
 from kinems.data.timeline import Timeline
 from kinems.sky.spans import Spans
@@ -51,7 +51,7 @@ class Cells:
     def sums(self, block: Block, weight: np.ndarray, residual: np.ndarray, sky: np.ndarray) -> "GainSums":
         """Of some rows; the arrays are (row, chan). The residual keeps more digits than V itself would."""
         weighted = weight * sky.conj()
-        pull, power = (weighted * residual).sum(axis=1), (weighted * sky).real.sum(axis=1)
+        pull, power = row_sums(weighted * residual), row_sums(weighted * sky).real
         middle = block.frequency.mean()
         place = self.intervals.index(block.time), self.bands.index(middle), *block.stations.T
         u, v = block.uvw[:, :2].T * (middle / SPEED_OF_LIGHT) * power

@@ -39,11 +39,21 @@ class Block:
     channel_width: np.ndarray  # (chan,), Hz
 
     def rows(self, chosen: np.ndarray | slice) -> "Block":
-        if isinstance(chosen, np.ndarray) and chosen.dtype != bool and (np.diff(chosen) == 1).all():
-            chosen = slice(chosen[0], chosen[-1] + 1) if len(chosen) else chosen  # which copies nothing
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen)
+        if isinstance(chosen, np.ndarray) and len(chosen) and (np.diff(chosen) == 1).all():
+            chosen = slice(chosen[0], chosen[-1] + 1)  # which copies nothing
+
+        def taken(name: str, axis: int) -> np.ndarray:
+            values = getattr(self, name)
+            if isinstance(chosen, np.ndarray) and values.flags.c_contiguous:
+                return values.take(chosen, axis)  # quicker, unless it must first close an array's gaps
+            return values[:, chosen] if axis else values[chosen]
+
         by_row = ("status", "uvw", "time", "stations", "scan", "observation")
-        taken = {name: getattr(self, name)[chosen] for name in by_row}
-        return replace(self, vis=self.vis[:, chosen], weight=self.weight[:, chosen], **taken)
+        return replace(
+            self, vis=taken("vis", 1), weight=taken("weight", 1), **{one: taken(one, 0) for one in by_row}
+        )
 
     def wavelengths(self, axis: int) -> np.ndarray:
         """u, v or w (axis 0, 1 or 2) in wavelengths, (row, chan)."""
@@ -54,3 +64,8 @@ def slabs(rows: int, channels: int) -> Sequence[slice]:
     """Runs of rows to work on at once."""
     step = max(1, SLAB_SAMPLES // channels)
     return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def row_sums(values: np.ndarray) -> np.ndarray:
+    """Over the channels, which are the last axis. NumPy's `sum` is several times slower on short rows."""
+    return values @ np.ones(values.shape[-1], np.result_type(values, np.float32))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.fft import set_workers
 
 from kinems.calibration.gain_sums import Cells, GainSums
+from kinems.data.block import row_sums
 from kinems.data.observation import Observation
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.hessian import Hessian
@@ -138,7 +139,7 @@ class PlaneData:
                 factors,
                 rows.outliers[0],
             )
-            moment = block.uvw[:, 0] @ values[NATURAL].sum(axis=1) if terms else 0j
+            moment = block.uvw[:, 0] @ row_sums(values[NATURAL]) if terms else 0j
             if cells is None or rows.sky is None:
                 return values, (tally, moment)
             return values, (tally, moment, cells.sums(block, weight, rows.residual[0], rows.sky[0]))

@@ -7,6 +7,7 @@ from operator import add
 
 import numpy as np
 
+from kinems.data.block import row_sums
 from kinems.data.observation import Observation
 from kinems.measurement.equation import Comparison, Measurement
 from kinems.measurement.excerpt import CellSums, Excerpt, Excerpter
@@ -58,7 +59,7 @@ def dirty_images(
             values += list(residual := factors * rows.calibrated(rows.residual))
         if slope is not None:
             values.append(residual[0] * slope(np.log(block.frequency)).astype(np.float32))
-        total, variance = (one.sum(axis=2).sum(axis=1, dtype=float) for one in (weights, weights * factors))
+        total, variance = (row_sums(one).sum(axis=1, dtype=float) for one in (weights, weights * factors))
         beyond = 0 if factors[0].all() else np.count_nonzero(block.weight[0][factors[0] == 0])
         return values, (total, variance, beyond, excerpter.measure(rows))
 

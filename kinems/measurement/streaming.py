@@ -233,21 +233,19 @@ class GriddingPass:
         count = self.count - self.apart_count
         values = {frame: np.empty((count, one.size), np.complex64) for frame, one in batch.gridded.items()}
 
-        def fold(member: tuple[Chunk, list[tuple[_Placed, int]]]) -> Sums:
-            blocks = member[0].blocks()
-            sums: Sums = {}
-            for (block, frame, rows, *_), number in member[1]:
-                models = [batch.degridded[frame].unfold(number, model) for model in predicted[frame]]
-                weighted, further = self.weigh(frame, blocks[block].rows(rows), models)
-                for nodes, one in zip(values[frame], weighted, strict=True):
-                    batch.gridded[frame].fold(number, one, nodes)
-                sums = add_sums(sums, {frame: further})
-            return sums
+        def fold_slab(blocks: list[Block], member: tuple[_Placed, int]) -> Sums:
+            (block, frame, rows, *_), number = member
+            models = [batch.degridded[frame].unfold(number, model) for model in predicted[frame]]
+            weighted, further = self.weigh(frame, blocks[block].rows(rows), models)
+            for nodes, one in zip(values[frame], weighted, strict=True):
+                batch.gridded[frame].fold(number, one, nodes)
+            return {frame: further}
 
-        totals: Sums = {}
-        for sums in stream.map(fold, batch.chunks):
-            totals = add_sums(totals, sums)
-        return values, totals
+        def fold_chunk(member: tuple[Chunk, list[tuple[_Placed, int]]]) -> Sums:
+            each = map if batch.chunks[1:] else stream.map  # a lone chunk's slabs share the threads
+            return reduce(add_sums, each(partial(fold_slab, member[0].blocks()), member[1]))
+
+        return values, reduce(add_sums, stream.map(fold_chunk, batch.chunks))
 
 
 def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:

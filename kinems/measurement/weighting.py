@@ -141,8 +141,8 @@ def _cells(grid: ImageGrid, uvw: np.ndarray, frequency: np.ndarray) -> np.ndarra
     """Each sample's cell, (row, chan); one past the last for a sample off the grid."""
     per_metre, half = frequency * (grid.width / SPEED_OF_LIGHT), grid.size / 2
     east, north = np.where(uvw[:, 1] < 0, -uvw[:, 0], uvw[:, 0]), abs(uvw[:, 1])
-    u, v = np.outer(east, per_metre), np.outer(north, per_metre)
-    if abs(uvw[:, :2]).max() * per_metre[-1] >= half:
+    u, v = (np.dot(one[:, None], per_metre[None]) for one in (east, north))  # quicker than `outer`
+    if max(abs(east).max(), north.max()) * per_metre[-1] >= half:
         outside = (abs(u) >= half) | (v >= half)
         u[outside], v[outside] = -half, (grid.size + 1) // 2
     u += half

@@ -104,13 +104,11 @@ class WGridder:
         ends = [[abs(axis).max() * frequency[-1] for axis in uvw.T] for uvw, frequency in self.parts]
         return np.max(ends, axis=0) / SPEED_OF_LIGHT
 
-    def along(self, direction: Sequence[float], dtype: type = np.float32) -> np.ndarray:
-        """Each sample's uvw in wavelengths, times a vector."""
-        parts: list[np.ndarray] = [
-            np.outer(uvw @ direction, frequency / SPEED_OF_LIGHT).astype(dtype)
-            for uvw, frequency in self.parts
-        ]
-        return np.concatenate(parts, axis=None)
+    def along(self, directions: Sequence[Sequence[float]], dtype: type = np.float32) -> np.ndarray:
+        """Each sample's uvw in wavelengths, times each of some vectors: (sample, direction)."""
+        vectors = np.transpose(directions)[:, None] / SPEED_OF_LIGHT
+        parts = [uvw @ (vectors * frequency[:, None]).reshape(3, -1) for uvw, frequency in self.parts]
+        return np.concatenate(parts, axis=None, dtype=dtype).reshape(-1, len(directions))
 
     @cached_property
     def _coverage(self) -> dict[str, np.ndarray]:
@@ -154,13 +152,13 @@ class _Layers:
         self.shares = layer_shares(grid, count)
         middle = float(height(np.dot(grid.offset, grid.offset)))
         above = 2 * np.pi * (layer_heights(grid, count) - middle)
-        phases = np.outer(above.astype(np.float32), gridder.along([0, 0, 1]))
+        phases = np.outer(above.astype(np.float32), gridder.along([[0, 0, 1]]))
         if any(grid.offset):  # whose many turns need double precision
-            phases += 2 * np.pi * (gridder.along([*grid.offset, middle], np.float64) % 1)
+            phases += 2 * np.pi * (gridder.along([[*grid.offset, middle]], np.float64)[:, 0] % 1)
         self.fringes = np.empty(phases.shape, np.complex64)  # of 1 Jy in each layer's middle
         np.cos(phases, out=self.fringes.real)
         np.sin(phases, out=self.fringes.imag)
-        turns = np.column_stack([gridder.along([0, grid.cell, 0]), gridder.along([-grid.cell, 0, 0])])
+        turns = gridder.along([[0, grid.cell, 0], [-grid.cell, 0, 0]])
         threads = thread_count(gridder.threads)
         self.plan = plan(
             nu2u=True, coord=turns, grid_shape=grid.shape, epsilon=accuracy, nthreads=threads, periodicity=1.0

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kinems.data.block import Block
+from kinems.data.block import Block, row_sums
 
 RINGS = 50  # of the uv plane, each half an octave wide, from 1 m
 
@@ -51,7 +51,7 @@ class Tally:
             flat_weight,
             flat_weight * flat,
         )
-        by_row, ring = [one.sum(axis=1) for one in values], rings_of(block)
+        by_row, ring = list(map(row_sums, values)), rings_of(block)
         rings = np.array([np.bincount(ring, by_row[quantity], RINGS) for quantity in (0, 2)])
         return replace(cls._summed(block.stations, stations, by_row), rings=rings)
 
