@@ -143,7 +143,7 @@ def _radial(a: np.ndarray, b: np.ndarray, weight_a: np.ndarray, weight_b: np.nda
     """|a − b| in sigmas along the pair's mean: Gaussian at any signal level, and blind to phase drift."""
     both = (weight_a > 0) & (weight_b > 0)
     a, b, weight_a, weight_b = a[both], b[both], weight_a[both].astype(float), weight_b[both].astype(float)
-    along = ((a - b) * np.exp(-1j * np.angle(weight_a * a + weight_b * b))).real
+    along = ((a - b) * np.sign(weight_a * a + weight_b * b).conj()).real
     return np.where(abs(a - b) > 1e-6 * abs(a), abs(along), 0) / np.sqrt(1 / weight_a + 1 / weight_b)
 
 
@@ -151,8 +151,8 @@ def _fourth_differences(block: Block, order: np.ndarray, step: np.ndarray) -> np
     """Over five evenly spaced samples. `step` is the time between rows in that `order`, or NaN."""
     if len(step) < 4:
         return np.empty(0)
-    steps = sliding_window_view(step, 4)
-    rows = sliding_window_view(order, 5)[np.ptp(steps, axis=1) < 0.05 * steps[:, 0]]
+    steps = np.ascontiguousarray(sliding_window_view(step, 4).T)
+    rows = sliding_window_view(order, 5)[np.ptp(steps, axis=0) < 0.05 * steps[0]]
     vis, weight = (np.moveaxis(one[0, rows], 1, -1) for one in (block.vis, block.weight))
     whole = (weight > 0).all(axis=-1)
     difference = (vis[whole] @ FOURTH_DIFFERENCE).real

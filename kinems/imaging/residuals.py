@@ -176,10 +176,9 @@ class PlaneData:
             total = (rows.calibrated_weight[0] * factors).sum(dtype=float)
             return [rows.calibrated(rows.residual)[0] * factors], (np.array([total]),)
 
-        grids, settings = [one.grid for one in models], self._plane | {"accuracy": ROUGH_ACCURACY}
-        found = measurement.adjoint(
-            self.observation, grids, models, 1, weigh, totals=itemgetter(0), **settings
-        )
+        settings: dict[str, Any] = self._plane | {"accuracy": ROUGH_ACCURACY, "totals": itemgetter(0)}
+        grids = [one.grid for one in models]
+        found = measurement.adjoint(self.observation, grids, models, 1, weigh, **settings)
         return found[self.frame][0][0]
 
     @property

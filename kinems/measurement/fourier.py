@@ -14,7 +14,16 @@ from kinems.runtime.threads import for_each
 ACROSS, UP = (-1,), (-2,)
 STRIP_VALUES = 2**18  # of an image that are transformed at once, and so stay in the cache
 THREAD_VALUES = 2**17  # fewer do not repay starting a thread
+QUICK_FACTORS = 2 * 3 * 5 * 7 * 11 * 13 * 17 * 19 * 23  # a larger prime in a length about doubles the time
 VECTOR = 16  # values that the processor takes at once
+
+
+def quick_length(pixels: int, step: int) -> int:
+    """The first multiple of `step` that holds so many pixels, and that is quick to transform."""
+    count = max(1, -(-pixels // step))
+    while QUICK_FACTORS ** count.bit_length() % count:  # it has some other prime factor
+        count += 1
+    return count * step
 
 
 def padded_transform(image: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def _by_patch(uvw: np.ndarray, frequency: float, width: float) -> np.ndarray:
     """The rows' order. The gridder mirrors each sample whose w is negative."""
     per_metre = np.copysign(frequency / SPEED_OF_LIGHT * width / PATCH_CELLS, uvw[:, 2])
     u, v = (uvw[:, :2].T * per_metre).clip(-(2**14), 2**14).astype(np.int16)
-    return np.lexsort((v, u))
+    return np.lexsort((u, v))
 
 
 def predicted(

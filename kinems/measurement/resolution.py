@@ -4,6 +4,7 @@ import math
 
 from kinems.data.census import Census
 from kinems.data.observation import Observation
+from kinems.measurement.fourier import quick_length
 from kinems.options import LARGEST_SIZE, ImageOptions
 from kinems.options.choices import Choices
 from kinems.sky.grid import ImageGrid
@@ -60,6 +61,7 @@ def _default_size(observation: Observation, cell: float, pblimit: float) -> tupl
 
 
 def size_to_cover(width: float, cell: float, smallest: int, largest: int) -> int:
-    """A multiple of 16 pixels that spans `width` radians, within these bounds and the horizon."""
+    """A `quick_length` in pixels that spans `width` radians, within these bounds and the horizon."""
     within_horizon = max(16, int(1.4 / cell) // 16 * 16)
-    return min(max(smallest, 16 * math.ceil(width / cell / 16)), largest, within_horizon)
+    pixels = quick_length(min(math.ceil(width / cell), largest), 16)
+    return min(max(smallest, pixels), largest, within_horizon)

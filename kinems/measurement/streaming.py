@@ -94,10 +94,8 @@ class GriddingPass:
         totals: Sums = {}
 
         def grid(batch: _Batch, values: dict[int, np.ndarray]) -> None:
-            for frame in values.keys() - images.keys():  # laid out as the gridder's, so that adding is quick
-                images[frame] = [
-                    np.zeros((self.count, *one.shape[::-1]), np.float32).swapaxes(1, 2) for one in self.grids
-                ]
+            for frame in values.keys() - images.keys():
+                images[frame] = [np.zeros((self.count, *one.shape), np.float32) for one in self.grids]
             self._add_images(stream, batch, values, images)
 
         degrid = partial(self._degrid, stream)

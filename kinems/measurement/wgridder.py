@@ -61,7 +61,7 @@ class WGridder:
         if layers := self._layers(image.dtype, ACCURACY[image.dtype]):
             return layers.forward(image)
         margins = [(side % 2, 0) for side in self.grid.shape]  # ducc takes even sizes
-        dirty = np.ascontiguousarray((np.pad(image, margins) if np.any(margins) else image).T)
+        dirty = np.ascontiguousarray(np.pad(image, margins) if np.any(margins) else image)
         return dirty2vis_bda(dirty=dirty, **self._settings(ACCURACY[image.dtype]))
 
     def adjoint(self, vis: np.ndarray, accuracy: float | None = None) -> np.ndarray:
@@ -74,8 +74,8 @@ class WGridder:
         if layers := self._layers(vis.real.dtype, accuracy):
             return layers.adjoint(vis)
         settings = self._settings(accuracy)
-        image = vis2dirty_bda(vis=vis, npix_x=columns + columns % 2, npix_y=rows + rows % 2, **settings)
-        return image.T[rows % 2 :, columns % 2 :]
+        image = vis2dirty_bda(vis=vis, npix_x=rows + rows % 2, npix_y=columns + columns % 2, **settings)
+        return image[rows % 2 :, columns % 2 :]
 
     def _layers(self, dtype: np.dtype, accuracy: float) -> "_Layers | None":
         """If they are accurate, and quicker.
@@ -112,9 +112,10 @@ class WGridder:
 
     @cached_property
     def _coverage(self) -> dict[str, np.ndarray]:
+        """ducc's first axis is given v and m, so that its images are (y, x) and need no transposing."""
         baselines, frequencies = zip(*self.parts, strict=True)
         return {
-            "uvw": np.concatenate(baselines, dtype=float),
+            "uvw": np.concatenate(baselines, dtype=float).take([1, 0, 2], axis=1),
             "freqlist_id": np.repeat(np.arange(len(baselines), dtype=np.uint64), list(map(len, baselines))),
             "freqlist_nfreqs": np.array(list(map(len, frequencies)), np.uint64),
             "freqlist_freqs": np.concatenate(frequencies, dtype=float),
@@ -124,12 +125,12 @@ class WGridder:
         return self._coverage | {
             "pixsize_x": self.grid.cell,
             "pixsize_y": self.grid.cell,
-            "center_x": -self.grid.offset[0],
-            "center_y": -self.grid.offset[1],
+            "center_x": -self.grid.offset[1],
+            "center_y": -self.grid.offset[0],
             "epsilon": accuracy,
             # On milliarcsecond fields n − 1 underflows, and ducc's w-gridding gives NaN or large errors.
             "do_wgridding": self.grid.w_phase(self._longest[2]) > accuracy and self.grid.width > 5e-7,
-            "flip_v": True,
+            "flip_u": True,
             "divide_by_n": False,
             "nthreads": thread_count(self.threads),
         }
@@ -138,9 +139,9 @@ class WGridder:
 def _filled_part(grid: ImageGrid, image: np.ndarray) -> ImageGrid:
     """The middle of the grid, beyond which the image is zero. A narrower field has a smaller w term too."""
     sides = []
-    for filled in image.any(axis=1), image.any(axis=0):
-        reach = int(abs(np.flatnonzero(filled) - len(filled) // 2).max(initial=0))
-        sides.append(min(len(filled), SIDE_STEP * (2 * reach // SIDE_STEP + 1)))
+    for side, across in zip(grid.shape, (1, 0), strict=True):
+        reach = int(abs(np.flatnonzero(image.any(axis=across)) - side // 2).max(initial=0))
+        sides.append(min(side, SIDE_STEP * (2 * reach // SIDE_STEP + 1)))
     return grid.with_shape(*sides)
 
 

@@ -44,6 +44,25 @@ def test_folding_keeps_the_fringes_of_the_farthest_corners(channels, span, longe
     np.testing.assert_allclose(gridded[::31, ::31] / vis.size, summed / vis.size, atol=2e-5)
 
 
+@pytest.mark.parametrize("error", [1e-2, 1e-3, 1e-4])
+@pytest.mark.parametrize("channels", [6, 16, 300])
+def test_rough_folding_has_fewer_nodes_and_keeps_its_accuracy(channels, error, monkeypatch):
+    monkeypatch.setattr("kinems.measurement.folding.RUN_SAMPLES", 4 * channels)
+    rng, frequency = np.random.default_rng(channels), 1e9 * (1 + 0.002 * np.arange(channels))
+    uvw = rng.normal(size=(60, 3)) * 10 ** rng.uniform(-1, 2, (60, 1))
+    (slab,) = lay_out(GRID, uvw, frequency, np.arange(60))
+    packing = Packing.of([slab.runs(error)], GRID.width, [rng.uniform(size=60) < 0.3])
+    assert packing.size < sum(run.size for run in slab.runs())
+
+    vis = (rng.normal(size=(60, channels, 2)) @ [1, 1j]).astype(np.complex64)
+    packing.fold(0, vis[slab.rows], nodes := np.zeros(packing.size, np.complex64))
+    east, north = (one.ravel() for one in np.meshgrid(GRID.east[::31], GRID.north[::31]))
+    paths = uvw @ [east, north, np.sqrt(1 - east**2 - north**2) - 1]
+    corners = np.einsum("rc,rpc->p", vis, np.exp(-2j * np.pi * paths[..., None] * frequency / C)).real
+    found = packing.gridder(GRID, 1).adjoint(nodes)[::31, ::31].ravel()
+    np.testing.assert_allclose(found, corners, atol=3 * error * np.sqrt(vis.size))  # the worst pixels
+
+
 def test_narrow_channels_need_few_nodes():
     uvw = np.random.default_rng(0).normal(0, 30, (100, 3))
     layout = lay_out(GRID, uvw, 1e9 + 2e4 * np.arange(1024), np.arange(100))

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from kinems.measurement.flat_layers import MOST_LAYERS, layers_needed
 from kinems.measurement.wgridder import WGridder
@@ -32,3 +33,16 @@ def test_any_field_has_the_visibilities_of_a_direct_sum():
         ):
             assert np.linalg.norm(found - true) < limit * np.linalg.norm(true), grid
     assert counts == {None, *range(1, MOST_LAYERS + 1)}
+
+
+@pytest.mark.parametrize("cell", [1e-6, 1e-3])
+@pytest.mark.parametrize("pixel", [(0, 0), (65, 50), (49, 34), (80, 65), (81, 66), (129, 100)])
+def test_a_mostly_empty_image_keeps_its_points_in_place(pixel, cell):
+    """Only its filled middle is transformed."""
+    grid = ImageGrid(1, cell, offset=(3 * cell, -7 * cell)).with_shape(130, 101)
+    uvw = np.random.default_rng(1).uniform(-0.4, 0.4, (30, 3)) / cell
+    image = np.zeros(grid.shape, np.float32)
+    image[pixel] = 1
+    east, north = grid.east[pixel[1]], grid.north[pixel[0]]
+    true = np.exp(2j * np.pi * uvw @ [east, north, np.sqrt(1 - east**2 - north**2) - 1])
+    np.testing.assert_allclose(WGridder.of_wavelengths(grid, uvw, 1).forward(image), true, atol=1e-4)
