@@ -16,8 +16,10 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ RETIRED = "KINEMS_RETIRED_"  # the prefix of an old column that shares its files
 SCRATCH = "kinems-unfinished"  # a folder in the table, there only while a column is replaced
 LOCK_REQUEST_BYTES = 260  # the start of table.lock; the counts of rows and columns follow
 SPARE_BYTES = 2**18  # ample for the headers of storage managers
+SYNC_SECONDS = 0.05
 _MANAGER_FILE = re.compile(r"table\.f(\d+)(i|_TSM\d+)?")
 
 
@@ -49,7 +52,7 @@ def replacement(table: tables.table, column: str, tile: tuple[int, int, int], sh
     try:
         _record_row_count(table)
         _discard_unfinished(table)
-        with _added(table, name, column, tile, shapes):
+        with _added(table, name, column, tile, shapes), _syncing(table, name):
             yield name
         try:
             _sync_files(table, name)
@@ -157,8 +160,29 @@ def _require_room(table: tables.table, more: int = 0) -> None:
 
 def _sync_files(table: tables.table, column: str) -> None:
     """Network disks report that they are full only now."""
-    number = _manager(table, column)["SEQNR"]
-    for path, own in _manager_files(table).items():
+    _sync_manager(Path(table.name()), _manager(table, column)["SEQNR"])
+
+
+@contextmanager
+def _syncing(table: tables.table, column: str) -> Iterator[None]:
+    """Sends the column to the disk while the block fills it, so that little is left to wait for."""
+    folder, number, done = Path(table.name()), _manager(table, column)["SEQNR"], Event()
+
+    def sync() -> None:
+        while not done.wait(SYNC_SECONDS):
+            _sync_manager(folder, number)
+
+    with ThreadPoolExecutor(1) as pool:
+        syncing = pool.submit(sync)
+        try:
+            yield
+        finally:
+            done.set()
+    syncing.result()  # the system reports a failed write only once
+
+
+def _sync_manager(folder: Path, number: int) -> None:
+    for path, own in _manager_files(folder).items():
         if own == number:
             _sync(path)
 
@@ -171,14 +195,14 @@ def _sync(path: Path) -> None:
 def _remove_unlisted_files(table: tables.table) -> None:
     """Those of a column that a killed run was filling or discarding."""
     listed = {manager["SEQNR"] for manager in table.getdminfo().values()}
-    for path, number in _manager_files(table).items():
+    for path, number in _manager_files(Path(table.name())).items():
         if number not in listed:
             path.unlink()
 
 
-def _manager_files(table: tables.table) -> dict[Path, int]:
+def _manager_files(folder: Path) -> dict[Path, int]:
     """The files of storage managers, each with its manager's number."""
-    matches = {path: _MANAGER_FILE.fullmatch(path.name) for path in Path(table.name()).iterdir()}
+    matches = {path: _MANAGER_FILE.fullmatch(path.name) for path in folder.iterdir()}
     return {path: int(match[1]) for path, match in matches.items() if match}
 
 

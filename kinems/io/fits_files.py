@@ -23,7 +23,9 @@ def opened(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]
 
 def without_blanks(values: np.ndarray, dtype: type = float) -> np.ndarray:
     """A copy, with 0 for each value that is not finite."""
-    return np.nan_to_num(np.array(values, dtype), False, 0, 0, 0)
+    copy = np.array(values, dtype)
+    copy[~np.isfinite(copy)] = 0
+    return copy
 
 
 @contextmanager

@@ -111,7 +111,8 @@ class ModelFile:
         places = ["IQUV".index(name) for name in stokes] if stokes[1:] else [0]
         for term, stored in zip(images, self.terms, strict=True):
             for plane, values in zip(term, stored[planes], strict=True):
-                plane[places] = without_blanks(values) * self.janskys
+                for place, image in zip(places, values, strict=True):
+                    np.multiply(without_blanks(image, blank.dtype.type), self.janskys, out=plane[place])
                 release(stored)
         return images
 
