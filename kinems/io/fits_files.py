@@ -23,7 +23,7 @@ def opened(path: Path) -> Iterator[tuple[fits.Header, np.ndarray, fits.HDUList]]
 
 def without_blanks(values: np.ndarray, dtype: type = float) -> np.ndarray:
     """A copy, with 0 for each value that is not finite."""
-    copy = np.array(values, dtype)
+    copy: np.ndarray = np.array(values, dtype)
     copy[~np.isfinite(copy)] = 0
     return copy
 
