@@ -13,7 +13,7 @@ from kinems.runtime.threads import for_each
 
 ACROSS, UP = (-1,), (-2,)
 STRIP_VALUES = 2**18  # of an image that are transformed at once, and so stay in the cache
-THREAD_VALUES = 2**17  # fewer do not repay starting a thread
+LARGE_VALUES = 2**22  # fewer do not repay starting threads
 QUICK_FACTORS = 2 * 3 * 5 * 7 * 11 * 13 * 17 * 19 * 23  # a larger prime in a length about doubles the time
 VECTOR = 16  # values that the processor takes at once
 
@@ -48,15 +48,16 @@ def convolved(image: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
     shape = *np.broadcast_shapes(image.shape[:-2], spectrum.shape[:-2]), rows, columns + 1
     blurred = waves if shape == waves.shape else np.empty(shape, waves.dtype)
 
-    def filter_columns(strips: list[slice]) -> None:
+    def filter_columns(strips: list[slice], threads: int) -> None:
         width = strips[0].stop - strips[0].start
         ahead = np.empty((*waves.shape[:-2], 2 * rows, width), waves.dtype)
         back = ahead if blurred is waves else np.empty((*shape[:-2], 2 * rows, width), waves.dtype)
         for strip in strips:
             padded, product = (one[..., : strip.stop - strip.start] for one in (ahead, back))
             padded[..., :rows, :], padded[..., rows:, :] = waves[..., strip], 0
-            np.multiply(fft.c2c(padded, UP, out=padded), spectrum[..., strip], out=product)
-            blurred[..., strip] = fft.c2c(product, UP, forward=False, inorm=2, out=product)[..., :rows, :]
+            np.multiply(fft.c2c(padded, UP, out=padded, nthreads=threads), spectrum[..., strip], out=product)
+            fft.c2c(product, UP, forward=False, inorm=2, out=product, nthreads=threads)
+            blurred[..., strip] = product[..., :rows, :]
 
     _in_strips(filter_columns, columns + 1, 2 * rows)
     return _restored_rows(blurred)
@@ -91,12 +92,12 @@ def _transform_rows(image: np.ndarray, waves: np.ndarray) -> None:
     """Fills `waves`, (..., y, columns + 1)."""
     rows, columns = image.shape[-2:]
 
-    def transform(strips: list[slice]) -> None:
+    def transform(strips: list[slice], threads: int) -> None:
         buffer = np.zeros((*image[..., strips[0], :].shape[:-1], 2 * columns), waves.real.dtype)
         for strip in strips:
             padded = buffer[..., : strip.stop - strip.start, :]
             padded[..., :columns] = image[..., strip, :]
-            fft.r2c(padded, ACROSS, out=waves[..., strip, :])
+            fft.r2c(padded, ACROSS, out=waves[..., strip, :], nthreads=threads)
 
     _in_strips(transform, rows, 2 * columns)
 
@@ -106,22 +107,26 @@ def _restored_rows(waves: np.ndarray) -> np.ndarray:
     rows, columns = waves.shape[-2], waves.shape[-1] - 1
     image = np.empty((*waves.shape[:-1], columns), waves.real.dtype)
 
-    def restore(strips: list[slice]) -> None:
+    def restore(strips: list[slice], threads: int) -> None:
         buffer = _staggered((*image[..., strips[0], :].shape[:-1], 2 * columns), image.dtype)
         for strip in strips:
             padded = buffer[..., : strip.stop - strip.start, :]
-            fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, forward=False, inorm=2, out=padded)
+            fft.c2r(waves[..., strip, :], ACROSS, 2 * columns, False, inorm=2, out=padded, nthreads=threads)
             image[..., strip, :] = padded[..., :columns]
 
     _in_strips(restore, rows, 2 * columns)
     return image
 
 
-def _in_strips(work: Callable[[list[slice]], None], lines: int, length: int) -> None:
-    """Each thread is given its strips together, so that one buffer serves them. A line has this `length`."""
-    threads = max(1, min(get_workers(), lines * length // THREAD_VALUES))
-    count = threads * -(-lines * length // (threads * STRIP_VALUES))
-    step = VECTOR * -(-lines // (count * VECTOR))
+def _in_strips(work: Callable[[list[slice], int], None], lines: int, length: int) -> None:
+    """`work` is given strips together, so that one buffer serves them, and the threads that ducc may use.
+
+    A line has this `length`. A smaller image is one strip, since ducc's threads are already running.
+    """
+    values = lines * length
+    if values < LARGE_VALUES:
+        return work([slice(0, lines)], get_workers() if values > STRIP_VALUES else 1)
+    step = VECTOR * max(1, STRIP_VALUES // (length * VECTOR))
     strips = [slice(start, min(start + step, lines)) for start in range(0, lines, step)]
-    threads = min(threads, len(strips))
-    for_each(work, [strips[first::threads] for first in range(threads)], threads)
+    threads = max(1, min(get_workers(), len(strips) // 4))
+    for_each(lambda own: work(own, 1), [strips[first::threads] for first in range(threads)], threads)

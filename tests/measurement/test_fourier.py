@@ -7,9 +7,11 @@ from kinems.measurement.convolution import PsfConvolution
 from kinems.measurement.fourier import quick_length
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("shape", [(5, 7), (512, 400), (33, 4100)])
-def test_a_convolution_in_strips_is_scipys(shape, threads):
+@pytest.mark.parametrize(("threads", "large"), [(1, 2**22), (3, 2**22), (3, 2**16)])
+@pytest.mark.parametrize("shape", [(5, 7), (256, 200), (33, 4100)])
+def test_a_convolution_in_strips_is_scipys(shape, threads, large, monkeypatch):
+    monkeypatch.setattr("kinems.measurement.fourier.STRIP_VALUES", 2**14)
+    monkeypatch.setattr("kinems.measurement.fourier.LARGE_VALUES", large)
     rng, (rows, columns) = np.random.default_rng(0), shape
     image, half = rng.normal(size=shape), rng.normal(size=(2 * rows - 1, 2 * columns - 1))
     psf = half + half[::-1, ::-1]
