@@ -125,7 +125,8 @@ def _in_strips(work: Callable[[list[slice], int], None], lines: int, length: int
     """
     values = lines * length
     if values < LARGE_VALUES:
-        return work([slice(0, lines)], get_workers() if values > STRIP_VALUES else 1)
+        work([slice(0, lines)], get_workers() if values > STRIP_VALUES else 1)
+        return
     step = VECTOR * max(1, STRIP_VALUES // (length * VECTOR))
     strips = [slice(start, min(start + step, lines)) for start in range(0, lines, step)]
     threads = max(1, min(get_workers(), len(strips) // 4))
