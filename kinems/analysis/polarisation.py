@@ -15,11 +15,12 @@ UNITS = {"polarised-intensity": PER_BEAM, "polarised-fraction": "", "polarisatio
 
 
 def polarisation_products(
-    cubes: dict[str, SkyCube], thermal: np.ndarray, store: PlaneStore | None
+    cubes: dict[str, SkyCube], thermal: np.ndarray, store: PlaneStore | None, linear: np.ndarray | None = None
 ) -> tuple[dict[str, SkyCube], dict[str, Any]]:
     """The maps by their products' names, and figures for the summary; neither without Q and U.
 
-    `thermal` is the noise (plane, stokes) in Jy/beam. A cube's maps are put in its `store`.
+    `thermal` is the noise (plane, stokes) in Jy/beam. A cube's maps are put in its `store`. A dirty still's
+    come from `linear`, if that is given: its Q + iU with the Faraday rotation undone.
     """
     image = cubes.get("image", cubes["dirty"])
     if "U" not in image.axes.stokes:
@@ -30,7 +31,8 @@ def polarisation_products(
         noise = np.maximum(noise, left)
     store = store or PlaneStore(len(image.values))
     for plane, values in enumerate(plane_by_plane(image.values)):
-        for name, one in zip(UNITS, _maps(values, noise[plane], thermal[plane, 0]), strict=True):
+        stokes = values if linear is None else np.array([values[0], linear.real, linear.imag])
+        for name, one in zip(UNITS, _maps(stokes, noise[plane], thermal[plane, 0]), strict=True):
             store.put(name, plane, one[None].astype(np.float32))
     axes = replace(image.axes, stokes=("I",))
     maps = {name: SkyCube(store[name], axes, unit, image.beam, image.beams) for name, unit in UNITS.items()}

@@ -32,10 +32,11 @@ from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
 from kinems.solvers.clean import Clean, repeats
-from kinems.solvers.interface import Job, Reconstruction, SkyFit, SolverMaker
+from kinems.solvers.interface import Job, Reconstruction, Rotated, SkyFit, SolverMaker
 from kinems.solvers.learned import SIZE_STEP, Learned
 from kinems.units import FREQUENCY, SPEED_OF_LIGHT
 from kinems.validation.held_out import held_out_baselines
+from kinems.validation.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
@@ -261,6 +262,17 @@ class _Planes:
             measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
         may_widen = outside and not (options.size or options.height or options.mask) and not options.is_cube
         wider = holding(grid, first.model.grids[1:]) if may_widen else None
+        model = SkyModel(grid, images[0][..., *grid.place_in(self.padded)], basis)
+        plain = Reconstruction(
+            grid,
+            observation,
+            model,
+            outside=outside,
+            measurement=measurement,
+            noise_scale=first.final.thermal,
+        )
+        if not wider and self.job.rotate and (rotated := self.job.rotate(plain)):
+            model, outside, solutions = rotated.model, rotated.outside, self._rejudged(solutions, rotated)
         findings = Findings(observation, options, solutions, outside)
         if not wider:
             findings.log()
@@ -268,7 +280,7 @@ class _Planes:
         return Reconstruction(
             grid,
             observation,
-            SkyModel(grid, images[0][..., *grid.place_in(self.padded)], basis),
+            model,
             fit=findings.figures(),
             gains=first.model.gain_table
             if gains and (not gains.is_unity or options.gains != "auto" or options.solint)
@@ -281,6 +293,16 @@ class _Planes:
             wider=wider,
             evidence=self.evidence,
         )
+
+    def _rejudged(self, solutions: dict[Place, Solution], rotated: Rotated) -> dict[Place, Solution]:
+        """With the verdicts on Q and U of a model that rotates."""
+        solutions = dict(solutions)
+        for stokes, scores in enumerate(zip(rotated.scores, rotated.empty, strict=True), 1):
+            final, empty = (Verdict(score, score, self.noise) for score in scores)
+            solutions[0, stokes] = replace(
+                solutions[0, stokes], final=final, validated=final, empty=empty, forbidden={}
+            )
+        return solutions
 
     def _reference_frequency(self, terms: int) -> float | None:
         self.job.choices.record("nterms", terms)

@@ -11,16 +11,16 @@ from kinems.analysis.beam import common_beam, convolve, fit_beam, smooth, typica
 from kinems.analysis.beam_correction import BeamCorrection
 from kinems.analysis.plateau import has_plateau, in_beam_units
 from kinems.analysis.polarisation import polarisation_products
-from kinems.analysis.rotation_measure import report_rotation, rotation_measure_maps
 from kinems.analysis.spectral_index import mean_and_slope, spectral_index
 from kinems.data.noise import robust_rms
 from kinems.errors import InputError
 from kinems.imaging.corrected import corrected_products, slope_correction
-from kinems.imaging.sub_bands import SubBand, as_cube
+from kinems.imaging.rotation import Derotated
 from kinems.measurement.imaging import DirtyImages, dirty_images
 from kinems.measurement.weighting import Weighting
 from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
+from kinems.sky.faraday import LINEAR
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.sky.mosaic import Mosaic, MosaicMap
@@ -44,7 +44,13 @@ class Gridded:
     passband: Passband
     images: DirtyImages
     beam: Beam  # fitted to the PSF
-    sub_bands: tuple[SubBand, ...] = ()  # of a still, for its rotation measure
+    derotated: Derotated | None = None  # of a still with Q and U
+
+    def with_rotation(self, derotated: Derotated | None) -> "Gridded":
+        """A rotating model's residual in Q and U comes from the sub-bands."""
+        if derotated and (linear := derotated.linear) is not None and self.images.residual is not None:
+            self.images.residual[0, LINEAR] = linear.real, linear.imag
+        return replace(self, derotated=derotated)
 
     def kept(self, store: PlaneStore, number: int) -> "Gridded":
         """With its images moved into the `store`, as that plane of the cube."""
@@ -99,6 +105,12 @@ class Restorer:
     def grid(self, done: Reconstruction) -> Gridded:
         models = () if done.model is None else (done.model, *done.outside)
         images = dirty_images(done.observation, done.grid, self.weighting, models, done.measurement)
+        if done.model and done.model.rotating and (reweighting := done.measurement.reweighting):
+            # Q and U were compared with a model that stands still, and so passed for outliers.
+            measurement = replace(done.measurement, reweighting=reweighting.without_limits())
+            plain = dirty_images(done.observation, done.grid, self.weighting, (), measurement)
+            for name in ("dirty", "psf", "noise"):
+                getattr(images, name)[:, LINEAR] = getattr(plain, name)[:, LINEAR]
         excerpt = images.excerpt.with_noise(done.sample_noise)
         images = replace(images, noise=done.noise_scale * images.noise, excerpt=excerpt)
         beams = [fit_beam(psf, done.grid.cell) for psf in images.psf[:, 0] if np.isfinite(psf).all()]
@@ -139,10 +151,13 @@ class Restorer:
             cubes |= _index_maps(present[0], wanted, axes, correction)
         noise = [plane.images.noise if plane else present[0].images.noise * np.nan for plane in planes]
         figures = _figures(cubes, np.concatenate(noise)[:, 0])
-        maps, totals = polarisation_products(cubes, np.concatenate(noise), store)
-        if (parts := present[0].sub_bands) and (rotation := rotation_measure_maps(*as_cube(parts, axes))):
-            totals["polarisation"] |= report_rotation(rotation, present[0].passband)
-            maps |= {name: replace(one, axes=replace(axes, stokes=("I",))) for name, one in rotation.items()}
+        derotated = present[0].derotated
+        linear = derotated.linear if derotated and "model" not in cubes else None
+        maps, totals = polarisation_products(cubes, np.concatenate(noise), store, linear)
+        if derotated:
+            rotation, is_undone = derotated.rotation, derotated.linear is not None
+            totals["polarisation"] |= rotation.report(present[0].passband, is_undone)
+            maps |= rotation.cubes(axes, typical)
         return cubes | maps, figures | totals
 
 

@@ -19,9 +19,10 @@ from kinems.imaging.methods import choose_imager
 from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
+from kinems.imaging.rotating_fit import rotating_fit
+from kinems.imaging.rotation import derotated, may_show_rotation, without_rotation
 from kinems.imaging.sharing import share_lines
 from kinems.imaging.start_images import Start
-from kinems.imaging.sub_bands import sub_bands
 from kinems.io.checkpoints import CheckpointFolder
 from kinems.io.fits_masks import ImageMask, read_mask
 from kinems.io.light_curves import read_light_curve
@@ -101,6 +102,8 @@ class Solver:
         job = self.job
         if self.start:
             job = replace(job, start=partial(self.start.sky, observation), start_has_flux=self.start.has_flux)
+        if not self.options.is_cube:
+            job = replace(job, rotate=partial(rotating_fit, self.restorer.weighting, job))
         return choose_imager(observation, self.options, job)
 
     def solve_image(
@@ -110,6 +113,8 @@ class Solver:
         count = len(observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(self.options, grid.shape, count, imager.working_memory(observation, grid))
         visibilities = observation.visibilities.without(needed)
+        if self.method == "dirty" and may_show_rotation(observation):
+            visibilities = visibilities.held()  # one reading for the band and its sub-bands
         is_lean = self.method in ("gunet", "unet") and grid.area >= FEWEST_PIXELS  # it would gain no speed
         with nullcontext() if is_lean else keeping_freed_memory(visibilities.resources.memory, needed):
             return self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)
@@ -208,7 +213,7 @@ class Solver:
         with watch.stage("gridding"):
             gridded = self.restorer.grid(done)
             if not self.options.is_cube:
-                gridded = replace(gridded, sub_bands=sub_bands(done, self.restorer.weighting))
+                gridded = gridded.with_rotation(derotated(done, self.restorer.weighting, gridded.beam))
         if self.options.draws:
             with watch.stage("drawing"):
                 gridded = replace(gridded, extras=gridded.extras | {"draws": self._draws(done, gridded)})
@@ -224,6 +229,7 @@ class Solver:
         frequency = middle if options.is_cube else done.model.basis.reference_frequency or middle
         rng = np.random.default_rng([options.seed, round(middle)])  # a cube's planes have independent errors
         gain_error = options.gain_error or self.job.choices.values.get("gain_error")
+        done = without_rotation(done)
         drawer = Drawer(done, gridded.beam, frequency, options.draws, rng, self.method == "kine", gain_error)
         return drawer.skies(self.job.progress)
 

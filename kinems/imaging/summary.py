@@ -34,7 +34,8 @@ def first_failure(planes: list[Solved | None], axes: Axes, figures: dict[str, An
     for plane, frequency in zip(planes, axes.frequencies, strict=True):
         if plane and (failure := plane.reconstruction.failure):
             where = f"At {FREQUENCY.format(frequency, 6)}: " * bool(axes.planes)
-            if figures.get("polarisation", {}).get("kept_by_rotation", 1) < DEPOLARISED:
+            found = figures.get("polarisation", {})
+            if found.get("kept_by_rotation", 1) < DEPOLARISED and not found["rotation_undone"]:
                 rotation = "Faraday rotation turns Q and U across this band, so image them with --channels"
                 failure = failure._replace(mend=f"{rotation}. If the misfit remains: {failure.mend}")
             return failure._replace(cause=where + failure.cause)

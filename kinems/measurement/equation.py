@@ -26,6 +26,7 @@ from kinems.measurement.packing import predicted
 from kinems.measurement.phase_shift import PhaseShift
 from kinems.measurement.scattered import predicted_points
 from kinems.measurement.streaming import GriddingPass, Sums
+from kinems.sky.faraday import LINEAR, as_series, behind, runs_of, turned
 from kinems.sky.grid import Direction, ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.units import SPEED_OF_LIGHT
@@ -127,6 +128,9 @@ class Measurement:
             vis = self.transform(replace(model, parts=()), uvw, frequency, time, stations)
             return self.add_parts(vis, model, uvw, frequency, time, stations)
 
+        if model.rotation is not None:
+            return self._rotating(model, uvw, frequency, time, stations)
+
         grid = model.grid
         if self.centre is not None and self.centre.separation(grid.centre) > SAME_CENTRE * grid.cell:
             shift = PhaseShift(self.centre, grid.centre)
@@ -178,6 +182,25 @@ class Measurement:
                 vis[: len(own), rows, channels] += own
         return vis
 
+    def _rotating(
+        self,
+        model: SkyModel,
+        uvw: np.ndarray,
+        frequency: np.ndarray,
+        time: np.ndarray,
+        stations: np.ndarray | None,
+    ) -> np.ndarray:
+        """The `transform` of a model with a `rotation`, which has only Q and U."""
+        reference = model.basis.reference_frequency
+        assert model.rotation is not None and reference
+        vis = np.zeros((model.images.shape[2], len(uvw), len(frequency)), np.result_type(model.images, 1j))
+        screen = float(model.rotation.min() + model.rotation.max()) / 2  # which takes no more transforms
+        own = behind(model, screen)
+        for run in runs_of(own, frequency) if len(vis) >= LINEAR.stop else ():
+            linear = self.transform(as_series(own, frequency[run]), uvw, frequency[run], time, stations)
+            vis[LINEAR, :, run] = turned(linear, screen, frequency[run], reference)
+        return vis
+
     def _fourier(
         self, model: SkyModel, image: np.ndarray, uvw: np.ndarray, frequency: np.ndarray
     ) -> np.ndarray:
@@ -201,9 +224,9 @@ class Measurement:
     ) -> Sums:
         """Compare the data with a sky, in one pass, and image whatever `weigh` makes of that.
 
-        The sky is the sum of `models`: one on each of the `grids`, or none. Their planes are the `frames`,
-        and their Stokes parameters are the data's `stokes`. `weigh` takes a frame and some of its rows,
-        and gives `count` arrays (row, chan) to be gridded, and further values to be added up.
+        The sky is the sum of `models`, without their parts: one on each of the `grids`, or none. Their planes
+        are the `frames`, and their Stokes parameters are the data's `stokes`. `weigh` takes a frame and some
+        of its rows, and gives `count` arrays (row, chan) to be gridded, and further values to be added up.
 
         The result holds, for each frame, the images (count, y, x) on each grid and then those sums.
 

@@ -77,10 +77,16 @@ class SkyModel:
     offsets: np.ndarray | None = None  # (plane, 2), radians by which each lies east and north of the grid
     places: np.ndarray | None = None  # (2, y, x), each pixel's l and m, if they are not those of the grid
     parts: tuple["Part", ...] = ()  # more of the sky, about the same centre
+    rotation: np.ndarray | None = None  # (y, x), rad/m² by which a still's Q and U turn; see `sky.faraday`
 
     @property
     def terms(self) -> int:
         return len(self.images)
+
+    @property
+    def rotating(self) -> "SkyModel | None":
+        """The part that holds all of its Q and U, if they have Faraday rotation."""
+        return next((part.sky for part in self.parts if part.sky.rotation is not None), None)
 
     def at(self, frequency: float) -> np.ndarray:
         """The sky at one frequency in Hz, (plane, stokes, y, x) in Jy/pixel."""

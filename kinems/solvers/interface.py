@@ -17,6 +17,7 @@ from kinems.runtime.checkpoints import Arrays, Checkpoints
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.units import MAS
+from kinems.validation.verdict import Score
 
 Progress = Callable[[str, float, float | None], None]  # stage, fraction done, χ²
 
@@ -40,10 +41,12 @@ class Job:
     scratch: Path | None = None  # a folder for large images that are not in use
     # From solved leakage to what the hands' ratios then still need, and notes on that.
     mend_hands: Callable[[Jones], tuple[Jones | None, list[str]]] | None = None
+    # From a still to one whose Q and U have Faraday rotation, if its data show any.
+    rotate: Callable[["Reconstruction"], "Rotated | None"] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """On a cluster's worker there is nobody to show progress to."""
-        return vars(self) | {"progress": no_progress, "mend_hands": None}
+        return vars(self) | {"progress": no_progress, "mend_hands": None, "rotate": None}
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,16 @@ class Reconstruction:
     def all_gains(self) -> Jones | None:
         """For a table: `gains` with the hands' ratios."""
         return product_of(self.gains, self.hands if self.hands and (self.hands.gains != 1).any() else None)
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """A still's models with Faraday rotation, and how well they explain Q and U."""
+
+    model: SkyModel
+    outside: tuple[SkyModel, ...]
+    scores: tuple[Score, Score]  # on all the data
+    empty: tuple[Score, Score]  # of no model at all
 
 
 @dataclass(frozen=True)

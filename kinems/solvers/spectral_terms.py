@@ -105,9 +105,9 @@ class SpectralTerms:
         return self.hessian.passband.leeway(self.hessian.terms).astype(np.float32)[:, None]
 
     @cached_property
-    def _interpolations(self) -> list["_Interpolation"]:
+    def _interpolations(self) -> list["Interpolation"]:
         """For each scale."""
-        return [_Interpolation.of(self.grid.shape, spacing) for spacing, _ in SCALES]
+        return [Interpolation.of(self.grid.shape, spacing) for spacing, _ in SCALES]
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -140,14 +140,14 @@ class SpectralTerms:
         return self._widths**2 * np.concatenate(parts)
 
 
-class _Interpolation(NamedTuple):
+class Interpolation(NamedTuple):
     """Linear, by a (pixel, knot) matrix for each axis."""
 
     up: sparse.csr_array
     across: sparse.csr_array
 
     @classmethod
-    def of(cls, shape: tuple[int, int], spacing: int) -> "_Interpolation":
+    def of(cls, shape: tuple[int, int], spacing: int) -> "Interpolation":
         def matrix(side: int) -> sparse.csr_array:
             place = np.arange(side) / spacing
             knots = np.arange(int(np.ceil(place[-1])) + 1)

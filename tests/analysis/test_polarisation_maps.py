@@ -39,7 +39,7 @@ def test_a_cube_gives_the_intensity_fraction_angle_and_rotation_measure():
     assert abs(rm - 150) < 4 * error < 4
 
 
-def test_one_image_of_several_bands_gives_a_faint_source_its_own_rotation_measure(caplog):
+def test_one_image_of_several_bands_gives_a_faint_source_its_own_rotation_measure():
     """The bright source's sidelobes are as high as the faint one's peak."""
     sources = {(3, -4): (0.5j, 40.0), (-9, 8): (0.05, -25.0)}  # east, north: Q + iU at λ = 0, and RM
     paths, bands, channels = [], (1.2e9, 1.4e9, 1.7e9), 1e7 * np.arange(2)
@@ -64,7 +64,7 @@ def test_one_image_of_several_bands_gives_a_faint_source_its_own_rotation_measur
         np.exp(2j * np.outer([40, -25], (C / np.add.outer(bands, channels).ravel()) ** 2)).mean(axis=1)
     )
     assert result.summary["polarisation"]["kept_by_rotation"] == pytest.approx(mean.min(), abs=0.1)
-    assert "of the polarised intensity" in caplog.text
+    assert result.summary["polarisation"]["rotation_undone"]
     assert dirty(paths).rm is None
     assert dirty(make_set(windows=([1.400e9, 1.401e9],)), stokes="IQU").rm is None
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from kinems.calibration.jones import Jones
 from kinems.measurement.equation import Measurement
+from kinems.sky.faraday import LINEAR
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 from kinems.solvers.kine.data.gains import gain_problem, log_misfit, solve_gains, unit_gains
@@ -22,9 +23,20 @@ def predict(samples: Samples, model: SkyModel) -> np.ndarray:
     """The model's exact visibilities (sample, stokes) in Jy."""
     model, measurement = replace(model, images=model.images.astype(float)), Measurement(threads=1)
     predicted = np.empty((len(samples), model.images.shape[2]), complex)
-    for chosen, uvw, frequency in (samples if model.terms > 1 else samples.at_one_frequency()).bands():
+    is_flat = model.terms == 1 and not model.parts
+    for chosen, uvw, frequency in (samples.at_one_frequency() if is_flat else samples).bands():
         predicted[chosen] = measurement.transform(model, uvw, frequency, samples.time[chosen])[..., 0].T
     return predicted
+
+
+def without_rotation(samples: Samples, model: SkyModel) -> Samples:
+    """As they would be if each pixel of a rotating `model` kept the polarised fraction that it has at ν₀."""
+    intensity = model.images[:, :, :1].astype(float)
+    spectrum = np.divide(intensity, intensity[:1], out=np.zeros_like(intensity), where=intensity[:1] > 0)
+    steady = replace(model, images=model.images[:1] * spectrum, parts=())
+    vis = samples.vis.copy()
+    vis[:, LINEAR] += (predict(samples, steady) - predict(samples, model))[:, LINEAR]
+    return replace(samples, vis=vis)
 
 
 def self_calibrate(

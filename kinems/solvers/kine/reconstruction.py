@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinems.calibration.jones import Jones
+from kinems.data.observation import Observation
 from kinems.measurement.imaging import residual_images
 from kinems.runtime.checkpoints import Arrays
 from kinems.sky.grid import ImageGrid
@@ -13,7 +14,13 @@ from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import shows_rotation
 from kinems.solvers.interface import Reconstruction
 from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
-from kinems.solvers.kine.calibration import flux_in_gains, predict, self_calibrate, spectrum_in_gains
+from kinems.solvers.kine.calibration import (
+    flux_in_gains,
+    predict,
+    self_calibrate,
+    spectrum_in_gains,
+    without_rotation,
+)
 from kinems.solvers.kine.core_shift import core_shift
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
@@ -202,13 +209,20 @@ class Reconstructor:
             plan, prepared = unleaked.plan, unleaked.plan.prepared
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
+        complex_data = replace(
+            plan.data_model, products=("vis",), fit_gains=False, anchored=False, polarised=True
+        )
+        nothing, fitted_data = np.zeros_like(held_out), self._as_observation(plan, calibrated, model)
         if polarised and not at_once:
-            complex_data = replace(
-                plan.data_model, products=("vis",), fit_gains=False, anchored=False, polarised=True
-            )
-            nothing = np.zeros_like(held_out)
             field, _, more = video.train("Fitting polarisation", field, calibrated, complex_data, nothing)
             (model, cubes), history = _rendered(field, plan), np.append(history, more)
+            predicted = self._predict(plan, model)
+        if polarised and (rotating := self._rotating(fitted_data, model)):
+            # The field has no rotation, and its struggle with Q and U also bends its Stokes I.
+            steady = without_rotation(calibrated, rotating)
+            field, _, more = video.train("Fitting without the rotation", field, steady, complex_data, nothing)
+            (model, cubes), history = _rendered(field, plan), np.append(history, more)
+            model = self._rotating(fitted_data, model) or rotating
             predicted = self._predict(plan, model)
 
         tried = self._predict(plan, _rendered(trial, plan)[0]) if held_out.any() else predicted
@@ -238,14 +252,9 @@ class Reconstructor:
         gains = None if plan.gains == "none" else jones
         if shared := self.look.phases:
             gains = shared * jones
-        needs_bands = model.terms > 1 or (polarised and shows_rotation(calibrated.frequency))
-        recorded = observation.visibilities
-        visibilities = (calibrated if needs_bands else calibrated.at_one_frequency()).as_visibilities(
-            replace(recorded, source=replace(recorded.source, centre=grid.centre))
-        )
         return Reconstruction(
             grid,
-            observation.with_data(visibilities, prepared.frames),
+            fitted_data,
             model,
             cubes,
             figures,
@@ -255,6 +264,20 @@ class Reconstructor:
             noise_scale=self.look.noise.smoothing,  # the samples' weights already hold the measured scale
             hands=unleaked.jones,
         )
+
+    def _as_observation(self, plan: Plan, calibrated: Samples, model: SkyModel) -> Observation:
+        observation, recorded = self.look.observation, self.look.observation.visibilities
+        needs_bands = model.terms > 1 or (len(recorded.stokes) > 1 and shows_rotation(calibrated.frequency))
+        visibilities = (calibrated if needs_bands else calibrated.at_one_frequency()).as_visibilities(
+            replace(recorded, source=replace(recorded.source, centre=plan.grid.centre))
+        )
+        return observation.with_data(visibilities, plan.prepared.frames)
+
+    def _rotating(self, calibrated: Observation, model: SkyModel) -> SkyModel | None:
+        """The model with Faraday rotation, if the data show any."""
+        done = Reconstruction(model.grid, calibrated, model, noise_scale=self.look.noise.smoothing)
+        rotated = self.look.job.rotate(done) if self.look.job.rotate else None
+        return rotated.model if rotated else None
 
     def _flux_scale(self, plan: Plan, predicted: np.ndarray, jones: Jones) -> np.ndarray:
         """The factor on each frame that leaves no flux in the gains, (frame,).

@@ -11,6 +11,7 @@ from kinems.calibration.jones import Jones
 from kinems.data.correlations import Correlations
 from kinems.data.noise import Noise, measured_noise
 from kinems.data.observation import Observation
+from kinems.data.sub_bands import widest_average
 from kinems.data.timeline import Timeline, iso_date
 from kinems.errors import InputError
 from kinems.options import NAMED_AVERAGES, ImageOptions
@@ -94,6 +95,7 @@ class Preparer:
         if self.terms and self.terms > 1:  # each term needs bands of its own
             middle, bandwidth = observation.census.band
             fraction = min(fraction, bandwidth / middle / (2 * self.terms))
+        fraction = widest_average(observation.visibilities, observation.census.channels[:, 0], fraction)
         averager = Averager(
             observation.visibilities, observation.census, observation.frames, self.noise_scale, self.phases
         )
