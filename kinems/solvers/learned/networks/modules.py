@@ -17,6 +17,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import initializers, relu, sigmoid, silu
 
+from kinems.solvers.learned.networks.layers import folded, unfolded
+
 __all__ = ["initializers", "relu", "sigmoid", "silu"]
 
 Variables = dict[str, Any]  # "params", and "batch_stats" if there is a batch norm
@@ -110,20 +112,33 @@ class Conv(_Layer):
     def __call__(self, features: Array) -> Array:
         shape = *self.shape, features.shape[-1], self.width
         kernel = self.weights("kernel", self.kernel_init, shape, self.dtype)
-        outputs = self._convolved(features.astype(kernel.dtype)[None], kernel)[0]
+        outputs = self._convolved(features.astype(kernel.dtype), kernel)
         if not self.use_bias:
             return outputs
         return outputs + self.weights("bias", initializers.zeros, (self.width,), self.dtype)
 
-    def _convolved(self, batch: Array, kernel: Array) -> Array:
-        return jax.lax.conv_general_dilated(batch, kernel, self.strides, "SAME", dimension_numbers=AXES)
+    def _convolved(self, features: Array, kernel: Array) -> Array:
+        if self.strides == (1, 1):
+            return _convolution(features, kernel, "SAME")
+        # A 4 × 4 kernel with a stride of 2 is a 2 × 2 one on folded pixels.
+        squares = kernel.reshape(2, 2, 2, 2, *kernel.shape[2:]).swapaxes(1, 2).reshape(2, 2, -1, self.width)
+        return _convolution(folded(jnp.pad(features, [(1, 1), (1, 1), (0, 0)])), squares, "VALID")
 
 
 class ConvTranspose(Conv):
-    """Its strides enlarge the image."""
+    """A 3 × 3 kernel that doubles the image's size."""
 
-    def _convolved(self, batch: Array, kernel: Array) -> Array:
-        return jax.lax.conv_transpose(batch, kernel, self.strides, "SAME", dimension_numbers=AXES)
+    def _convolved(self, features: Array, kernel: Array) -> Array:
+        # Along each axis, output 2i is k₀ x[i − 1] + k₂ x[i], and output 2i + 1 is k₁ x[i].
+        order = jnp.array([0, 3, 2, 1])
+        taps = jnp.pad(kernel, [(0, 1), (0, 1), (0, 0), (0, 0)])[order][:, order]
+        squares = taps.reshape(2, 2, 2, 2, *kernel.shape[2:]).transpose(0, 2, 4, 1, 3, 5)
+        return unfolded(_convolution(features, squares.reshape(2, 2, -1, 4 * self.width), [(1, 0), (1, 0)]))
+
+
+def _convolution(features: Array, kernel: Array, padding: Any) -> Array:
+    """Without strides, whose gradients take a CPU ten times as long."""
+    return jax.lax.conv_general_dilated(features[None], kernel, (1, 1), padding, dimension_numbers=AXES)[0]
 
 
 @dataclass
@@ -150,5 +165,7 @@ class BatchNorm(_Layer):
         return (features - used["mean"]) * scale + self.weights("bias", initializers.zeros, shape)
 
 
-def max_pool(features: Array, shape: tuple[int, int], strides: tuple[int, int]) -> Array:
-    return jax.lax.reduce_window(features, -jnp.inf, jax.lax.max, (*shape, 1), (*strides, 1), "VALID")
+def max_pool(features: Array) -> Array:
+    """The largest of each 2 × 2 pixels."""
+    rows = jnp.maximum(features[::2], features[1::2])
+    return jnp.maximum(rows[:, ::2], rows[:, 1::2])

@@ -70,7 +70,7 @@ class PaperNetwork(nn.Module):
             return features
 
         def down(features: Array, level: int) -> Array:
-            return informed(nn.max_pool(features, (2, 2), (2, 2)), level)
+            return informed(nn.max_pool(features), level)
 
         def join(features: Array, skipped: Array, level: int) -> Array:
             return jnp.dstack(
