@@ -16,9 +16,12 @@ from kinems.imaging.residuals import PlaneData, Residuals
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.runtime.shelf import Shelf
+from kinems.sky.box import Box
+from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 from kinems.sky.spectrum import Passband
+from kinems.solvers.boxed import BoxedSolver
 from kinems.solvers.interface import SkyFit, Solver, SolverMaker
 from kinems.validation.verdict import Score, Verdict
 
@@ -232,21 +235,31 @@ class Cycles:
     def solvers(self, now: Iterate) -> Sequence[Solver]:
         """One for each grid."""
         model, hessian = now.model, self.hessian(now)
-        if self._solvers[0] != (key := (model.grids, model.terms, model.signed)):
-            masks = [
-                self.mask,
-                *(uncovered(grid, model.grids[:n]) for n, grid in enumerate(model.grids) if n),
-            ]
+        if self._solvers[0] != (key := (model.grids, model.box, model.terms, model.signed)):
             threads = self.data.observation.visibilities.resources.threads
-            self._solvers = key, [
-                self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads)
-                for grid, mask in zip(model.grids, masks, strict=True)
-            ]  # fmt: skip
+
+            def solver(grid: ImageGrid, mask: np.ndarray, box: Box | None = None) -> Solver:
+                if box:
+                    return BoxedSolver(
+                        solver(grid.part(*box.pixels), mask[box.pixels]), box, hessian, threads
+                    )
+                return self.make_solver(
+                    hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads
+                )
+
+            outside = (
+                solver(grid, uncovered(grid, model.grids[:n])) for n, grid in enumerate(model.grids) if n
+            )
+            self._solvers = key, [solver(model.grids[0], self.mask, model.box), *outside]
         return self._solvers[1]
 
+    def thermal_noise(self, now: Iterate) -> np.ndarray:
+        """The rms of the residual under each weighting, (2,), in Jy/beam."""
+        return self._floor(now) * self.hessian(now).noise
+
     def thermal_rms(self, now: Iterate) -> float:
-        """Of the naturally weighted residual, in Jy/beam."""
-        return self._floor(now) * float(self.hessian(now).noise[NATURAL])
+        """Under natural weights."""
+        return float(self.thermal_noise(now)[NATURAL])
 
     @cached_property
     def _intervals(self) -> list[Spans]:

@@ -13,6 +13,7 @@ from kinems.calibration.self_calibration import GainFit
 from kinems.data.noise import Noise, measured_noise
 from kinems.data.observation import Observation
 from kinems.errors import InputError
+from kinems.imaging.boxes import first_box
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.findings import Findings
 from kinems.imaging.iterate import Iterate, Model
@@ -194,6 +195,8 @@ class _Planes:
             if model.skies[0].images.any()
             else replace(empty, model=model)
         )
+        if first.held_out.any() and not (options.passes or model.skies[0].images.any()):
+            first = replace(first, model=replace(first.model, box=first_box(cycles, first)))
         remedies = Remedies(
             cycles,
             model,

@@ -11,6 +11,7 @@ from kinems.calibration.self_calibration import GainFit, SelfCalibration, Step
 from kinems.imaging.residuals import Residuals
 from kinems.measurement.equation import Measurement
 from kinems.runtime.checkpoints import Arrays
+from kinems.sky.box import Box
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import Basis, SkyModel
 from kinems.sky.spectrum import Passband
@@ -30,6 +31,7 @@ class Model:
     skies: tuple[SkyFit, ...]  # one on each grid
     gains: GainFit | None = None
     reweighting: Reweighting | None = None
+    box: Box | None = None  # outside which the field's sky is empty
     hands: tuple[GainFit, ...] = ()  # each one's own gains, which then stand for the shared ones
     calibrates: bool = False  # the gains are solved in each cycle
     signed: bool = False  # emission may be negative
@@ -46,6 +48,7 @@ class Model:
         return ", ".join(
             [
                 f"{flux:.4g} Jy, {self.terms} terms, {len(self.grids)} grids, noise {self.depth:.3g}",
+                *([f"box {self.box.columns} × {self.box.rows}"] if self.box else []),
                 *settings,
                 *steps[-1:],
             ]
@@ -88,6 +91,8 @@ class Model:
         arrays["grids"] = np.array([(*grid.shape, *grid.offset) for grid in self.grids])
         for number, sky in enumerate(self.skies):
             arrays |= {f"{number} {name}": array for name, array in vars(sky).items() if array is not None}
+        if self.box:
+            arrays["box"] = np.array(self.box)
         if self.reweighting:
             arrays |= vars(self.reweighting)
         if self.gains:
@@ -121,6 +126,7 @@ class Model:
             Reweighting(arrays["factors"], arrays["limits"], arrays["ring_limits"])
             if "ring_limits" in arrays
             else None,
+            Box(*arrays["box"].tolist()) if "box" in arrays else None,
             **{name: arrays[name].item() for name in _NUMBERS},
         )
 

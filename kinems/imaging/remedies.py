@@ -13,6 +13,7 @@ from scipy import ndimage
 from kinems.calibration.reweighting import Reweighting
 from kinems.calibration.self_calibration import COHERENT
 from kinems.data.noise import robust_rms
+from kinems.imaging.boxes import grown, has_sky_outside
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.outside_sources import sources_outside
@@ -46,7 +47,7 @@ class Remedies:
     def next(self, now: Iterate, stalled: bool) -> Model | None:
         """Remedies with a clear sign are tried at once, and the others when the fit has `stalled`."""
         # What is left of diffuse emission would pass for negative emission, gain errors or bad baselines.
-        model = self._diffuse_emission(now) if stalled else None
+        model = (self._wider_box(now) or self._diffuse_emission(now)) if stalled else None
         model = model or self._negative_emission(now, stalled) or self._spectrum(now)
         if not self.cycles.solvers(now)[0].reaches_noise:
             model = model or (self._outside_sources(now) if stalled else None)
@@ -68,6 +69,14 @@ class Remedies:
             model, skies=skies, depth=now.verdict.held_out.image_rms, reweighting=self.start.reweighting
         )
 
+    def _wider_box(self, now: Iterate) -> Model | None:
+        if not (box := now.model.box):
+            return None
+        wider = grown(box, self.cycles, now, now.model.skies[0].images[0], now.images[0])
+        if not now.verdict.at_noise and wider == box and has_sky_outside(box, now):
+            wider = None
+        return None if wider == box else self._afresh(now, replace(now.model, box=wider))
+
     def _diffuse_emission(self, now: Iterate) -> Model | None:
         """It must explain most of what is not noise, and predict better than it did before."""
         model, cycles, verdict = now.model, self.cycles, now.verdict
@@ -85,6 +94,8 @@ class Remedies:
         chi2 = cycles.judged(model, now.held_out).chi2
         if not all(now.test.improves(one, chi2) for one in (now.chi2, self._diffuse_chi2) if one is not None):
             return None
+        if model.box:  # the emission may reach beyond it
+            return self._afresh(now, replace(now.model, box=None))
         self._diffuse_chi2 = chi2
         return model
 
@@ -183,7 +194,7 @@ class Remedies:
         wider = replace(model, grids=(*model.grids, *found))
         if model.grids[1:]:  # the brightest are out already, and the sky owes little to these
             return replace(wider, skies=(*model.skies, *(SkyFit.empty(grid, model.terms) for grid in found)))
-        return self._afresh(now, replace(self.start, grids=wider.grids, skies=model.skies))
+        return self._afresh(now, replace(self.start, grids=wider.grids, skies=model.skies, box=model.box))
 
     def _baseline_weights(self, now: Iterate) -> Model | None:
         reweighting = Reweighting.of(now.residuals.tally, baselines=True)

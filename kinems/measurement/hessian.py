@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kinems.measurement.convolution import PsfConvolution
+from kinems.measurement.convolution import PsfConvolution, cropped_image, padded_spectrum
 from kinems.measurement.fourier import psf_image, psf_spectrum
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.sky.grid import middle
@@ -91,6 +91,19 @@ class Hessian:
     def convolution(self) -> PsfConvolution:
         """With PSF_00, under both weightings."""
         return PsfConvolution(self.spectra[:2])
+
+    def response(self, change: np.ndarray) -> np.ndarray:
+        """What a change (term, y, x) in Jy/pixel takes from the residuals, (term + 1, y, x) in Jy/beam.
+
+        Those are of term 0 under natural weights, and then of every term under flat ones.
+        """
+        if self.terms == 1:
+            return self.convolution.normal(change[0])
+        spectra, terms = padded_spectrum(change), range(self.terms)
+        rows = [(NATURAL, 0), *((FLAT, k) for k in terms)]
+        return np.array(
+            [cropped_image(sum(self.spectrum(*row, n) * spectra[n] for n in terms)) for row in rows]
+        )
 
     @property
     def noise(self) -> np.ndarray:

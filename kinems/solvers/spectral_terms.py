@@ -18,7 +18,7 @@ from scipy import sparse
 
 from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.hessian import Hessian
-from kinems.measurement.weighting import FLAT, NATURAL
+from kinems.measurement.weighting import FLAT
 from kinems.sky.grid import ImageGrid
 
 # Pixels between a map's knots, and the rms that it may add to the spectral index.
@@ -43,14 +43,6 @@ class SpectralTerms:
     def images(self, mean: np.ndarray, maps: np.ndarray) -> np.ndarray:
         """Every y_k, (term, y, x)."""
         return np.concatenate([mean[None], mean * (self._beam_ratios[0] + self._ratios(maps))])
-
-    def response(self, change: np.ndarray) -> np.ndarray:
-        """What a change (term, y, x) in Jy/pixel takes from the residuals."""
-        spectra, terms = padded_spectrum(change), range(self.hessian.terms)
-        rows = [(NATURAL, 0), *((FLAT, k) for k in terms)]
-        return np.array(
-            [cropped_image(sum(self.hessian.spectrum(*row, n) * spectra[n] for n in terms)) for row in rows]
-        )
 
     def fit(self, mean: np.ndarray, maps: np.ndarray, residual: np.ndarray, noise: float) -> np.ndarray:
         """Better maps, given y_0 and the residuals of these. `noise` is that of the flat ones."""

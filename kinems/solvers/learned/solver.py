@@ -91,10 +91,10 @@ class NetworkSolver:
         with set_workers(thread_count(self.threads)):
             for _ in range(passes):
                 mean, _, memory = map(np.asarray, self.network.deconvolve(estimate, problem, self.threads))
-                residual = residual - spectra.response((moved := spectra.images(mean, maps)) - images)
+                residual = residual - spectra.hessian.response((moved := spectra.images(mean, maps)) - images)
                 # Errors in y_0 reach the other terms too, so those are fitted no deeper than it is.
                 maps = spectra.fit(mean, maps, residual, max(noise[FLAT] / self.unit, residual[FLAT].std()))
-                residual = residual - spectra.response((images := spectra.images(mean, maps)) - moved)
+                residual = residual - spectra.hessian.response((images := spectra.images(mean, maps)) - moved)
                 estimate = Estimate(mean, residual[:2], memory)
         return SkyFit(images * self.unit, memory, maps), residual * self.unit
 
