@@ -78,9 +78,9 @@ class Observation:
         """Each point's flux over the true one, and the image's worst error away from them, in sigmas."""
         image, header = fits.getdata(path, header=True)
         image, angle = image.squeeze().astype(float), np.radians(header["BPA"])
-        y, x = np.indices(image.shape) - SIZE // 2
+        y, x = np.indices(image.shape) - len(image) // 2
         ratios, away = [], np.ones(image.shape, bool)
-        for flux, east, north, index in self.points[abs(self.points[:, 1:3]).max(axis=1) < SIZE / 2]:
+        for flux, east, north, index in self.points[abs(self.points[:, 1:3]).max(axis=1) < len(image) / 2]:
             turned = ((y - north) + 1j * (-x - east)) * np.exp(-1j * angle) * CELL / 3600
             beam = 0.5 ** (4 * ((turned.real / header["BMAJ"]) ** 2 + (turned.imag / header["BMIN"]) ** 2))
             true = flux * (header["CRVAL3"] / self.middle) ** index
