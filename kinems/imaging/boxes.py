@@ -11,6 +11,7 @@ import scipy.fft
 from kinems.data.noise import robust_rms
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate
+from kinems.measurement.convolution import PsfConvolution
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.sky.box import Box
 from kinems.validation.verdict import AT_NOISE
@@ -19,7 +20,7 @@ FEWEST_PIXELS = 512**2  # on a smaller image, trying a box costs more than it is
 SIGNIFICANT = 6.0  # times the residual's own rms
 SIDELOBES = 0.5  # of the highest peak; fainter ones may be its own
 UNEXPLAINED = 0.1  # the share of the dirty image's rms that a box's sky may leave outside the box
-FEWEST_CELLS = 256  # of a smoothed residual, from which its rms is measured
+WIDEST = 64  # pixels, of the squares in which broad emission is sought
 TRIAL_CYCLES = 2
 
 
@@ -56,8 +57,8 @@ def grown(
     The `residual` is uncertain by at least `least_rms`, in Jy/beam.
     """
     inside = box.interior(sky.shape)
-    natural, flat = residual[:2] + cycles.hessian(now).convolution.normal(sky * ~inside)
-    sigmas = np.maximum(_significance(natural, least_rms), _significance(flat, least_rms))
+    psf = PsfConvolution(cycles.hessian(now).spectra[NATURAL])
+    sigmas = _significance(residual[NATURAL] + psf.normal(sky * ~inside), least_rms, psf.spectrum)
     sigmas *= cycles.mask & ~inside
     if sigmas.max() < SIGNIFICANT:
         return box
@@ -79,13 +80,27 @@ def has_sky_outside(box: Box, now: Iterate) -> bool:
     return bool(products.sum() > SIGNIFICANT * np.linalg.norm(products))
 
 
-def _significance(image: np.ndarray, least_rms: float) -> np.ndarray:
-    """Of each pixel: the most sigmas that it reaches, alone or in a square of 2, 4, 8 and so on."""
-    rows, columns = image.shape
-    stride = 1 + rows // 512
-    sigmas = abs(image) / np.float32(max(robust_rms(image[::stride, ::stride]), least_rms) or np.inf)
-    if rows % 2 or columns % 2 or image.size < 4 * FEWEST_CELLS:
-        return sigmas
-    pairs = image[::2] + image[1::2]
-    coarse = _significance((pairs[:, ::2] + pairs[:, 1::2]) / 4, least_rms)
-    return np.maximum(sigmas, coarse.repeat(2, axis=0).repeat(2, axis=1))
+def _significance(image: np.ndarray, least_rms: float, spectrum: np.ndarray) -> np.ndarray:
+    """Of each pixel: the most sigmas that it reaches, alone or as the mean of a square of 2, 4, 8 or more.
+
+    The noise has the image's own rms, and is correlated as the PSF with this `spectrum` is.
+    """
+    stride = 1 + len(image) // 512
+    rms = max(robust_rms(image[::stride, ::stride]), least_rms) or np.inf
+    frequencies = np.fft.fftfreq(len(spectrum)), np.fft.rfftfreq(2 * image.shape[1])
+
+    def variance(side: int) -> float:
+        up, across = (np.float32(np.sinc(side * one) / np.sinc(one)) ** 2 for one in frequencies)
+        across[1:-1] *= 2  # the spectrum holds half of the plane
+        return abs(float(up @ spectrum @ across))
+
+    def sigmas(means: np.ndarray, side: int) -> np.ndarray:
+        own = abs(means) / np.float32(rms * np.sqrt(variance(side) / of_pixel))
+        if len(means) % 2 or means.shape[1] % 2 or side == WIDEST:
+            return own
+        pairs = means[::2] + means[1::2]
+        coarse = sigmas((pairs[:, ::2] + pairs[:, 1::2]) / 4, 2 * side)
+        return np.maximum(own, coarse.repeat(2, axis=0).repeat(2, axis=1))
+
+    of_pixel = variance(1)
+    return sigmas(image, 1)

@@ -94,7 +94,8 @@ class Loop:
         try:
             while len(self.history) <= MOST_CYCLES and not self._is_stopped(now, reserve=1):
                 before, now = now, self._cycle(now, validating=True)
-                if best is first or now.predicts_better(best):
+                # A box is widened for emission, which may be too broad for the held-out baselines to see.
+                if best is first or now.model.box != best.model.box or now.predicts_better(best):
                     best = now
                 stalled = self._has_stalled(before, now)
                 if remedy := self.remedies.next(now, stalled):

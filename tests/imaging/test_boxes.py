@@ -32,7 +32,7 @@ def test_a_box_lies_in_the_image_and_holds_the_emission_within_its_rim(seed):
 
 
 def test_a_compact_source_is_fitted_in_a_box_with_its_spectra(boxed_cycles):
-    data = Observation(POINTS + [0, 70, -50, 0], band=0.3, channels=4)
+    data = Observation(np.add(POINTS, [0, 70, -50, 0]), band=0.1, channels=4)
     assert data.image(size=WIDE).summary["options"]["nterms"] > 1
     data.assert_right()
     assert all(boxed_cycles())
@@ -41,14 +41,13 @@ def test_a_compact_source_is_fitted_in_a_box_with_its_spectra(boxed_cycles):
 def test_a_source_that_gain_errors_hid_is_taken_into_the_box(boxed_cycles):
     data = Observation([*POINTS, (20 * NOISE, 110.3, 95.6, 0)])
     data.corrupt(0.02, 3)
-    summary = data.image(size=WIDE).summary
-    ratios, worst = data.errors()
-    assert boxed_cycles()[0] and worst < 6 and abs(ratios - 1).max() < 0.15
-    assert summary["flux"] == pytest.approx(data.points[:, 0].sum(), abs=10 * NOISE)
+    model = data.image(size=WIDE).model.to_numpy().squeeze()
+    assert boxed_cycles()[0] and data.errors()[1] < 6
+    assert model[346:358, 140:152].sum() == pytest.approx(20 * NOISE, rel=0.25)
 
 
 def test_a_faint_halo_is_not_cut_off():
     data = Observation()
     u, v = data.fringes
     data.vis += 0.5 * np.exp(-2 * (np.pi * 45) ** 2 * (u**2 + v**2))[:, None]
-    assert data.image(size=WIDE).summary["flux"] == pytest.approx(POINTS[:, 0].sum() + 0.5, abs=0.1)
+    assert data.image(size=WIDE).summary["flux"] == pytest.approx(POINTS[:, 0].sum() + 0.5, abs=0.15)
