@@ -36,6 +36,7 @@ from kinems.runtime.spreading import TASKS_PER_SLOT, spread
 from kinems.sky.grid import ImageGrid
 from kinems.sky.plane_store import PlaneStore
 from kinems.solvers.interface import Imager, Job, Progress, Reconstruction, SharesPhases, no_progress
+from kinems.solvers.learned.networks import NAMES
 from kinems.units import MEMORY
 
 
@@ -115,7 +116,7 @@ class Solver:
         visibilities = observation.visibilities.without(needed)
         if self.method == "dirty" and may_show_rotation(observation):
             visibilities = visibilities.held()  # one reading for the band and its sub-bands
-        is_lean = self.method in ("gunet", "unet") and grid.area >= FEWEST_PIXELS  # it would gain no speed
+        is_lean = self.method in NAMES and grid.area >= FEWEST_PIXELS  # it would gain no speed
         with nullcontext() if is_lean else keeping_freed_memory(visibilities.resources.memory, needed):
             return self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)
 

@@ -7,7 +7,7 @@ from scipy.signal import fftconvolve
 
 from kinems.io.weights import read_weights, shipped_weights
 from kinems.measurement.convolution import PsfConvolution
-from kinems.solvers.learned.networks import Network, in_jax, in_numpy, in_tiles
+from kinems.solvers.learned.networks import Network, in_jax, in_numpy, in_tiles, modules
 from kinems.solvers.learned.problem import Estimate, Problem
 
 
@@ -43,9 +43,28 @@ def test_numpy_and_jax_make_the_same_passes(monkeypatch):
     assert np.array_equal(*(in_numpy.improve(weights, ours, problem, n).model for n in (1, 2)))
 
 
+def test_layers_with_strides_are_those_of_jax():
+    class Resizing(modules.Module):
+        def __call__(self, features):
+            return [
+                modules.ConvTranspose(5, (3, 3), (2, 2))(features),
+                modules.Conv(5, (4, 4), (2, 2))(features),
+            ]
+
+    features = np.random.default_rng(0).normal(size=(6, 8, 3)).astype(np.float32)
+    variables = Resizing().init(jax.random.key(0), features)
+    references = jax.lax.conv_transpose, jax.lax.conv_general_dilated
+    layers = variables["params"].values()
+    for found, reference, layer in zip(
+        Resizing().apply(variables, features), references, layers, strict=True
+    ):
+        expected = reference(features[None], layer["kernel"], (2, 2), "SAME", dimension_numbers=modules.AXES)
+        assert abs(found - expected[0]).max() < 1e-5
+
+
 def test_tiles_make_the_same_passes_as_the_whole_image(monkeypatch):
-    monkeypatch.setattr(in_tiles, "FINE", in_tiles.FINE._replace(side=80))
-    monkeypatch.setattr(in_tiles, "COARSE", in_tiles.COARSE._replace(side=160))
+    monkeypatch.setattr(in_tiles, "FINE", in_tiles.FINE._replace(side=48))
+    monkeypatch.setattr(in_tiles, "COARSE", in_tiles.COARSE._replace(side=96))
     monkeypatch.setattr("kinems.measurement.fourier.STRIP_VALUES", 1)
     rng, shape = np.random.default_rng(2), (208, 176)
     weights = in_numpy.prepared(Network.restored(*read_weights(shipped_weights("gunet"))).variables)

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from kinems.errors import InputError
 from kinems.runtime.checkpoints import Arrays, flattened, named_leaves, nested
-from kinems.solvers.learned.networks import in_numpy
+from kinems.solvers.learned.networks import in_numpy, in_tiles
 from kinems.solvers.learned.problem import Estimate, Problem
 
 NAMES = "gunet", "gunet-paper", "unet"
 CYCLE_PASSES = 3  # between exact residuals
 TRAINED_CYCLES = 4
-MOST_NUMPY_PIXELS = 2**19  # on more, JAX's quicker passes repay its loading and compiling
+MOST_UNTILED_PIXELS = 2**17
+FEWEST_GPU_PIXELS = 2**19  # on fewer, a GPU's quicker passes would not repay loading JAX and compiling
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,18 @@ class Network:
         return named_leaves(self.variables)
 
     def needs_jax(self, pixels: int) -> bool:
-        return self.name != "gunet" or pixels > MOST_NUMPY_PIXELS
+        """The GU-Net does only to reach a GPU, whose driver JAX finds in the package `jax_plugins`."""
+        return self.name != "gunet" or (pixels > FEWEST_GPU_PIXELS and find_spec("jax_plugins") is not None)
 
     def improve(self, estimate: Estimate, problem: Problem, threads: int | None = None) -> Estimate:
         """One pass. JAX's own `threads` are set by `configure_jax`."""
-        if not self.needs_jax(estimate.model.size):
-            return in_numpy.improve(self._numpy_weights, estimate, problem, threads)
-        from kinems.solvers.learned.networks import in_jax, in_tiles
+        if self.needs_jax(estimate.model.size):
+            from kinems.solvers.learned.networks import in_jax
 
-        if self.name == "gunet" and not in_jax.has_accelerator():
-            return in_tiles.improve(self._numpy_weights, estimate, problem, threads)
-        return in_jax.improve(self.name, self.variables, estimate, problem)
+            if self.name != "gunet" or in_jax.has_accelerator():
+                return in_jax.improve(self.name, self.variables, estimate, problem)
+        way = in_tiles if estimate.model.size > MOST_UNTILED_PIXELS else in_numpy
+        return way.improve(self._numpy_weights, estimate, problem, threads)
 
     @cached_property
     def _numpy_weights(self) -> in_numpy.Weights:

@@ -1,4 +1,4 @@
-"""The networks in JAX, for training, for large images and for accelerators."""
+"""The networks in JAX, for training, for the paper's networks and for accelerators."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

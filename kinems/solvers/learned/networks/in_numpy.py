@@ -1,4 +1,4 @@
-"""The GU-Net's layers in NumPy. A small image is finished before JAX would have loaded and compiled."""
+"""The GU-Net's layers in NumPy. On a CPU they are as quick as JAX's, with nothing to load or compile."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
