@@ -1,11 +1,12 @@
 """Maps and totals of linear polarisation, from Stokes I, Q and U."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kinems.analysis.rotation_measure import rotation_measure_maps
+from kinems.analysis.rotation_measure import Rotation, rotation_measure_maps
 from kinems.data.noise import robust_rms
 from kinems.sky.cube import PER_BEAM, SkyCube
 from kinems.sky.plane_store import PlaneStore, plane_by_plane
@@ -15,12 +16,17 @@ UNITS = {"polarised-intensity": PER_BEAM, "polarised-fraction": "", "polarisatio
 
 
 def polarisation_products(
-    cubes: dict[str, SkyCube], thermal: np.ndarray, store: PlaneStore | None, linear: np.ndarray | None = None
+    cubes: dict[str, SkyCube],
+    thermal: np.ndarray,
+    store: PlaneStore | None,
+    linear: Mapping[int, np.ndarray | None],
+    within: Sequence[Rotation],
 ) -> tuple[dict[str, SkyCube], dict[str, Any]]:
     """The maps by their products' names, and figures for the summary; neither without Q and U.
 
-    `thermal` is the noise (plane, stokes) in Jy/beam. A cube's maps are put in its `store`. A dirty still's
-    come from `linear`, if that is given: its Q + iU with the Faraday rotation undone.
+    `thermal` is the noise (plane, stokes) in Jy/beam. A cube's maps are put in its `store`.
+    `linear` has some dirty planes' Q and U with the Faraday rotation undone, and `within` the
+    rotation that single planes show.
     """
     image = cubes.get("image", cubes["dirty"])
     if "U" not in image.axes.stokes:
@@ -31,7 +37,7 @@ def polarisation_products(
         noise = np.maximum(noise, left)
     store = store or PlaneStore(len(image.values))
     for plane, values in enumerate(plane_by_plane(image.values)):
-        stokes = values if linear is None else np.array([values[0], linear.real, linear.imag])
+        stokes = values if (own := linear.get(plane)) is None else np.array([values[0], *own])
         for name, one in zip(UNITS, _maps(stokes, noise[plane], thermal[plane, 0]), strict=True):
             store.put(name, plane, one[None].astype(np.float32))
     axes = replace(image.axes, stokes=("I",))
@@ -40,7 +46,7 @@ def polarisation_products(
     figures = {"peak": float(max(peaks)), "rms": float(np.nanmedian(noise))}
     if "model" in cubes:
         figures |= _totals(cubes)
-    return maps | rotation_measure_maps(image, noise), {"polarisation": figures}
+    return maps | rotation_measure_maps(image, noise, linear, within), {"polarisation": figures}
 
 
 def debiased(intensity: np.ndarray, noise: float) -> np.ndarray:

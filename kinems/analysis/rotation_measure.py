@@ -1,7 +1,7 @@
 """Faraday rotation across a cube's planes or a still's sub-bands: the polarisation angle is χ₀ + RM · λ²."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from kinems.analysis.beam import common_beam, smooth
 from kinems.sky.cube import Axes, Beam, SkyCube
-from kinems.sky.faraday import wavelength_squared
+from kinems.sky.faraday import phasor, wavelength_squared
 from kinems.sky.plane_store import plane_by_plane
 from kinems.sky.spectrum import Passband, shows_rotation
 
@@ -60,6 +60,14 @@ class Rotation:
         maps = np.full((2, *shape), np.nan, np.float32)
         maps[:, y, x] = found
         return cls(*maps)
+
+    @classmethod
+    def mean(cls, several: Sequence["Rotation"]) -> "Rotation":
+        """Weighted by their errors."""
+        total = sum(np.nan_to_num(one.error**-2) for one in several)
+        total = np.where(total, total, np.float32(np.nan))
+        measure = sum(np.nan_to_num(one.measure / one.error**2) for one in several) / total
+        return cls(measure, total**-0.5, float(np.median([one.screen for one in several])))
 
     def largest_turn(self, squared: np.ndarray) -> float:
         """Of Q + iU across these λ², in radians, among pixels that surely have rotation; 0 if none has."""
@@ -113,24 +121,36 @@ class Rotation:
         }
 
 
-def rotation_measure_maps(image: SkyCube, noise: np.ndarray) -> dict[str, SkyCube]:
-    """A cube's RM and its error, at the planes' common resolution. `noise` is that of Q, (plane,)."""
+def rotation_measure_maps(
+    image: SkyCube, noise: np.ndarray, derotated: Mapping[int, np.ndarray | None], within: Sequence[Rotation]
+) -> dict[str, SkyCube]:
+    """A cube's RM and its error, at the planes' common resolution. `noise` is that of Q, (plane,).
+
+    Some planes' Q and U are `derotated`. The search is about the RM found `within` single planes, if any,
+    which tells how many whole turns lie between them.
+    """
     used = np.flatnonzero(noise > 0) if image.axes.planes else np.empty(0, int)
     if not shows_rotation(image.axes.frequencies[used]):
         return {}
     linear = slice(first := image.axes.stokes.index("Q"), first + 2)
     beam = common_beam([image.beams[plane] for plane in used]) if image.beams else image.beam
     assert beam
+    cell, squared = image.axes.grid.cell, wavelength_squared(image.axes.frequencies)
+    guess = Rotation.mean(within).filled(beam.major / cell) if within else None
 
     def planes() -> Iterator[tuple[np.ndarray, float]]:
         for plane, values in zip(used, plane_by_plane(image.values, used), strict=True):
             own = image.beams[plane] if image.beams else beam
-            q, u = smooth(values[linear], own, beam, image.axes.grid.cell) if own != beam else values[linear]
+            q, u = values = values[linear] if (found := derotated.get(plane)) is None else found
+            if own != beam:
+                q, u = smooth(values, own, beam, cell)
+            turn = 1 if guess is None else phasor(-2 * (squared[plane] - squared.mean()) * guess)
             # In a wider beam the noise grows at most as the root of its area.
             growth = np.sqrt(beam.major * beam.minor / (own.major * own.minor))
-            yield q + 1j * u, noise[plane] * growth
+            yield (q + 1j * u) * turn, noise[plane] * growth
 
-    return Rotation.of(planes, wavelength_squared(image.axes.frequencies[used])).cubes(image.axes, beam)
+    found = Rotation.of(planes, squared[used])
+    return (found if guess is None else replace(found, measure=found.measure + guess)).cubes(image.axes, beam)
 
 
 def rotation_measure(polarised: np.ndarray, squared: np.ndarray, faintest: float = FAINTEST) -> np.ndarray:

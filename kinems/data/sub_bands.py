@@ -17,6 +17,7 @@ from kinems.sky.spectrum import shows_rotation
 SIGNIFICANT = 25.0  # in χ²
 TOLERABLE = 0.02  # the share of the polarised power that may cancel within the sub-bands
 MOST_TRIALS = 2000
+ALWAYS = -np.inf, np.inf
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ def frequency_ranges(frequency: np.ndarray, most: int) -> list[tuple[float, floa
     return ranges
 
 
+def cancels_in_band(
+    visibilities: Visibilities, frequency: np.ndarray, time: tuple[float, float] = ALWAYS
+) -> bool:
+    """Whether the mean over all these channels loses some of Q and U, between two times in UTC seconds."""
+    return PolarisedSpectrum.of(visibilities, frequency, time).cancels([(frequency[0], frequency[-1])], 0.0)
+
+
 def widest_average(visibilities: Visibilities, frequency: np.ndarray, fraction: float) -> float:
     """The bandwidth over the frequency, up to `fraction`, within which little of Q and U cancels."""
     if "U" not in visibilities.stokes or not shows_rotation(frequency):
@@ -80,11 +88,14 @@ class PolarisedSpectrum:
     noise: float  # the true variance over that, from the products' imaginary parts
 
     @classmethod
-    def of(cls, visibilities: Visibilities, frequency: np.ndarray) -> "PolarisedSpectrum":
+    def of(
+        cls, visibilities: Visibilities, frequency: np.ndarray, time: tuple[float, float] = ALWAYS
+    ) -> "PolarisedSpectrum":
         def measure(block: Block) -> np.ndarray:
             sums = np.zeros((3, len(block.frequency)), complex)
             for rows in slabs(*block.status.shape):
                 vis, weight = block.vis[: LINEAR.stop, rows], block.weight[LINEAR, rows].min(axis=0)
+                weight = weight * ((time[0] <= block.time[rows]) & (block.time[rows] <= time[1]))[:, None]
                 sums += (vis * (weight * vis[0].conj())).sum(axis=1)
             place = frequency.searchsorted(block.frequency).clip(max=len(frequency) - 1)
             return np.array([np.bincount(place, one, len(frequency)) for one in (*sums.real, *sums.imag[1:])])

@@ -79,6 +79,10 @@ class Planes:
         borders = [self.borders[number] for number in group]
         return band_of(whole, np.min(borders), np.max(borders))
 
+    def frequency(self, number: int) -> float:
+        """The middle of that plane's own channels, in Hz."""
+        return float(np.mean(self.edges[number]))
+
     def solve_each(
         self,
         band: Visibilities,

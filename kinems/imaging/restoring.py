@@ -22,7 +22,7 @@ from kinems.options import ImageOptions
 from kinems.sky.cube import PER_BEAM, PER_PIXEL, Axes, Beam, SkyCube
 from kinems.sky.faraday import LINEAR
 from kinems.sky.grid import ImageGrid
-from kinems.sky.model import SkyModel
+from kinems.sky.model import Part, SkyModel
 from kinems.sky.mosaic import Mosaic, MosaicMap
 from kinems.sky.plane_store import PlaneStore, plane_by_plane
 from kinems.sky.primary_beam import PrimaryBeam
@@ -44,12 +44,12 @@ class Gridded:
     passband: Passband
     images: DirtyImages
     beam: Beam  # fitted to the PSF
-    derotated: Derotated | None = None  # of a still with Q and U
+    derotated: Derotated | None = None  # of a still with Q and U, or a plane within which they turn
 
     def with_rotation(self, derotated: Derotated | None) -> "Gridded":
         """A rotating model's residual in Q and U comes from the sub-bands."""
         if derotated and (linear := derotated.linear) is not None and self.images.residual is not None:
-            self.images.residual[0, LINEAR] = linear.real, linear.imag
+            self.images.residual[0, LINEAR] = linear
         return replace(self, derotated=derotated)
 
     def kept(self, store: PlaneStore, number: int) -> "Gridded":
@@ -58,11 +58,18 @@ class Gridded:
         def put(name: str, values: np.ndarray) -> np.ndarray:
             return store.put(name, number, values)
 
+        def kept_part(place: int, part: Part) -> Part:
+            sky = replace(part.sky, images=put(f"part {place}, {part.sky.terms} terms", part.sky.images))
+            rotation = None if sky.rotation is None else put("model's rotation", sky.rotation)
+            return replace(part, sky=replace(sky, rotation=rotation))
+
         model, images = self.model, self.images
         if model and model.terms == 1:
             model = replace(model, images=put("model", model.images[0])[None])
         elif model:
             model = replace(model, images=put(f"{model.terms} terms", model.images))
+        if model and model.parts:
+            model = replace(model, parts=tuple(kept_part(*one) for one in enumerate(model.parts)))
         images = replace(
             images,
             dirty=put("dirty", images.dirty),
@@ -72,7 +79,8 @@ class Gridded:
             residual_slope=None,
         )
         extras = {name: put(name, values) for name, values in self.extras.items()}
-        return replace(self, model=model, extras=extras, images=images)
+        derotated = self.derotated and self.derotated.kept(put)
+        return replace(self, model=model, extras=extras, images=images, derotated=derotated)
 
 
 @dataclass(frozen=True)
@@ -151,10 +159,11 @@ class Restorer:
             cubes |= _index_maps(present[0], wanted, axes, correction)
         noise = [plane.images.noise if plane else present[0].images.noise * np.nan for plane in planes]
         figures = _figures(cubes, np.concatenate(noise)[:, 0])
-        derotated = present[0].derotated
-        linear = derotated.linear if derotated and "model" not in cubes else None
-        maps, totals = polarisation_products(cubes, np.concatenate(noise), store, linear)
-        if derotated:
+        within = {number: plane.derotated for number, plane in enumerate(planes) if plane and plane.derotated}
+        linear = {number: one.linear for number, one in within.items() if "model" not in cubes}
+        rotations = [one.rotation for one in within.values()]
+        maps, totals = polarisation_products(cubes, np.concatenate(noise), store, linear, rotations)
+        if (derotated := within.get(0)) and not axes.planes:
             rotation, is_undone = derotated.rotation, derotated.linear is not None
             totals["polarisation"] |= rotation.report(present[0].passband, is_undone)
             maps |= rotation.cubes(axes, typical)

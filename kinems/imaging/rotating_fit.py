@@ -36,10 +36,10 @@ PSFS = 8  # parts of the band, between major cycles
 UNCARRIED, CARRYING = 5.0, 10.0  # sigmas of residual that add to the template, and the factor on them
 
 
-def rotating_fit(weighting: Weighting, job: Job, done: Reconstruction) -> Rotated | None:
-    """None if the model that is `done` will do."""
+def rotating_fit(weighting: Weighting, job: Job, plane: float | None, done: Reconstruction) -> Rotated | None:
+    """None if the model that is `done` will do. `plane` is as in `Band.of`."""
     assert done.model is not None
-    if not (band := Band.of(done, replace(weighting, uv_taper=None))):
+    if not (band := Band.of(done, replace(weighting, uv_taper=None), plane)):
         return None
     models = done.model, *done.outside
     if not (plain := band.imager.images(models)):
@@ -98,8 +98,10 @@ class _Fit:
         """Its Stokes I, without the terms that only Q, U or V have."""
         intensity = model.images[:, :, :1]
         terms = 1 + np.flatnonzero(intensity.any(axis=(1, 2, 3, 4))).max(initial=0)
-        basis = Basis(reference_frequency=self.band.imager.reference)
-        return SkyModel(model.grid, intensity[:terms].astype(np.float32), basis)
+        basis = Basis(reference_frequency=model.basis.reference_frequency)
+        return SkyModel(model.grid, intensity[:terms].astype(np.float32), basis).about(
+            self.band.imager.reference
+        )
 
     def _residuals(self, models: list[SkyModel], outliers: bool = False) -> SubBandImages:
         left = self.band.imager.images(models, outliers)

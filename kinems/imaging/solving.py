@@ -20,7 +20,7 @@ from kinems.imaging.plane_masks import Blank, mask_of_plane
 from kinems.imaging.planes import Planes
 from kinems.imaging.restoring import Gridded, Restorer
 from kinems.imaging.rotating_fit import rotating_fit
-from kinems.imaging.rotation import derotated, may_show_rotation, without_rotation
+from kinems.imaging.rotation import check_video, derotated, may_show_rotation, without_rotation
 from kinems.imaging.sharing import share_lines
 from kinems.imaging.start_images import Start
 from kinems.io.checkpoints import CheckpointFolder
@@ -81,6 +81,7 @@ class Solver:
     start: Start | None
     job: Job  # with no start, which depends on the plane
     plane_bytes: float = np.inf  # that one more plane of a cube takes, if it is solved at the same time
+    plane: float | None = None  # the frequency in Hz of the one plane of a cube that it solves
 
     @classmethod
     def of(cls, options: ImageOptions, checkpoints: CheckpointFolder, progress: Progress) -> "Solver":
@@ -103,8 +104,8 @@ class Solver:
         job = self.job
         if self.start:
             job = replace(job, start=partial(self.start.sky, observation), start_has_flux=self.start.has_flux)
-        if not self.options.is_cube:
-            job = replace(job, rotate=partial(rotating_fit, self.restorer.weighting, job))
+        if self.plane or not self.options.is_cube:
+            job = replace(job, rotate=partial(rotating_fit, self.restorer.weighting, job, self.plane))
         return choose_imager(observation, self.options, job)
 
     def solve_image(
@@ -114,8 +115,9 @@ class Solver:
         count = len(observation.frames) * len(observation.visibilities.stokes)
         needed = image_memory(self.options, grid.shape, count, imager.working_memory(observation, grid))
         visibilities = observation.visibilities.without(needed)
-        if self.method == "dirty" and may_show_rotation(observation):
+        if self.method == "dirty" and len(observation.frames) == 1 and may_show_rotation(observation):
             visibilities = visibilities.held()  # one reading for the band and its sub-bands
+        check_video(observation)
         is_lean = self.method in NAMES and grid.area >= FEWEST_PIXELS  # it would gain no speed
         with nullcontext() if is_lean else keeping_freed_memory(visibilities.resources.memory, needed):
             return self._solve(imager, replace(observation, visibilities=visibilities), grid, watch)
@@ -180,7 +182,7 @@ class Solver:
                 draws = done.extras["draws"].copy()
                 draws[0, 0] += store["change"][number]
                 done = replace(done, extras=done.extras | {"draws": draws})
-            return replace(plane, gridded=self.restorer.grid(done))
+            return replace(plane, gridded=replace(self, plane=planes.frequency(number))._gridded(done))
 
         with watch.stage("gridding"):
             for group in planes.groups(whole):
@@ -212,15 +214,19 @@ class Solver:
                     cluster.client.run(configure_jax, on_error="ignore")
             done = imager.reconstruct(observation, grid)
         with watch.stage("gridding"):
-            gridded = self.restorer.grid(done)
-            if not self.options.is_cube:
-                gridded = gridded.with_rotation(derotated(done, self.restorer.weighting, gridded.beam))
+            gridded = self._gridded(done)
         if self.options.draws:
             with watch.stage("drawing"):
                 gridded = replace(gridded, extras=gridded.extras | {"draws": self._draws(done, gridded)})
         fitted = done.observation
         emptied = fitted.with_data(replace(fitted.visibilities, windows=()), fitted.frames)
         return Solved(replace(done, observation=emptied), gridded)
+
+    def _gridded(self, done: Reconstruction) -> Gridded:
+        gridded = self.restorer.grid(done)
+        if self.options.is_cube and not self.plane:  # its continuum
+            return gridded
+        return gridded.with_rotation(derotated(done, self.restorer.weighting, gridded.beam, self.plane))
 
     def _draws(self, done: Reconstruction, gridded: Gridded) -> np.ndarray:
         from kinems.imaging.draws import Drawer  # its parts of SciPy are slow to import
@@ -283,7 +289,7 @@ class Solver:
                 options = replace(
                     options, nterms=str(min(int(options.nterms), part.census.passband.most_terms))
                 )
-            solver = replace(self, job=job, options=options)
+            solver = replace(self, job=job, options=options, plane=planes.frequency(number))
             solved = solver._solve(solver.imager(part), part, grid, watch)
             chosen.append(solver.job.choices)
             return solved

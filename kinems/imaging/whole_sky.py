@@ -23,7 +23,7 @@ def with_parts(
         every = chain(
             _continuum_parts(continuum) if continuum else (),
             _outside(planes),
-            planes[0].gridded.model.parts if planes[0] and planes[0].gridded.model else (),
+            _rotation(planes),
             _spectra(planes, model.axes) if division else (),
         )
         return (part for part in every if part.sky.images.any())
@@ -37,7 +37,15 @@ def _outside(planes: Sequence[Solved | None]) -> Iterator[Part]:
         for sky in plane.reconstruction.outside if plane else ():
             for frame in range(sky.images.shape[1]):
                 yield Part("outside", _still(sky, frame), number + frame)
-            yield from (replace(part, kind="outside") for part in sky.parts)
+            yield from (replace(part, kind="outside", plane=number) for part in sky.parts)
+
+
+def _rotation(planes: Sequence[Solved | None]) -> Iterator[Part]:
+    """Of a still's Q and U, or of a wide plane's."""
+    for number, plane in enumerate(planes):
+        for part in plane.gridded.model.parts if plane and plane.gridded.model else ():
+            yield replace(part, plane=number)
+            release(part.sky.images)
 
 
 def _continuum_parts(continuum: Continuum) -> Iterator[Part]:

@@ -93,7 +93,7 @@ class SubBandImager:
         measurement, origin = self.measurement, wavelength_squared(self.reference)
         if measurement.reweighting and not outliers:
             measurement = replace(measurement, reweighting=measurement.reweighting.without_limits())
-        models = [behind(self._about_reference(model), screen) for model in models]
+        models = [behind(model.about(self.reference), screen) for model in models]
         taper = self._taper
 
         def weigh(frame: int, rows: Comparison) -> tuple[list[np.ndarray], tuple]:
@@ -185,10 +185,6 @@ class SubBandImager:
 
     def _part(self, low: float, high: float, share: Resources) -> Observation:
         return replace(self._linear, visibilities=in_range(self._linear.visibilities.using(share), low, high))
-
-    def _about_reference(self, model: SkyModel) -> SkyModel:
-        """A flat spectrum may have no reference frequency of its own."""
-        return replace(model, basis=replace(model.basis, reference_frequency=self.reference))
 
 
 def _shared(weights: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ The basis b makes the images x_k a still, a video, a frequency cube or the terms
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from math import comb
 
 import numpy as np
 
@@ -92,6 +93,15 @@ class SkyModel:
         """The sky at one frequency in Hz, (plane, stokes, y, x) in Jy/pixel."""
         weights = self.basis.spectral(np.array([frequency]), self.terms)[:, 0]
         return np.tensordot(weights.astype(self.images.dtype), self.images, 1)
+
+    def about(self, frequency: float) -> "SkyModel":
+        """The same series with this ν₀ in Hz. A model with a `rotation` must have it already."""
+        images, basis = self.images, replace(self.basis, reference_frequency=frequency)
+        if self.terms > 1 and frequency != self.basis.reference_frequency:
+            shift, terms = self.basis.spectral(np.array([frequency]), self.terms)[:, 0], range(self.terms)
+            matrix = [[comb(old, new) * shift[old - new] for old in terms] for new in terms]
+            images = np.tensordot(np.array(matrix, images.dtype), images, 1)
+        return replace(self, images=images, basis=basis)
 
     def over(self, passband: Passband, terms: int) -> np.ndarray:
         """The first y_k of its spectrum across that band, (term, plane, stokes, y, x) in Jy/pixel."""

@@ -64,6 +64,21 @@ def test_a_dirty_images_maps_are_not_depolarised(rm, channels):
     assert abs(result.dirty[0, 0, 1:, 28, 29]).max() < 0.1  # Q and U stay the band's plain mean
 
 
+@pytest.mark.parametrize("method", ["dirty", "auto"])
+def test_a_cubes_wide_planes_are_not_depolarised_and_give_the_true_number_of_turns(method):
+    sources = {(3, -4): (1.0, 0.2j, 400.0)}
+    clean = record(sources, np.linspace(1.2e9, 1.5e9, 16))
+    fitted = method != "dirty"
+    check(dirty(stokes="IQU", method=method, channels=2, outframe="topo", save_model=fitted), sources, 0.02)
+    assert not fitted or np.std(column("obs.ms", "MODEL_DATA") - clean) < 0.6 * NOISE
+
+
+def test_a_video_says_that_its_frames_hold_the_bands_mean(caplog):
+    record({(3, -4): (1.0, 0.2j, 100.0)}, np.linspace(1.2e9, 1.5e9, 8))
+    dirty(stokes="IQU", frames="scan")
+    assert "each frame of a video holds only their mean" in caplog.text
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_rotating_models_visibilities_are_the_direct_sum(seed):
     rng, grid = np.random.default_rng(seed), ImageGrid(32, 60 * ARCSEC)

@@ -29,14 +29,14 @@ def predict(samples: Samples, model: SkyModel) -> np.ndarray:
     return predicted
 
 
-def without_rotation(samples: Samples, model: SkyModel) -> Samples:
-    """As they would be if each pixel of a rotating `model` kept the polarised fraction that it has at ν₀."""
+def rotation_adds(samples: Samples, model: SkyModel) -> np.ndarray:
+    """To the visibilities (sample, stokes), beyond a sky that keeps its polarised fractions at ν₀."""
     intensity = model.images[:, :, :1].astype(float)
     spectrum = np.divide(intensity, intensity[:1], out=np.zeros_like(intensity), where=intensity[:1] > 0)
     steady = replace(model, images=model.images[:1] * spectrum, parts=())
-    vis = samples.vis.copy()
-    vis[:, LINEAR] += (predict(samples, steady) - predict(samples, model))[:, LINEAR]
-    return replace(samples, vis=vis)
+    added = np.zeros_like(samples.vis)
+    added[:, LINEAR] = (predict(samples, model) - predict(samples, steady))[:, LINEAR]
+    return added
 
 
 def self_calibrate(

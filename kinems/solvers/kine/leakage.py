@@ -11,8 +11,10 @@ from kinems.calibration.leakage_fit import LeakageFit, Seen
 from kinems.data.block import Block
 from kinems.data.correlations import Correlations
 from kinems.data.feeds import Feeds
+from kinems.data.stokes import stokes_factors
 from kinems.data.timeline import Timeline
 from kinems.data.visibilities import mapped
+from kinems.sky.faraday import LINEAR
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
 from kinems.solvers.kine.data.averaging import Averager
@@ -42,6 +44,7 @@ class LeakageStep:
     model: SkyModel  # only its Stokes I is used
     gain: np.ndarray  # (sample,), the g₁g₂* that takes it to the plan's samples
     intensity: np.ndarray  # (sample,), its visibilities in Jy
+    turning: np.ndarray | None = None  # (sample, stokes), what Faraday rotation adds to the sky's, in Jy
 
     def run(self) -> Unleaked:
         samples, feeds, stations = self.plan.prepared.samples, self.correlations.feeds, self._stations
@@ -53,7 +56,9 @@ class LeakageStep:
         if not groups:
             return Unleaked(self.plan, None, [])
         fit = LeakageFit(feeds, self.correlations.were_turning)
-        thinned = [self._with_sites(_thinned(seen), *place) for place, seen in groups.items()]
+        thinned = [
+            self._with_sites(_thinned(self._steady(seen, *place)), *place) for place, seen in groups.items()
+        ]
         found, solutions = fit.solve(thinned)
         fit, shape = replace(fit, feeds=found), (len(self._epochs), len(self._bands), len(stations))
         values, errors = (
@@ -156,6 +161,14 @@ class LeakageStep:
             own.vis[:, 1:], own.sigma[:, 1:] ** -2.0, own.time, own.stations, self.intensity[chosen],
             np.concatenate(parts), distances,
         )  # fmt: skip
+
+    def _steady(self, seen: Seen, epoch: int, band: int) -> Seen:
+        """Without any Faraday rotation, since the patches' polarisation is the same across a band."""
+        if self.turning is None:
+            return seen
+        turning = self.turning[self._members(self.plan.prepared.samples, epoch, band), LINEAR]
+        factors = np.array([stokes_factors(name)[LINEAR] for name in self.correlations.names])
+        return replace(seen, vis=seen.vis - turning @ factors.T)
 
     def _with_sites(self, seen: Seen, epoch: int, band: int) -> Seen:
         """Baselines within a site see one point, with its own polarisation, and so measure leakage best."""

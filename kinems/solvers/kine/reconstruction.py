@@ -17,9 +17,9 @@ from kinems.solvers.kine.assessment import UNEXPLAINED_CHI2, assess, cut_off
 from kinems.solvers.kine.calibration import (
     flux_in_gains,
     predict,
+    rotation_adds,
     self_calibrate,
     spectrum_in_gains,
-    without_rotation,
 )
 from kinems.solvers.kine.core_shift import core_shift
 from kinems.solvers.kine.data.preparation import in_units_of
@@ -205,7 +205,8 @@ class Reconstructor:
         unleaked = Unleaked(plan, None, [])
         if correlations:
             gain, intensity = prepared.samples.gain(jones), predict(prepared.samples, model)[:, 0]
-            unleaked = LeakageStep(self.look, correlations, plan, model, gain, intensity).run()
+            leakage_step = LeakageStep(self.look, correlations, plan, model, gain, intensity)
+            unleaked = leakage_step.run()
             plan, prepared = unleaked.plan, unleaked.plan.prepared
             jones, solved = self._calibrate(plan, prepared.samples, predicted)
         calibrated = prepared.samples.calibrated(jones)
@@ -218,8 +219,14 @@ class Reconstructor:
             (model, cubes), history = _rendered(field, plan), np.append(history, more)
             predicted = self._predict(plan, model)
         if polarised and (rotating := self._rotating(fitted_data, model)):
+            turning = rotation_adds(calibrated, rotating)
+            if correlations:
+                unleaked = replace(leakage_step, turning=turning).run()
+                plan, prepared = unleaked.plan, unleaked.plan.prepared
+                calibrated = prepared.samples.calibrated(jones)
+                fitted_data = self._as_observation(plan, calibrated, model)
             # The field has no rotation, and its struggle with Q and U also bends its Stokes I.
-            steady = without_rotation(calibrated, rotating)
+            steady = replace(calibrated, vis=calibrated.vis - turning)
             field, _, more = video.train("Fitting without the rotation", field, steady, complex_data, nothing)
             (model, cubes), history = _rendered(field, plan), np.append(history, more)
             model = self._rotating(fitted_data, model) or rotating
