@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 MATERIAL_TURN = 0.5  # radians of Q + iU across the band, which cost its mean 1% of the polarised intensity
 MUCH_BETTER = 0.8  # the share of the plain model's residual under which a smaller turn matters too
-MEASURING_CYCLES, MOST_CYCLES = 4, 10
+MEASURING_CYCLES, MOST_CYCLES = 4, 14
+USUAL_TERMS = 4  # of the polarised fraction across the band; up to PSFS if these leave a residual
 PROGRESS, PEAK_PROGRESS = 0.97, 0.85  # a cycle must take the residual's rms or peak to this share
 NOISE_PEAK = 6.0  # sigmas that noise alone seldom reaches
 PSFS = 8  # parts of the band, between major cycles
@@ -64,7 +65,8 @@ class _Fit:
     job: Job
 
     def run(self) -> Rotated:
-        passband, terms = self.done.observation.census.passband, len(self._psfs[0])
+        passband, most_terms = self.done.observation.census.passband, len(self._psfs[0])
+        terms = min(USUAL_TERMS, most_terms)
         skies = [RotatingSky.unpolarised(self._template(model), passband, terms) for model in self._models]
         left = self._residuals([replace(sky.model, rotation=None) for sky in skies])
         empty = now = _Misfit.of(left)
@@ -78,8 +80,11 @@ class _Fit:
             best = (skies, now) if now.rms < max(best[1].rms, scale) else best
             is_noise = now.rms < AT_NOISE * scale and now.peak < NOISE_PEAK * scale
             has_stalled = now.rms > PROGRESS * before.rms and now.peak > PEAK_PROGRESS * before.peak
-            if (cycle and is_noise) or (cycle >= MEASURING_CYCLES and has_stalled):
+            has_stalled = has_stalled and cycle >= MEASURING_CYCLES
+            if (cycle and is_noise) or (has_stalled and terms == most_terms):
                 break
+            if has_stalled:  # a beam may hold several rotation measures
+                terms, skies = most_terms, [sky.with_terms(most_terms) for sky in skies]
         model, *outside = map(with_rotating, self._models, (sky.model for sky in best[0]))
         return Rotated(model, tuple(outside), best[1].scores, empty.scores)
 

@@ -6,7 +6,7 @@ The x_k are the Q and U of a `SkyModel`, and RM is its `rotation`. A Fourier tra
 time, so for any few channels this is first rewritten as a plain series in ln ν.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import factorial
 
@@ -19,7 +19,7 @@ LINEAR = slice(1, 3)  # Q and U among the Stokes parameters
 ERROR = 2e-5  # of a series, as a share of the polarised intensity
 LARGEST_TURN = 2.0  # radians, either side of a run's middle; beyond it the series' terms cancel too much
 MOST_TERMS = 10
-SPECTRAL_TURN = 4.0  # what the x_k may add to that turn, for each unit of ln ν
+SLOWEST = 4.0  # radians for each unit of ln ν; it covers the curvature of λ² too
 
 
 def wavelength_squared(frequency: np.ndarray | float) -> np.ndarray:
@@ -64,9 +64,9 @@ def behind(model: SkyModel, measure: float) -> SkyModel:
 
 def runs_of(model: SkyModel, frequency: np.ndarray) -> Iterator[slice]:
     """These ascending channels, in runs that are narrow enough for `as_series`."""
-    first = 0
+    first, turning = 0, _turning(model)
     while first < len(frequency):
-        widest = frequency[first] * np.exp(2 * LARGEST_TURN / _turning(model, frequency[first]))
+        widest = frequency[first] * np.exp(2 * LARGEST_TURN / turning(frequency[first]))
         end = int(frequency.searchsorted(widest, side="right"))
         yield slice(first, end)
         first = end
@@ -77,7 +77,7 @@ def as_series(model: SkyModel, frequency: np.ndarray) -> SkyModel:
     if model.rotation is None:
         return replace(model, images=model.images[:, :, LINEAR], parts=())
     middle, half = np.sqrt(frequency[0] * frequency[-1]), np.log(frequency[-1] / frequency[0]) / 2
-    turn = _turning(model, frequency[0]) * half
+    turn = _turning(model)(frequency[0]) * half
     count = next((n for n in range(1, MOST_TERMS) if 2 * (turn / 2) ** n / factorial(n) < ERROR), MOST_TERMS)
     nodes = half * np.polynomial.chebyshev.chebpts1(count)
     nodes = np.log(frequency / middle) if len(frequency) <= count else nodes
@@ -88,10 +88,15 @@ def as_series(model: SkyModel, frequency: np.ndarray) -> SkyModel:
     return replace(model, images=images, basis=Basis(reference_frequency=middle), rotation=None, parts=())
 
 
-def _turning(model: SkyModel, frequency: float) -> float:
-    """The most that Q + iU turns at this frequency, in radians for each unit of ln ν."""
+def _turning(model: SkyModel) -> Callable[[float], float]:
+    """How fast Q + iU may change at a frequency, in radians for each unit of ln ν.
+
+    A series whose terms grow as r^k / k! changes as one that turns at the rate r.
+    """
     largest = 0.0 if model.rotation is None else float(abs(model.rotation).max())
-    return float(4 * largest * wavelength_squared(frequency) + SPECTRAL_TURN)
+    flux, *higher = abs(model.images[:, 0, LINEAR]).sum(axis=(1, 2, 3), dtype=float)
+    rates = [(factorial(k) * one / (flux or 1)) ** (1 / k) for k, one in enumerate(higher, 1)]
+    return lambda frequency: float(4 * largest * wavelength_squared(frequency) + max([SLOWEST, *rates]))
 
 
 def with_rotating(model: SkyModel, rotating: SkyModel) -> SkyModel:

@@ -22,7 +22,7 @@ from kinems.solvers.spectral_terms import Interpolation
 
 # Pixels between a map's knots, and the rms that it may add to Q/I and U/I.
 SCALES = ((1, 0.03), (4, 0.08), (16, 0.15), (64, 0.1), (2**15, 0.1))
-TERM_WIDTHS = (1.0, 0.4, 0.15, 0.05)  # of each f_k's prior, over that of f_0
+TERM_WIDTHS = (1.0, 0.4, 0.15, 0.05, 0.05, 0.03, 0.02, 0.01)  # of each f_k's prior, over that of f_0
 STEPS = 30
 
 
@@ -37,8 +37,12 @@ class RotatingSky:
     def unpolarised(cls, template: SkyModel, passband: Passband, terms: int) -> "RotatingSky":
         shape = template.grid.shape
         knots = sum(int(np.prod(Interpolation.of(shape, spacing).knots)) for spacing, _ in SCALES)
-        maps = np.zeros((min(terms, len(TERM_WIDTHS)), knots), np.complex64)
+        maps = np.zeros((terms, knots), np.complex64)
         return cls(template, np.zeros(shape, np.float32), passband, maps)
+
+    def with_terms(self, terms: int) -> "RotatingSky":
+        """The same sky, with so many f_k."""
+        return replace(self, maps=np.pad(self.maps, [(0, terms - len(self.maps)), (0, 0)]))
 
     @property
     def model(self) -> SkyModel:

@@ -54,6 +54,13 @@ def test_a_model_that_rotates_reaches_the_noise_and_is_what_is_saved():
     )
 
 
+def test_two_rotation_measures_in_one_beam_are_fitted():
+    sources = {(3, -4): (1.0, 0.2j, 80.0), (3.001, -4): (0.5, 0.1, -40.0)}
+    clean = record(sources, np.linspace(1.2e9, 1.6e9, 16))
+    assert dirty(stokes="IQU", method="auto", gains="none", save_model=True).summary["limited_by"] is None
+    assert np.std(column("obs.ms", "MODEL_DATA") - clean) < 0.6 * NOISE
+
+
 @pytest.mark.parametrize(("rm", "channels"), [(200.0, 16), (-9000.0, 400)])
 def test_a_dirty_images_maps_are_not_depolarised(rm, channels):
     """The larger rotation turns the angle by over 90° within each of 32 sub-bands."""
