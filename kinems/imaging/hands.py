@@ -26,6 +26,7 @@ INTERVAL = 300.0  # seconds
 # The rms of ln r. Below it, Stokes I is off by under 0.1%, and a polarised sky could mimic it in XX / YY.
 MATERIAL = 0.04
 UNEXPLAINED = 4.0  # sigmas by which the stations' mean ratio may exceed what their scatter would give
+FAINT_V = 0.005  # of Stokes I; an error that all stations share may be as large
 
 
 def with_equal_hands(observation: Observation, options: ImageOptions) -> tuple[Observation, Jones | None]:
@@ -136,10 +137,22 @@ class _Choice:
         exact = self.hands == "RL" and (len(self.observation.visibilities.stokes) > 1 or self.has_lone_hands)
         if abs(ratios.scatter) <= (0 if exact else MATERIAL):
             return None
-        return ratios if self._takes_v_as_zero else ratios.about_median()
+        if not self._mean_is_doubtful:
+            return ratios.about_median()
+        return ratios.leaving(ratios.recorded_fraction) if self._v_stands_out else ratios
 
     @property
-    def _takes_v_as_zero(self) -> bool:
+    def _v_stands_out(self) -> bool:
+        """Whether the stations' mean ratio is too large for the mean of their independent errors."""
+        error = self.ratios.scatter.real / np.sqrt(self._stations)
+        return abs(self.ratios.recorded_fraction) > max(UNEXPLAINED * error, FAINT_V)
+
+    @property
+    def _stations(self) -> int:
+        return np.count_nonzero(self.ratios.seen.any(axis=(0, 1)))
+
+    @property
+    def _mean_is_doubtful(self) -> bool:
         return self.hands == "RL" and self.observation.census.is_vlbi and self.ratios.differ
 
     def findings(self) -> Iterator[tuple[int, str]]:
@@ -148,7 +161,7 @@ class _Choice:
         if not ratios.seen.any():
             return
         scatter, recorded, told = ratios.scatter, ratios.recorded_fraction, self.options.circular_fraction
-        stations = np.count_nonzero(ratios.seen.any(axis=(0, 1)))
+        stations = self._stations
         if self.needed:
             sizes = (
                 f"{hands[0]}/{hands[1]} scatters by {scatter.real:.1%} and {np.degrees(scatter.imag):.1f}°"
@@ -162,14 +175,12 @@ class _Choice:
                 logging.INFO,
                 f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}",
             )
-        elif self.needed and self._takes_v_as_zero:
-            is_odd = "V" in stokes and abs(recorded) > max(UNEXPLAINED * scatter.real / stations**0.5, 0.005)
-            finding = (
-                f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
-                + ", more than the stations' scatter explains" * bool(is_odd)
-                + ". If the source has a known V/I, give it with --circular-fraction"
-            )
-            yield logging.WARNING if is_odd else logging.INFO, finding
+        elif self.needed and self._mean_is_doubtful:
+            finding = f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
+            if self._v_stands_out:
+                error = scatter.real / stations**0.5
+                finding = f"Stokes V keeps its recorded mean, V/I = {recorded:.2%} ± {error:.2%}"
+            yield logging.INFO, f"{finding}. If the source has a known V/I, give it with --circular-fraction"
         elif "V" in stokes and hands == "RL" and not ratios.differ:
             yield logging.INFO, "The stations agree on the ratio of their hands, so Stokes V is as recorded"
 

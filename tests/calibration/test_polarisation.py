@@ -87,6 +87,15 @@ def test_stokes_v_stays_in_calibrated_data_or_if_it_is_given(ratio, told):
     assert rms(found[:, 1] - fringes @ sky[:, 3]) < 1.5 * NOISE
 
 
+def test_stokes_v_that_the_stations_errors_cannot_explain_is_kept():
+    sky = SKY + 0.05 * SKY[:, :1] * [0, 0, 0, 1]
+    fringes = record(ratio=0.01, sky=sky)[1]
+    found = values(equalised(stokes="IV")[0].visibilities)
+    fractions = (found[:, 1] / (fringes @ sky[:, 0])).real
+    assert fractions.mean() == pytest.approx(0.05, abs=2 * 0.01 / np.sqrt(10))
+    assert fractions.std() < 1.5 * NOISE
+
+
 def test_a_station_with_one_hand_is_used():
     fringes = record(ratio=0.1)[1]
     with edit("obs.ms") as table:

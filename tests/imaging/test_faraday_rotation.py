@@ -28,10 +28,10 @@ def record(sources, frequency):
 
 def check(result, sources, tolerance):
     """Of every plane, at its own frequency."""
-    squared = (C / result.dirty.frequency.to_numpy()) ** 2
+    squared, middle = (C / result.dirty.frequency.to_numpy()) ** 2, result.dirty.shape[-1] // 2
     for (east, north), (_, linear, rm) in sources.items():
         intensity, angle, found, error = (
-            one.to_numpy()[0, :, 0, 32 + north, 32 - east]
+            one.to_numpy()[0, :, 0, middle + north, middle - east]
             for one in (result.polarised_intensity, result.polarisation_angle, result.rm, result.rm_error)
         )
         truth = linear * np.exp(2j * rm * squared)
@@ -52,6 +52,12 @@ def test_a_model_that_rotates_reaches_the_noise_and_is_what_is_saved():
     assert result.draws.sum(("north", "east")).to_numpy()[:, 0, 0, 1:] == pytest.approx(
         np.tile(result.model.sum(("north", "east")).to_numpy()[0, 0, 1:], (2, 1)), abs=0.01
     )
+
+
+def test_kine_neither_averages_the_rotation_away_nor_fails():
+    sources = {(0, 0): (1.0, 0.2j, 1000.0)}
+    record(sources, np.linspace(1.40e9, 1.43e9, 8))
+    check(dirty(stokes="IQU", method="kine", gains="none", leakage="none", size=32, steps=100), sources, 0.03)
 
 
 def test_two_rotation_measures_in_one_beam_are_fitted():
