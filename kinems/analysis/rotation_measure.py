@@ -141,7 +141,7 @@ def rotation_measure_maps(
     def planes() -> Iterator[tuple[np.ndarray, float]]:
         for plane, values in zip(used, plane_by_plane(image.values, used), strict=True):
             own = image.beams[plane] if image.beams else beam
-            q, u = values = values[linear] if (found := derotated.get(plane)) is None else found
+            q, u = values = values[linear] if (found := derotated.get(int(plane))) is None else found
             if own != beam:
                 q, u = smooth(values, own, beam, cell)
             turn = 1 if guess is None else phasor(-2 * (squared[plane] - squared.mean()) * guess)

@@ -149,7 +149,7 @@ class _Choice:
 
     @property
     def _stations(self) -> int:
-        return np.count_nonzero(self.ratios.seen.any(axis=(0, 1)))
+        return int(self.ratios.seen.any(axis=(0, 1)).sum())
 
     @property
     def _mean_is_doubtful(self) -> bool:
