@@ -297,7 +297,11 @@ class Cycles:
         """The noise for the solver over what the weights state: the measured one, or else the residual's."""
         found = min(np.sqrt(now.verdict.fitted.chi2 if chi2 is None else chi2), self.noise.scale or np.inf)
         scale = (1.0 if ABSORBED < found < 1 else found) * self.noise.smoothing
-        return float(max(scale, self.peak / DEEPEST / self.hessian(now).noise[FLAT]))
+        return float(max(scale, self.precision(now)))
+
+    def precision(self, now: Iterate) -> float:
+        """The least noise that arithmetic allows, over what the weights state."""
+        return float(self.peak / DEEPEST / self.hessian(now).noise[FLAT])
 
     def _depth(self, now: Iterate, validating: bool, chi2: float | None = None) -> float:
         model = now.model

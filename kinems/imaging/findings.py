@@ -124,6 +124,8 @@ class Findings:
             return None
         if worst.partial:
             return "--passes, --nsigma or --threshold stopped it"
+        if worst.at_precision:
+            return "its dynamic range is at kinems's limit, and false features may reach 10⁻⁵ of the peak"
         if worst.forbidden:
             return f"{' and '.join(worst.forbidden)}. {_advice(worst)}"
         if worst.final.noise_scale != worst.final.noise.scale:

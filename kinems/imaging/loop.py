@@ -44,6 +44,7 @@ class Solution:
     passes: int
     partial: bool  # the user's limit stopped it
     forbidden: dict[str, str]  # as in Remedies
+    at_precision: bool = False  # the residual is as low as arithmetic allows
 
 
 @dataclass
@@ -80,6 +81,7 @@ class Loop:
             passes=self.cycles.passes,
             partial=self._is_stopped(final),
             forbidden=self.remedies.forbidden,
+            at_precision=final.verdict.fitted.image_rms < self.cycles.precision(final),
         )
 
     def without_fitting(self, empty: Iterate) -> Solution:

@@ -24,6 +24,12 @@ def test_calibrated_data_are_left_alone():
     assert summary["validation"]["held_out_baselines"] == pytest.approx(351 / 5, rel=0.1)
 
 
+def test_a_dynamic_range_past_the_limit_is_named_and_its_artefacts_are_as_stated():
+    data = Observation([(1e7 * NOISE, 7.3, -4.6, 0)])
+    assert "dynamic range" in data.image().summary["limited_by"]
+    assert data.errors()[1] < 2e-5 * 1e7
+
+
 def test_emission_that_only_short_baselines_see_is_imaged_and_not_taken_for_bad_data():
     data = Observation(points=[])
     data.add_nebula(1.5, side=128)
