@@ -17,6 +17,7 @@ MOST_CHUNKS = 8  # spread over the data
 SHORTEST = 0.06  # the share of the baselines on which the sky changes most slowly
 FOURTH_DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 SMOOTHED = 3  # channels this far apart share no noise, even after Hanning smoothing
+SKY_SHARE = 0.5  # channels are far apart if an ordinary spectrum would give this much of their differences
 MEDIAN_ABS_NORMAL = 0.67449
 SCATTER = 1.3  # over √n, the relative error of a scale from the median of n overlapping differences
 
@@ -46,6 +47,7 @@ class _Differences(NamedTuple):
     successive: np.ndarray  # samples of a baseline, however far apart
     in_time: np.ndarray  # those close together
     in_frequency: np.ndarray
+    by_spectrum: np.ndarray  # those that a spectral index of 1 would give
     short_in_time: np.ndarray  # fourth differences on the shortest baselines
     short_in_frequency: np.ndarray
     by_lag: np.ndarray  # (row, lag): mean products of time differences, from 0 to SMOOTHED channels apart
@@ -55,12 +57,15 @@ def measured_noise(visibilities: Visibilities) -> Noise:
     """From neighbours in time or frequency.
 
     The sky and the gains can only add to a difference, so the smallest estimate wins. Samples far
-    apart in time give only an upper limit, which is the scale too if the weights break it.
+    apart in time or frequency give only an upper limit, which is the scale too if the weights break it.
     """
     found = _Differences(
         *map(np.concatenate, zip(*spread_chunks(visibilities).blocks(_differences), strict=True))
     )
     limit = _scale(found.successive) or np.inf
+    if _scale(found.by_spectrum) > SKY_SHARE * (apart := _scale(found.in_frequency)) > 0:
+        limit, none = min(limit, apart), np.empty(0)
+        found = found._replace(in_frequency=none, short_in_frequency=none)
     scale, count = min((_scale(one) or np.inf, len(one)) for one in (found.in_time, found.in_frequency))
     # A bright sky spoils those, but is smooth on short baselines. They are few, so this must win clearly.
     for short in found.short_in_time, found.short_in_frequency:
@@ -126,6 +131,8 @@ def _differences(block: Block) -> _Differences:
     # VLBI data are often self-calibrated sample by sample, which takes the noise out of short baselines.
     smooth = short & (length.max() <= VLBI_BASELINE)
 
+    amplitude = abs(vis[::stride, lag:]) * np.sqrt(weight[::stride, lag:] / 2)
+
     def in_frequency(rows: np.ndarray | slice) -> np.ndarray:
         return _radial(vis[rows, :-lag], vis[rows, lag:], weight[rows, :-lag], weight[rows, lag:])
 
@@ -133,6 +140,7 @@ def _differences(block: Block) -> _Differences:
         _radial(*pairs(successive)),
         _radial(*pairs(close)),
         in_frequency(np.s_[::stride]),
+        amplitude[amplitude > 0] * np.ptp(np.log(block.frequency[: lag + 1])),
         _fourth_differences(block, order, np.where(successive & smooth[order[1:]], step, np.nan)),
         in_frequency(smooth),
         _lag_products(*pairs(close & short[order[1:]])),

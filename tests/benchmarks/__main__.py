@@ -28,6 +28,7 @@ BENCHMARKS = {
     "scaling": scale.scaling,
     "stills": learned.known_skies,
     "connected": learned.connected,
+    "published": learned.published,
     "troubles": troubles.compare,
     "mosaics": mosaics.scaling,
     "cubes": cubes.scaling,

@@ -6,6 +6,7 @@ from astropy.io import fits
 import kinems
 from tests.benchmarks import runs, stills
 from tests.real_data import RealData
+from tests.references import snr_db
 
 MULTISCALE = "-multiscale -mgain 0.8 -auto-mask 3 -auto-threshold 0.5 -niter 1000000"
 REAL = {  # multiscale cleaning diverges on the repeating PSF of the last
@@ -71,6 +72,29 @@ def connected():
             "Time": f"{cost.seconds:.1f} s ({seconds:.1f})",
         }
     runs.draw("connected", pictures, 3000)
+
+
+def published():
+    """The paper's networks: each model against the truth, and each restored image against the default's."""
+
+    def row(name, path, still=None):
+        found = {"Observation": name}
+        for method in ("gunet", "unet", "gunet-paper"):
+            result = kinems.image(path, method=method, overwrite=True, **still.grid if still else {})
+            model, image = (one.to_numpy().squeeze() for one in (result.model, result.image))
+            if method == "gunet":
+                default = image
+            figures = (
+                [f"{still.scores(model)[0]:.1f}", f"{model.sum() / still.truth.sum():.3f}"] if still else []
+            )
+            found[method] = " / ".join(figures) + f" ({snr_db(default, image):.1f})" * (method != "gunet")
+        return found
+
+    for name, case in stills.CASES.items():
+        still = stills.observe(*case)
+        yield row(name, still.path, still)
+    for name in ("alma_hd142527_b9", "vla_3c273"):
+        yield row(f"`{name}`", RealData(".").ms(name))
 
 
 def large(size=8192, memory="12GB"):

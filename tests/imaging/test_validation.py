@@ -11,6 +11,7 @@ from kinems.sky.spectrum import Passband
 from kinems.validation.held_out import PredictionTest, held_out_baselines
 from kinems.validation.verdict import Score, Verdict
 from tests.sets import make_set
+from tests.troubled import Observation
 
 
 def test_redundant_baselines_are_held_out_together():
@@ -61,6 +62,12 @@ def test_a_noise_that_few_samples_measured_too_low_raises_no_alarm():
         assert not Verdict(Score(2, 2, 1.5), Score(2, 2, 1.5), noise).at_noise
     assert np.std(scores) == pytest.approx(1, abs=0.25)
     assert not Verdict(Score(1, 1, 1.12), Score(1, 1, 1.12), Noise(1.0, 1.0, error=0.002)).at_noise
+
+
+@pytest.mark.parametrize(("band", "expected"), [(1e-4, pytest.approx(1, abs=0.05)), (0.5, None)])
+def test_a_spectrum_between_channels_is_not_taken_for_noise(band, expected):
+    Observation([(10, 0, 0, -0.8)], band, channels=4, integrations=1).image(method="dirty")
+    assert measured_noise(read([open_recording(Path("obs.ms"))], Choices())).scale == expected
 
 
 @pytest.mark.parametrize("seed", range(5))

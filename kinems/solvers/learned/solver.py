@@ -8,7 +8,6 @@ from scipy.fft import set_workers
 from kinems.measurement.convolution import FLAT_FIELD, PsfConvolution
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
-from kinems.runtime.checkpoints import fingerprint
 from kinems.runtime.libraries import configure_jax
 from kinems.runtime.resources import thread_count
 from kinems.sky.grid import ImageGrid
@@ -54,7 +53,7 @@ class NetworkSolvers:
 
     def __repr__(self) -> str:
         """It tells these weights from any others, for the names of checkpoints."""
-        return fingerprint(self.network.name, (leaf for _, leaf in sorted(self.network.stored().items())))
+        return self.network.fingerprint
 
 
 @dataclass(frozen=True)

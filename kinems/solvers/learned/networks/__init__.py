@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kinems.errors import InputError
-from kinems.runtime.checkpoints import Arrays, flattened, named_leaves, nested
+from kinems.runtime.checkpoints import Arrays, fingerprint, flattened, named_leaves, nested
 from kinems.solvers.learned.networks import in_numpy, in_tiles
 from kinems.solvers.learned.problem import Estimate, Problem
 
@@ -51,6 +51,10 @@ class Network:
 
     def stored(self) -> Arrays:
         return named_leaves(self.variables)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.name, (leaf for _, leaf in sorted(self.stored().items())))
 
     def needs_jax(self, pixels: int) -> bool:
         """The GU-Net does only to reach a GPU, whose driver JAX finds in the package `jax_plugins`."""
