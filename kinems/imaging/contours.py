@@ -42,7 +42,8 @@ def contour_figures(image: Path | None, model: FitsModel | None, observation: Ob
     grid = ImageGrid(max(sky.coordinates.shape), cell, placement.centre)
     values = placement.on_grid(sky.images[0, planes], grid)
     if image:
-        values, beams, words = values * sky.beam_area / cell**2, list(map(sky.beam, planes.tolist())), ""
+        beams, words = [sky.beams[plane] for plane in planes], ""
+        values = values * np.reshape([beam.area for beam in beams], (-1, 1, 1, 1)) / cell**2
         # Emission may fill the image, but only noise is negative.
         noise = [robust_rms(one[one < 0]) if (one < 0).any() else 0.0 for one in values[:, 0]]
     else:

@@ -125,7 +125,7 @@ class _Fit:
             if self.job.mask and not grid:
                 uncarried *= self.job.mask(self.done.grid)
             images = sky.template.images.copy()
-            images[0, 0, 0] += CARRYING * uncarried / (np.pi / np.log(16) * beam.major * beam.minor / cell**2)
+            images[0, 0, 0] += CARRYING * uncarried / (beam.area / cell**2)
             sky = replace(sky, template=replace(sky.template, images=images))
         return sky.improved(before, Passband(left.frequency, left.shares), residuals, self._psfs[grid], noise)
 

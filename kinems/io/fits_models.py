@@ -15,6 +15,7 @@ from kinems.io.fits_coordinates import SkyCoordinates
 from kinems.io.fits_files import mapped, without_blanks
 from kinems.io.fits_mosaics import read_mosaic
 from kinems.io.fits_parts import read_parts
+from kinems.io.fits_restoring_beams import read_beams
 from kinems.io.fits_spectra import TERMS, TERMS_VERSION, Spectrum, plane_borders, read_spectrum, table_spans
 from kinems.sky.cube import Beam
 from kinems.sky.grid import ImageGrid
@@ -22,7 +23,7 @@ from kinems.sky.model import Basis, Part, SkyModel, renumbered
 from kinems.sky.mosaic import Mosaic
 from kinems.sky.plane_store import release
 from kinems.sky.spans import Spans
-from kinems.units import ARCSEC, DAY, DEGREE, MAS
+from kinems.units import DAY, MAS
 
 _STOKES = {code: name for name, code in FITS_CODES.items()}
 
@@ -42,8 +43,7 @@ class FitsModel:
     restored: bool  # the file was in Jy/beam, so its sky is blurred
     header: fits.Header
     stokes: tuple[str, ...]  # those in the file
-    beam_area: float = 0.0  # square radians, by which a restored image was brought to Jy/pixel
-    beams: tuple[Beam, ...] = ()  # of a restored image: one, or one for each plane
+    beams: tuple[Beam, ...] = ()  # of a restored image, for each plane
     mosaic: Callable[[], Mosaic] | None = None  # whose beam the sky is multiplied by
     parts: tuple[Part, ...] = ()  # as `read_parts` gives them
 
@@ -55,10 +55,6 @@ class FitsModel:
     def scaled(self, factor: float) -> "FitsModel":
         parts = (replace(one, sky=replace(one.sky, images=factor * one.sky.images)) for one in self.parts)
         return replace(self, images=factor * self.images, parts=tuple(parts))
-
-    def beam(self, plane: int) -> Beam:
-        """Of a restored image."""
-        return self.beams[plane % len(self.beams)]
 
     def sky(self) -> SkyModel:
         """About the centre of its coordinates, in their frame. No pixel is resampled."""
@@ -99,7 +95,7 @@ class ModelFile:
 
     outline: FitsModel  # with no planes in its images
     terms: Sequence[np.ndarray]  # each (plane, stokes, y, x), as stored
-    janskys: float  # of a stored value
+    janskys: np.ndarray  # (plane, stokes), of a stored value
 
     def __len__(self) -> int:
         return len(self.terms[0])
@@ -110,9 +106,9 @@ class ModelFile:
         images = np.zeros((len(blank), len(self.terms[0][planes]), *blank.shape[2:]), blank.dtype)
         places = ["IQUV".index(name) for name in stokes] if stokes[1:] else [0]
         for term, stored in zip(images, self.terms, strict=True):
-            for plane, values in zip(term, stored[planes], strict=True):
-                for place, image in zip(places, values, strict=True):
-                    np.multiply(without_blanks(image, blank.dtype.type), self.janskys, out=plane[place])
+            for plane, values, scales in zip(term, stored[planes], self.janskys[planes], strict=True):
+                for place, image, scale in zip(places, values, scales.tolist(), strict=True):
+                    np.multiply(without_blanks(image, blank.dtype.type), scale, out=plane[place])
                 release(stored)
         return images
 
@@ -123,7 +119,7 @@ class ModelFile:
         if part == "subtracted" and not parts:
             cause = f"{self.outline.path} holds no continuum, and no source outside its field"
             raise InputError(cause, "Leave out --part")
-        janskys = 0.0 if part == "subtracted" else self.janskys
+        janskys = np.zeros_like(self.janskys) if part == "subtracted" else self.janskys
         return replace(self, outline=replace(self.outline, parts=parts), janskys=janskys)
 
     def read(self) -> FitsModel:
@@ -146,9 +142,9 @@ def open_model(path: Path) -> ModelFile:
         terms = [values, *_higher_terms(path, hdus, values.shape, spectrum)]
         shifts = np.array(hdus["SHIFTS"].data["OFFSET"], float) * MAS if "SHIFTS" in hdus else None
         unit, mosaic = _brightness_unit(header), read_mosaic(path, hdus, coordinates.frame)
-        beam_area = _beam_area(header, hdus) if unit.is_equivalent("Jy/beam") else 0.0
-        beams = _beams(header, hdus) if beam_area else ()
         terms, stokes = _planes_and_stokes(path, terms, header, len(frames or spectrum.bands or [0]))
+        shape = terms[0].shape[:2]
+        beams = read_beams(path, header, hdus, shape) if unit.is_equivalent("Jy/beam") else []
         borders, parts = plane_borders(hdus), read_parts(path, hdus)
 
     if bands := spectrum.bands:
@@ -159,13 +155,13 @@ def open_model(path: Path) -> ModelFile:
     basis = Basis(frames, bands, spectrum.reference_frequency)
     if shifts is not None:
         shifts = np.broadcast_to(shifts, (len(terms[0]), 2))
-    janskys = _janskys(unit, coordinates.pixel_area, beam_area)
+    janskys = _janskys(unit, coordinates.pixel_area, beams)
     images = np.empty((len(terms), 0, 4 if stokes[1:] else 1, *values.shape[-2:]))
     outline = FitsModel(
-        path, images, coordinates, basis, spectrum.frame, shifts, times, bool(janskys), beam_area > 0, header,
-        stokes, beam_area, beams, mosaic, parts,
+        path, images, coordinates, basis, spectrum.frame, shifts, times, janskys is not None, bool(beams),
+        header, stokes, tuple(plane[0] for plane in beams), mosaic, parts,
     )  # fmt: skip
-    return ModelFile(outline, terms, janskys or 1.0)
+    return ModelFile(outline, terms, np.broadcast_to(1.0 if janskys is None else janskys, shape))
 
 
 def _widened(bands: Spans, order: slice) -> Spans:
@@ -226,28 +222,12 @@ def _brightness_unit(header: fits.Header) -> units.UnitBase:
     return units.Unit(text, parse_strict="silent")
 
 
-def _beams(header: fits.Header, hdus: fits.HDUList) -> tuple[Beam, ...]:
-    if "BEAMS" in hdus:
-        rows = hdus["BEAMS"].data[hdus["BEAMS"].data["POL"] == 0]
-        return tuple(Beam(row["BMAJ"] * ARCSEC, row["BMIN"] * ARCSEC, row["BPA"] * DEGREE) for row in rows)
-    major = header["BMAJ"] * DEGREE
-    return (Beam(major, header.get("BMIN", 0) * DEGREE or major, header.get("BPA", 0) * DEGREE),)
-
-
-def _beam_area(header: fits.Header, hdus: fits.HDUList) -> float:
-    """In square radians; the median, if each plane has its own."""
-    major = header.get("BMAJ", 0) * DEGREE
-    product = major * (header.get("BMIN", 0) * DEGREE or major)
-    if "BEAMS" in hdus:
-        product = np.median(hdus["BEAMS"].data["BMAJ"] * hdus["BEAMS"].data["BMIN"]) * ARCSEC**2
-    return float(np.pi / (4 * np.log(2)) * product)
-
-
-def _janskys(unit: units.UnitBase, pixel_area: float, beam_area: float) -> float | None:
-    """The flux of a pixel whose value is 1; None if the unit gives none."""
+def _janskys(unit: units.UnitBase, pixel_area: float, beams: list[list[Beam]]) -> np.ndarray | float | None:
+    """The flux of a pixel whose value is 1, for each of any `beams`; None if the unit gives none."""
+    if beams:
+        areas = np.array([[beam.area for beam in plane] for plane in beams])
+        return unit.to("Jy/beam") * pixel_area / areas
     sizes = {"Jy": 1.0, "Jy/pix": 1.0, "Jy/sr": pixel_area}
-    if beam_area > 0:
-        sizes["Jy/beam"] = pixel_area / beam_area
     return next((unit.to(name) * size for name, size in sizes.items() if unit.is_equivalent(name)), None)
 
 

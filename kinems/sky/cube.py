@@ -37,6 +37,11 @@ class Beam:
         return cls(major, minor, ANGLE.parse(parts[2], option, positive=False) if parts[2:] else 0.0)
 
     @property
+    def area(self) -> float:
+        """In square radians."""
+        return float(np.pi / np.log(16) * self.major * self.minor)
+
+    @property
     def covariance(self) -> np.ndarray:
         """(2, 2) in square radians, over east and north."""
         sin, cos = np.sin(self.angle), np.cos(self.angle)

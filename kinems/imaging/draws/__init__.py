@@ -71,7 +71,7 @@ class Drawer:
         """
         grid, passband = self.done.grid, self.done.observation.census.passband
         images = self._spectrum(frame, self._terms)
-        blobs, area = Blobs(grid.shape), np.pi / np.log(16) * self.beam.major * self.beam.minor / grid.cell**2
+        blobs, area = Blobs(grid.shape), self.beam.area / grid.cell**2
         widths = [1.0, *passband.leeway(self._terms).tolist()]  # a flat spectrum is uncertain too
         band_mean, *higher = (brightness_of(image, images[0, 0]) for image in images[:, stokes])
         rms = [
