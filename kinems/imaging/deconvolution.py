@@ -18,7 +18,7 @@ from kinems.imaging.cycles import Cycles
 from kinems.imaging.findings import Findings
 from kinems.imaging.iterate import Iterate, Model
 from kinems.imaging.loop import Loop, Report, Solution
-from kinems.imaging.outside_sources import holding
+from kinems.imaging.outside_sources import holding, sources_outside
 from kinems.imaging.plane_evidence import evidence_of, is_empty
 from kinems.imaging.remedies import SIGNIFICANT, Remedies
 from kinems.imaging.residuals import PlaneData
@@ -123,24 +123,43 @@ class _Planes:
             fractions[place] = 1.0
             return solution
 
-        solutions: dict[Place, Solution] = {}
-        for polarised in (False, True):  # which start from what Stokes I found
-            some = [(frame, stokes) for frame, stokes in places if bool(stokes) == polarised]
-            pieces = [
-                (
-                    (frame, stokes),
-                    self._first_model(frame, mask, None if stokes else start, solutions.get((frame, 0))),
-                )
-                for frame, stokes in some
-            ]
+        def all_solved(firsts: dict[Place, Model]) -> dict[Place, Solution]:
             found = spread(
-                solved, pieces, observation.visibilities.resources, self.plane_bytes,
+                solved, list(firsts.items()), observation.visibilities.resources, self.plane_bytes,
                 lambda part: job.progress("Deconvolving", part, None),
             )  # fmt: skip
-            solutions.update(zip(some, found, strict=True))
+            return dict(zip(firsts, found, strict=True))
+
+        firsts = {place: self._first_model(place[0], mask, start, None) for place in places if not place[1]}
+        solutions = all_solved(firsts)
+        while len(frames) > 1 and (outside := self._outside_video(solutions)):
+            firsts = {place: model.with_grids(outside) for place, model in firsts.items()}
+            solutions = all_solved(firsts)  # afresh, since these skies have taken up the sidelobes
+        solutions |= all_solved({
+            (frame, stokes): self._first_model(frame, mask, None, solutions.get((frame, 0)))
+            for frame, stokes in places
+            if stokes
+        })  # fmt: skip
         solutions = dict(sorted(solutions.items()))
         require_samples(bool(solutions))
         return self._reconstruction(solutions)
+
+    def _outside_video(self, solutions: dict[Place, Solution]) -> list[ImageGrid]:
+        """Grids for more sources outside the field, if a frame has not reached the noise.
+
+        All frames are searched together, since one alone may not tell a source from its sidelobes.
+        """
+        if all(one.partial or (one.validated.at_noise and one.final.at_noise) for one in solutions.values()):
+            return []
+        fits = (
+            (
+                PlaneData(self.observation, self.padded, *place),
+                one.model.measurement,
+                one.model.sky_models(self.passband, self.passband.middle),
+            )
+            for place, one in solutions.items()
+        )
+        return sources_outside(*fits)
 
     def _first_model(
         self, frame: int, mask: np.ndarray, start: SkyModel | None, total_intensity: Solution | None
@@ -218,7 +237,7 @@ class _Planes:
             options.seed,
         )
         arrays = mask, model.skies[0].images, empty.residuals.tally.sums, empty.residuals.moment
-        name = fingerprint((data.grid, data.frame, data.stokes, settings, self.make_solver), arrays)
+        name = fingerprint((model.grids, data.frame, data.stokes, settings, self.make_solver), arrays)
         loop = Loop(
             cycles,
             remedies,
@@ -263,7 +282,8 @@ class _Planes:
         if len(observation.frames) > 1:  # each frame has outliers of its own, and these are every frame's
             limits = [one.model.reweighting for one in solutions.values()]
             measurement = replace(measurement, reweighting=Reweighting.loosest(limits))
-        may_widen = outside and not (options.size or options.height or options.mask) and not options.is_cube
+        is_still = len(observation.frames) == 1 and not options.is_cube
+        may_widen = outside and is_still and not (options.size or options.height or options.mask)
         wider = holding(grid, first.model.grids[1:]) if may_widen else None
         model = SkyModel(grid, images[0][..., *grid.place_in(self.padded)], basis)
         plain = Reconstruction(

@@ -167,14 +167,14 @@ class Findings:
         }
 
     def _outside_sources(self) -> list[dict[str, float]]:
-        """Each at the middle of its grid, with its apparent flux in Jy."""
+        """Each at the middle of its grid, with its apparent flux in Jy, averaged over any frames."""
         return [
             {
                 "east_arcsec": one.grid.offset[0] / ARCSEC,
                 "north_arcsec": one.grid.offset[1] / ARCSEC,
                 "ra_deg": one.grid.centre.offset(*one.grid.offset).ra / DEGREE,
                 "dec_deg": one.grid.centre.offset(*one.grid.offset).dec / DEGREE,
-                "flux": float(one.images[0, 0, 0].sum()),
+                "flux": float(one.images[0, :, 0].sum(axis=(1, 2)).mean()),
             }
             for one in self.outside
         ]

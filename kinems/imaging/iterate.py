@@ -1,5 +1,6 @@
 """One state of the loop: a model of the sky and the telescope, and how well it explains the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -84,6 +85,11 @@ class Model:
 
     def with_terms(self, terms: int) -> "Model":
         return replace(self, skies=tuple(sky.with_terms(terms) for sky in self.skies))
+
+    def with_grids(self, more: Sequence[ImageGrid]) -> "Model":
+        """With an empty sky on each of these too."""
+        skies = (SkyFit.empty(grid, self.terms) for grid in more)
+        return replace(self, grids=(*self.grids, *more), skies=(*self.skies, *skies))
 
     def stored(self) -> Arrays:
         """For a checkpoint. The hands' own gains are left out, and solved again."""

@@ -19,17 +19,25 @@ SIDELOBES = 0.5  # of the highest peak; fainter ones may be its own
 SMALL_SIZE, MOST_GRIDS = 32, 16  # pixels of a source's own grid, and how many there may be
 MARGIN, LEAST_GROWTH = 1.2, 1.5
 
+Fit = tuple[PlaneData, Measurement, Sequence[SkyModel]]  # a frame, and its models on each grid
 
-def sources_outside(data: PlaneData, measurement: Measurement, models: Sequence[SkyModel]) -> list[ImageGrid]:
-    """A small grid about each of the residual's highest peaks, until one lies on a grid of the `models`."""
+
+def sources_outside(*fits: Fit) -> list[ImageGrid]:
+    """A small grid about each of the residual's highest peaks, until one lies on a grid of the models.
+
+    The residual is the sum of those of the `fits`, which all have the same grids.
+    """
+    data, _, models = fits[0]
     field, visibilities = data.grid, data.observation.visibilities
     affordable = np.sqrt(visibilities.resources.memory / PIXEL_BYTES)
     most = int(min(WIDER * field.size, 2 * LARGEST_DEFAULT_SIZE, affordable))
     wide = replace(field, size=size_to_cover(2.0, field.cell, 0, most // 16 * 16))
     if wide.size <= field.size:
         return []
-    widened = [replace(models[0], grid=wide, images=field.padded(models[0].images, wide)), *models[1:]]
-    residual = data.rough_residual(measurement, widened)
+    residual = np.zeros(wide.shape, np.float32)
+    for frame, measurement, (sky, *outside) in fits:
+        widened = replace(sky, grid=wide, images=field.padded(sky.images, wide))
+        residual += frame.rough_residual(measurement, [widened, *outside])
     floor = max(SIGNIFICANT * robust_rms(residual[::3, ::3]), SIDELOBES * residual.max())
     found: list[ImageGrid] = []
     while len(models) + len(found) <= MOST_GRIDS and residual.max() > floor:

@@ -187,13 +187,13 @@ class Remedies:
         model, level = now.model, now.verdict.fitted.image_rms
         if not self.may_edit or 0.5 < self._searched_at / level < 2:
             return None
-        found = sources_outside(self.cycles.data, model.measurement, self.cycles.sky_models(model))
+        found = sources_outside((self.cycles.data, model.measurement, self.cycles.sky_models(model)))
         if not found:
             self._searched_at = level
             return None
-        wider = replace(model, grids=(*model.grids, *found))
+        wider = model.with_grids(found)
         if model.grids[1:]:  # the brightest are out already, and the sky owes little to these
-            return replace(wider, skies=(*model.skies, *(SkyFit.empty(grid, model.terms) for grid in found)))
+            return wider
         return self._afresh(now, replace(self.start, grids=wider.grids, skies=model.skies, box=model.box))
 
     def _baseline_weights(self, now: Iterate) -> Model | None:

@@ -157,6 +157,16 @@ def test_a_source_outside_the_field_is_subtracted_and_listed(coverage):
     assert sum(one["flux"] for one in outside) == pytest.approx(1.5, rel=0.03)
 
 
+def test_a_source_outside_a_video_is_subtracted_from_every_frame():
+    data = Observation([*POINTS, (1.5, 130.4, -75.2, 0)])
+    data.vis[data.dump >= 12] *= 2
+    result = data.image(method="gunet", frames=f"{np.ptp(column('obs.ms', 'TIME')) * 0.51}s", save_model=True)
+    assert result.model.sum(["east", "north"]).values.ravel() == pytest.approx([1.4, 2.8], rel=0.02)
+    assert float(abs(result.residual).max()) < 6 * NOISE * np.sqrt(2)
+    assert sum(one["flux"] for one in result.summary["outside_sources"]) == pytest.approx(2.25, rel=0.03)
+    assert (column("obs.ms", "MODEL_DATA")[..., 0] - data.vis).std() < data.sigma
+
+
 def test_a_faint_source_outside_the_field_is_found_by_its_naturally_weighted_sidelobes():
     outside = Observation([*POINTS, (0.013, 110, -70, 0)], scans=24).image().summary["outside_sources"]
     assert [one["flux"] for one in outside] == pytest.approx([0.013], rel=0.15)
