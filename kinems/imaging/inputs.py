@@ -20,6 +20,7 @@ from kinems.errors import InputError
 from kinems.imaging.beam_choice import choose_primary_beam
 from kinems.imaging.mosaics import as_mosaic, like_mosaic
 from kinems.imaging.read_correlations import read_correlations
+from kinems.imaging.vlbi_centres import are_phase_referenced
 from kinems.io.measurement_set import MeasurementSet
 from kinems.io.open_files import sets_that_fit
 from kinems.io.read_errors import damage_refused
@@ -72,11 +73,14 @@ def observe(
     wanted = {name: getattr(options, name) for name in ("field", "stokes", "data_column", "hand_weights")}
     wanted |= {"selection": Selection.of(options), "outframe": options.outframe if options.is_cube else None}
 
+    def stored(choices: Choices, **changes: Any) -> Visibilities:
+        return read(recordings, choices, **wanted | changes, resources=resources)
+
+    def centred(visibilities: Visibilities) -> Visibilities:
+        return shifted(visibilities, aim) if aim else visibilities
+
     def opened(choices: Choices, **changes: Any) -> Visibilities:
-        visibilities = read(recordings, choices, **wanted | changes, resources=resources)
-        if options.phase_center is None:
-            return visibilities
-        return shifted(visibilities, parse_centre(options.phase_center, visibilities.source.centre))
+        return centred(stored(choices, **changes))
 
     def hands() -> list[Visibilities]:
         """Neither, unless every window has the same two."""
@@ -88,7 +92,12 @@ def observe(
         return []
 
     with damage_refused(*(recording.path for recording in recordings)):
-        visibilities = opened(choices)
+        visibilities, place = stored(choices), options.phase_center
+        aim = None if place is None else parse_centre(place, visibilities.source.centre)
+        if are_phase_referenced(visibilities, aim):
+            wanted["is_astrometric"] = True
+            visibilities = stored(Choices(is_quiet=True))
+        visibilities = centred(visibilities)
         windows = len(visibilities.windows)
         if rest := options.quantity("restfreq"):
             visibilities = replace(visibilities, source=replace(visibilities.source, rest_frequency=rest))

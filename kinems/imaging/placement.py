@@ -46,7 +46,7 @@ class Placement:
         """At the model's own coordinates; at the data's centre, if it has none.
 
         If the centre `drifts`, as VLBI catalogue positions do, the model moves with it. By default, only
-        models that kinems made do.
+        models that kinems made do. One that was made from data with absolute positions never does.
         """
         header, here = model.header, observer.centre
         coordinates = _in_frame_of(observer, model.coordinates, stated_centre(model))
@@ -58,6 +58,7 @@ class Placement:
             observed = stated_centre(model)
         if drifts is None:
             drifts = observer.is_vlbi and str(header.get("ORIGIN", "")).startswith("kinems")
+        drifts = drifts and header.get("PHASEREF") is not True
         if drifts and (drift := observed.separation(here)) <= CATALOGUE_DRIFT:
             if drift > 0.01 * np.sqrt(coordinates.pixel_area):
                 moved = f"was made about a centre {ANGLE.format(drift, 3)} away, and is moved to this one"

@@ -74,7 +74,7 @@ class Start:
         if distance > sky.reach + ANOTHER_SOURCE:
             log.warning(f"{self.path} shows another part of the sky, and is put at the image's centre")
             return replace(sky, centre=source.centre)
-        if sky.centre is None or (observation.census.is_vlbi and distance <= CATALOGUE_DRIFT):
+        if sky.centre is None or (_centre_drifts(observation) and distance <= CATALOGUE_DRIFT):
             sky = replace(sky, centre=source.observed_centre)
         return sky.about(source.centre)
 
@@ -100,7 +100,8 @@ class Start:
     ) -> np.ndarray:
         observed = observation.visibilities.source.observed_centre
         fitted, made_about = field.axes.grid, field.axes.source.observed_centre
-        drifted = observation.census.is_vlbi and made_about.separation(observed) <= CATALOGUE_DRIFT
+        drifts = _centre_drifts(observation) and not field.axes.source.is_astrometric
+        drifted = drifts and made_about.separation(observed) <= CATALOGUE_DRIFT
         centre = observed.offset(*made_about.cosines(fitted.centre)) if drifted else fitted.centre
         centre = self._near(centre, fitted.width, grid)
         own = grid if centre.separation(grid.centre) < 0.01 * grid.cell else fitted
@@ -115,7 +116,7 @@ class Start:
         observer = Observer(
             visibilities.source.observed_centre, times[0], visibilities.positions, census.is_vlbi
         )
-        placement = Placement.of(model, observer, drifts=census.is_vlbi)
+        placement = Placement.of(model, observer, drifts=_centre_drifts(observation))
         placement = placement.moved_to(self._near(placement.centre, model.coordinates.width, grid))
         planes = np.zeros(len(times), int)
         basis = placement.basis(visibilities.source.spectral_frame)
@@ -131,3 +132,8 @@ class Start:
             return centre
         log.warning(f"{self.path} shows another part of the sky, and is put at the image's centre")
         return grid.centre
+
+
+def _centre_drifts(observation: Observation) -> bool:
+    """Whether the data's centre may stand for the source, wherever the catalogue put that."""
+    return observation.census.is_vlbi and not observation.visibilities.source.is_astrometric

@@ -47,8 +47,8 @@ class Format:
         return header, arrays
 
 
-# Version 2 may hold a mask, 3 a spectrum, and 4 coordinates that travel.
-FIELD = Format("kinems field", 4, "the prefix of a kine run, or its field file")
+# Version 2 may hold a mask, 3 a spectrum, 4 coordinates that travel, and 5 that its position is absolute.
+FIELD = Format("kinems field", 5, "the prefix of a kine run, or its field file")
 
 
 def write_field(path: Path, axes: Axes, settings: dict[str, Any], arrays: Arrays) -> None:

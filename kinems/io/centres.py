@@ -12,7 +12,7 @@ from kinems.units import ANGLE, ARCSEC, SPEED_OF_LIGHT
 
 log = logging.getLogger(__name__)
 
-CATALOGUE_DRIFT = ARCSEC  # VLBI phase centres this close stand for the same point of the source
+CATALOGUE_DRIFT = ARCSEC  # VLBI phase centres this close may stand for the same point of the source
 SAME_POINTING = 0.1  # of λ/D; the primary beam is down by 2% there
 OVERLAP = 1.5  # of λ/D; beams this far apart meet at about a quarter of their peak
 NAMED_OVERLAP = 10.0  # and fields that the user named may be as far apart as this
@@ -54,11 +54,9 @@ def mosaic_centre(centres: Sequence[Direction], near: float) -> Direction:
 def check_offsets(recordings: Sequence[Recording], offsets: Sequence[float], frequency: float) -> None:
     """Refuse an input whose farthest phase centre, `offsets` radians from the image's, is another pointing.
 
-    A connected array's data are rephased. VLBI data are not: fringe fitting has put the source at each
-    input's centre, whatever position the catalogue gave in that year.
+    A connected array's data are rephased. For VLBI data, `imaging.vlbi_centres` decides and reports.
     """
     rephased: list[float] = []
-    kept: list[float] = []
     for recording, offset in zip(recordings, offsets, strict=True):
         if offset > (most := reach(recording, frequency)):
             cause = (
@@ -67,9 +65,7 @@ def check_offsets(recordings: Sequence[Recording], offsets: Sequence[float], fre
             cause += f", and only those within {ANGLE.format(most, 2)} count as one pointing"
             cause += "" if recording.is_vlbi else "; nor do their beams overlap, as a mosaic's would"
             raise InputError(cause, "Image the inputs separately")
-        if offset * recording.extent * frequency / SPEED_OF_LIGHT >= SAME_PHASE:
-            (kept if recording.is_vlbi else rephased).append(offset)
+        if not recording.is_vlbi and offset * recording.extent * frequency / SPEED_OF_LIGHT >= SAME_PHASE:
+            rephased.append(offset)
     if rephased:
         log.info(f"Phase centres differ by up to {ANGLE.format(max(rephased), 3)}; all move to the first")
-    if kept:
-        log.warning(f"Phase centres differ by up to {ANGLE.format(max(kept), 3)}; each input keeps its own")

@@ -174,6 +174,8 @@ def _header(cube: SkyCube) -> fits.Header:
         header["MJDREF"] = axes.times[0] / DAY
     header.update(OBJECT=_card_text(source.name), TELESCOP=_card_text(source.telescope))
     header.update(OBSRA=source.observed_centre.ra / DEGREE, OBSDEC=source.observed_centre.dec / DEGREE)
+    if source.is_astrometric:
+        header["PHASEREF"] = True, "the coordinates hold about any phase centre"
     header["ORIGIN"] = f"kinems {version('kinems')}"
     for text in current_invocation().history():
         header.add_history(text)

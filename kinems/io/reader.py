@@ -63,11 +63,13 @@ def read(
     resources: Resources | None = None,
     outframe: str | None = None,
     correlations: bool = False,
+    is_astrometric: bool = False,
 ) -> Visibilities:
     """Lazy visibilities: only the columns that `selection` looks at are read here.
 
     A cube's windows are brought to its `outframe`. A continuum image cannot tell frames apart.
     With `correlations`, the planes are Stokes I and the four correlations, if all feeds are of one kind.
+    VLBI windows stay about the `centre` in their attributes, unless `is_astrometric`.
     """
     columns = [recording.data_column(data_column) for recording in recordings]
     why = None if data_column else "CORRECTED_DATA where it is filled, else DATA"
@@ -119,10 +121,11 @@ def read(
             )
             arrays = _stokes_arrays(window, form, len(recipes))
             dataset = _dataset(window, arrays, recording.time_scale, north, stations, index)
-            if centre.separation(own_centre) and not recording.is_vlbi:
+            if centre.separation(own_centre) and (is_astrometric or not recording.is_vlbi):
                 dataset = PhaseShift(own_centre, centre).window(dataset)
+                own_centre = centre
             dataset = dataset if frame is None else in_frame(dataset, window, recording, frame)
-            datasets.append(dataset.assign_attrs(field=(index, window.field.id)))
+            datasets.append(dataset.assign_attrs(field=(index, window.field.id), centre=own_centre))
             used.append(window)
     rest = next((window.rest_frequency for window in used if window.rest_frequency), None)
     source = Source(
@@ -131,6 +134,7 @@ def read(
         recordings[0].telescope,
         frame or used[0].spectral_frame,
         rest_frequency=rest,
+        is_astrometric=is_astrometric,
     )
     return Visibilities(
         tuple(datasets), parameters, tuple(names), positions, source, resources or Resources()

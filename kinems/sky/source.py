@@ -15,6 +15,7 @@ class Source:
     spectral_frame: str = "TOPOCENT"
     observed: tuple[float, float] | None = None  # RA and Dec of the file's own centre, if `centre` is another
     rest_frequency: float | None = None  # Hz, of the line that was observed, if the file records one
+    is_astrometric: bool = False  # VLBI data have shown that their coordinates hold, whatever their centre
 
     @property
     def observed_centre(self) -> Direction:

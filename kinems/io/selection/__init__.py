@@ -89,7 +89,7 @@ def choose_fields(recording: Recording, wanted: str | None, intent: str | None =
 
 def _one_pointing(recording: Recording, fields: list[Field]) -> bool:
     if recording.is_vlbi and len({field.name for field in fields}) > 1:
-        return False  # VLBI data are not rephased, so each centre must stand for the same source
+        return False  # VLBI centres may be overlaid, so each must stand for the same source
     first, *others = (Direction(field.longitude, field.latitude) for field in fields)
     highest = max(window.frequency.max() for window in recording.spectral_windows.values())
     farthest = max(map(first.separation, others))
