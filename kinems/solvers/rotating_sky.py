@@ -18,6 +18,7 @@ from kinems.measurement.convolution import PsfConvolution
 from kinems.sky.faraday import phasor, wavelength_squared
 from kinems.sky.model import SkyModel
 from kinems.sky.spectrum import Passband
+from kinems.solvers.conjugate_gradients import minimised
 from kinems.solvers.spectral_terms import Interpolation
 
 # Pixels between a map's knots, and the rms that it may add to Q/I and U/I.
@@ -96,17 +97,7 @@ class RotatingSky:
             moments = moments + imaged(map(np.multiply, changes, fractions))
         scaling = 1 / (1 + self._diagonal(psfs, scale))
         left = self._transposed(moments) - maps
-        direction = scaling * left
-        size = _dot(left, direction)
-        for _ in range(STEPS):
-            if size < 1:  # what χ² could still gain
-                break
-            response = normal(direction)
-            length = size / _dot(direction, response)
-            maps, left = maps + length * direction, left - length * response
-            size, last = _dot(left, scaling * left), size
-            direction = scaling * left + size / last * direction
-        return replace(self, maps=maps)
+        return replace(self, maps=minimised(normal, maps, left, scaling, STEPS))
 
     @property
     def _reference(self) -> float:
@@ -171,7 +162,3 @@ class RotatingSky:
             for one, width in self._scales
         ]
         return self._widths**2 * np.concatenate(parts)
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float((a.conj() * b).real.sum(dtype=float))

@@ -20,6 +20,7 @@ from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT
 from kinems.sky.grid import ImageGrid
+from kinems.solvers.conjugate_gradients import minimised
 
 # Pixels between a map's knots, and the rms that it may add to the spectral index.
 SCALES = ((1, 0.03), (4, 0.06), (16, 0.3), (64, 0.3), (2**15, 1.0))
@@ -59,17 +60,7 @@ class SpectralTerms:
         blurred = cropped_image(self.hessian.spectrum(FLAT, 0, 0) * padded_spectrum(mean))
         scaling = 1 / (1 + self._diagonal(mean, blurred))
         left = self._transposed(mean * residual[2:] / np.float32(noise)) - maps
-        direction = scaling * left
-        size = _dot(left, direction)
-        for _ in range(STEPS):
-            if size < 1:  # what χ² could still gain
-                break
-            response = normal(direction)
-            length = size / _dot(direction, response)
-            maps, left = maps + length * direction, left - length * response
-            size, last = _dot(left, scaling * left), size
-            direction = scaling * left + size / last * direction
-        return maps
+        return minimised(normal, maps, left, scaling, STEPS)
 
     @cached_property
     def _beam_ratios(self) -> tuple[np.ndarray, np.ndarray]:
@@ -157,7 +148,3 @@ class Interpolation(NamedTuple):
     def to_knots(self, image: np.ndarray) -> np.ndarray:
         """The transpose of `to_pixels`."""
         return image if image.shape == self.knots else self.up.T @ (self.across.T @ image.T).T
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float((a * b).sum(dtype=float))
