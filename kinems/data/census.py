@@ -14,6 +14,7 @@ from kinems.sky.spectrum import Passband
 from kinems.units import SPEED_OF_LIGHT
 
 VLBI_BASELINE = 500e3  # metres
+FEW_STATIONS = 4  # so few make a sparse array, whatever their baselines
 SNAPSHOT_SECONDS = 900.0  # in which the Earth turns under 4°
 LAST_TIME = 1e11  # seconds since MJD 0; the year 5027
 

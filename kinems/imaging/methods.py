@@ -1,5 +1,6 @@
 """Choosing the imaging method."""
 
+from kinems.data.census import FEW_STATIONS
 from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.imaging.deconvolution import Deconvolution
@@ -12,7 +13,6 @@ from kinems.solvers.interface import Imager, Job
 from kinems.solvers.learned import Learned
 from kinems.solvers.learned.networks import NAMES
 
-FEW_STATIONS = 4
 SPARSE_VLBI = 9
 MANY_STATIONS = 32
 OPTION_GROUPS = {"kine": ("kine",), "gunet": NAMES}  # and the methods that read them

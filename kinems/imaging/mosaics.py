@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from kinems.data.block import Block
+from kinems.data.census import FEW_STATIONS
 from kinems.data.visibilities import PointingRows, Visibilities
 from kinems.errors import InputError
 from kinems.imaging.beam_choice import dish_pairs, dishes_of, pointing_of
@@ -19,6 +20,7 @@ from kinems.io.selection import choose_fields
 from kinems.io.stations import merge_stations
 from kinems.measurement.mosaic_view import FieldBeams
 from kinems.measurement.pointings import DishBeam, Pointing
+from kinems.measurement.primary_beams import Dish
 from kinems.options import ImageOptions
 from kinems.sky.grid import Direction
 from kinems.sky.mosaic import Mosaic, MosaicPointing
@@ -28,6 +30,7 @@ from kinems.units import MAS
 log = logging.getLogger(__name__)
 
 Beams = Iterator[tuple[PrimaryBeam, np.ndarray | None]]  # each with its baselines, unless it is that of all
+SLIGHT_OFFSET = 0.1  # of one pointing's reach, so λ/100D; closer beams agree to about 1% of their peak
 IN_FIELD = 0.1  # of a pointing's beam; one that sees less of the image only brings other sky into the fit
 
 
@@ -39,8 +42,13 @@ def as_mosaic(
     band = visibilities.frequency_range
     if options.primary_beam.strip().casefold() == "none":
         return visibilities
+    # Dirty images have the right fluxes under the mean beam, and a mosaic has no kine and no Jones terms.
+    is_plain = options.frames in ("auto", "all") and not visibilities.stokes[1:] and options.leakage != "fit"
+    is_fitted = is_plain and options.method != "dirty" and len(visibilities.stations) > FEW_STATIONS
+    is_offset = is_fitted and is_mosaic(recordings, fields, band[1], SLIGHT_OFFSET)
     if not (
-        is_mosaic(recordings, fields, band[1]) or _has_unlike_dishes(recordings, fields, options, band[0])
+        is_mosaic(recordings, fields, band[1])
+        or len(_known_dishes(recordings, fields, options, band[0])) > (0 if is_offset else 1)
     ):
         return visibilities
     found: dict[tuple, tuple[Direction, PrimaryBeam, np.ndarray | None]] = {}
@@ -85,31 +93,36 @@ def like_mosaic(visibilities: Visibilities, other: Visibilities) -> Visibilities
     return replace(visibilities, mosaic=other.mosaic, pointing_rows=other.pointing_rows)
 
 
-def is_mosaic(recordings: Sequence[Recording], fields: Sequence[Sequence[Field]], frequency: float) -> bool:
-    """Whether any input's `fields` pointed elsewhere than the first, for data up to `frequency` Hz."""
+def is_mosaic(
+    recordings: Sequence[Recording], fields: Sequence[Sequence[Field]], frequency: float, share: float = 1.0
+) -> bool:
+    """Whether any input's `fields` pointed elsewhere than the first, for data up to `frequency` Hz.
+
+    Elsewhere is beyond this `share` of one pointing's `reach`.
+    """
     if any(one.is_vlbi for one in recordings) or sum(map(len, fields)) == 1:
         return False
     first = pointing_of(fields[0][0])
     return any(
-        first.separation(pointing_of(field)) > reach(recording, frequency)
+        first.separation(pointing_of(field)) > share * reach(recording, frequency)
         for recording, own in zip(recordings, fields, strict=True)
         for field in own
     )
 
 
-def _has_unlike_dishes(
+def _known_dishes(
     recordings: Sequence[Recording], fields: Sequence[Sequence[Field]], options: ImageOptions, lowest: float
-) -> bool:
-    """Whose beams are all known. kine fits one apparent sky to them, and a FITS beam stands for them all."""
+) -> set[Dish | None]:
+    """Each kind, if all are known. Empty for kine, which fits one apparent sky, or for one FITS beam."""
     is_kine = options.method == "kine" or options.given("kine")
     if is_kine or options.primary_beam_file or any(one.is_vlbi for one in recordings):
-        return False
+        return set()
     dishes = {
         dish
         for recording, own in zip(recordings, fields, strict=True)
         for dish in dishes_of(recording, own[0], np.flatnonzero(recording.has_data), lowest).values()
     }
-    return len(dishes) > 1 and None not in dishes
+    return set() if None in dishes else dishes
 
 
 def beams_of(recording: Recording, field: Field, stored: FitsBeam | None, lowest: float) -> Beams:

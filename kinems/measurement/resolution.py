@@ -8,12 +8,14 @@ from kinems.measurement.fourier import quick_length
 from kinems.options import LARGEST_SIZE, ImageOptions
 from kinems.options.choices import Choices
 from kinems.sky.grid import ImageGrid
+from kinems.sky.mosaic import Mosaic
 from kinems.units import ANGLE
 
 PIXELS_PER_FRINGE = 5
 LARGEST_DEFAULT_SIZE = 2048
 BEAM_EDGE = 0.02  # of the primary beam's peak; a default field need not reach farther
 MOSAIC_EDGE = 0.1  # and the same for a mosaic, whose edge is a smaller part of it
+ONE_FIELD = 0.2  # of the radius at half power
 
 
 def choose_cell(
@@ -33,7 +35,7 @@ def widest_grid(observation: Observation, options: ImageOptions, choices: Choice
     census = observation.census
     cell = choose_cell(census, options, choices)
     centre = observation.visibilities.source.centre
-    if (mosaic := observation.visibilities.mosaic) and not options.size:
+    if (mosaic := observation.visibilities.mosaic) and not options.size and not _is_one_field(mosaic):
         level = min(options.pblimit, MOSAIC_EDGE)
         rows, columns = (
             size_to_cover(2 * half, cell, 128, LARGEST_SIZE) for half in mosaic.extent(centre, level)
@@ -45,6 +47,16 @@ def widest_grid(observation: Observation, options: ImageOptions, choices: Choice
         )
     size = options.size or choices.record("size", *_default_size(observation, cell, options.pblimit))
     return ImageGrid(size, cell, centre).with_shape(options.height or size, size)
+
+
+def _is_one_field(mosaic: Mosaic) -> bool:
+    """Whether like dishes pointed at almost one place, so that the user need not want all of their beam."""
+    first = mosaic.pointings[0]
+    near = ONE_FIELD * first.beam.reach(first.direction, mosaic.band[1], 0.5)
+    return all(
+        one.beam.name == first.beam.name and one.direction.separation(first.direction) < near
+        for one in mosaic.pointings
+    )
 
 
 def _default_size(observation: Observation, cell: float, pblimit: float) -> tuple[int, str]:

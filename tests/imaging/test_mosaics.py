@@ -63,6 +63,13 @@ def test_unlike_dishes_in_two_sets_each_have_their_own_beam():
     assert_model_saved(mixed)
 
 
+def test_pointings_a_twelfth_of_a_beam_apart_each_have_their_own():
+    data = Mosaic(aims=[(0, 13), (4.5, 13)])
+    summary = data.image().summary
+    np.testing.assert_allclose(data.at_points("image-pbcor")[1:3], POINTS[1:3, 0], rtol=0.01)
+    assert summary["chi2"]["vis"] == pytest.approx(1, abs=0.1) and summary["self_calibration"] is None
+
+
 def test_a_cube_loses_its_continuum_and_keeps_its_line():
     frequency = 1e11 + 1e7 * np.arange(6)
     data, line = (
