@@ -17,7 +17,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.special import ndtr, stdtrit
 
-SMOOTHING = (3.0, 2.0, *[1.0] * 7)  # pixels, for each step from coarse to fine
+SMOOTHING = (3.0, 2.0, *[1.0] * 10)  # pixels, for each step from coarse to fine
+MOMENTUM = 0.5  # of one step, added to the next: along a ridge each falls short, which would read slow
 WINDOW = 3.0  # pixels of sigma
 SIGNIFICANT = 3.0  # sigmas
 DETECTED = 5.0  # sigmas of the image's noise
@@ -59,8 +60,8 @@ class Video:
         """The velocity that the chosen frames share, by Gauss and Newton from a guess, and its covariance."""
         frames, gaps = self.frames[chosen], np.diff(self.years[chosen])
         frames = frames / frames.sum(axis=(1, 2), keepdims=True).mean()
-        usual = np.median(gaps)
-        for smoothing in smoothings:
+        usual, step = np.median(gaps), 0 * velocity
+        for number, smoothing in enumerate(smoothings):
             smooth = gaussian_filter(frames, (0, smoothing, smoothing))
             floor = self.threshold * np.median(smooth.max(axis=(1, 2)))
             equations = _equations(smooth, gaps, velocity, floor)
@@ -69,7 +70,11 @@ class Video:
             ridge = 1e-6 * np.array([(usual / WINDOW) ** 2] * 2 + [usual**2]) * len(gaps)
             inverse = np.linalg.inv(normal[..., :-1] + np.diag(ridge))
             solution = (inverse @ normal[..., -1:])[..., 0]
-            velocity = gaussian_filter(velocity, 1, axes=(0, 1)) + solution[..., :2]
+            carried = (
+                MOMENTUM * step * (2 < number < len(smoothings) - 1)
+            )  # on the finest scale, bar the last
+            better = gaussian_filter(velocity + carried, 1, axes=(0, 1)) + solution[..., :2]
+            velocity, step = better, better - velocity
 
         scatter = np.zeros((*velocity.shape, 2))
         for one in equations:
