@@ -22,6 +22,7 @@ from kinems.solvers.kine.calibration import (
     spectrum_in_gains,
 )
 from kinems.solvers.kine.core_shift import core_shift
+from kinems.solvers.kine.data.data_products import phasor
 from kinems.solvers.kine.data.preparation import in_units_of
 from kinems.solvers.kine.data.samples import Samples, runs
 from kinems.solvers.kine.data.shared_phases import phases_of
@@ -174,6 +175,8 @@ class Reconstructor:
         fitted = prepared.samples
         if plan.components:  # a field would use any freedom in the gains to stray from the simpler sky
             fitted, data_model = fitted.divided(plan.components.gain), replace(data_model, fit_gains=False)
+        if plan.guide is not None:
+            fitted, data_model = self._phased_on(plan, plan.guide), replace(data_model, anchored=True)
         field, trial, history = video.train("Fitting", video.untrained(), fitted, data_model, held_out)
         if plan.adrift and len(times) == 1 and not architecture.published and job.mask is None:
             field, trial = self._in_place(plan, field, trial)
@@ -285,6 +288,13 @@ class Reconstructor:
         done = Reconstruction(model.grid, calibrated, model, noise_scale=self.look.noise.smoothing)
         rotated = self.look.job.rotate(done) if self.look.job.rotate else None
         return rotated.model if rotated else None
+
+    def _phased_on(self, plan: Plan, images: np.ndarray) -> Samples:
+        """With the stations' phases that these images (frame, y, x) give, which then tell where they lie."""
+        samples = plan.prepared.samples
+        model = SkyModel(plan.grid, images[None, :, None], Basis(plan.prepared.frames))
+        jones, _ = self._calibrate(plan, samples, predict(samples, model))
+        return samples.divided(phasor(samples.gain(jones)))
 
     def _flux_scale(self, plan: Plan, predicted: np.ndarray, jones: Jones) -> np.ndarray:
         """The factor on each frame that leaves no flux in the gains, (frame,).

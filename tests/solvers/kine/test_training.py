@@ -11,6 +11,7 @@ from kinems.runtime.libraries import configure_jax, running
 from kinems.solvers.kine.training.curvature import curvature
 from kinems.solvers.kine.training.jet_prior import RIDGE_COST, RIDGE_ROUGH, ridge_roughness
 from kinems.solvers.kine.training.optimisers import Adamax, Soap
+from kinems.solvers.kine.training.recipes import recipe_for
 
 
 def normal(seed, *shape):
@@ -69,3 +70,12 @@ def test_a_gpus_memory_is_not_reserved_unless_the_user_asks(monkeypatch, given, 
         configure_jax()
         assert os.environ[name] == used
     assert os.environ.get(name) == given
+
+
+def test_a_flare_of_chi2_does_not_stop_the_papers_recipe_but_a_level_stretch_does():
+    paper, falling = recipe_for("paper", None, None, True, True), np.geomspace(2, 0.5, 3000)
+    flaring = np.r_[falling, np.full(100, 1.2)]
+    assert not paper.finished(flaring, 1) and not paper.sets_aside(flaring) and paper.sets_aside(falling)
+    assert not paper.finished(np.r_[falling, np.full(800, 0.5)], 1)
+    assert paper.finished(np.r_[falling, np.full(1100, 0.5)], 1)
+    assert not paper.finished(np.full(3000, 5.0), 1)

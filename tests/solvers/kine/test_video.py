@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +148,17 @@ def test_a_video_holds_still_on_a_chosen_knot():
     feature = f"{knots.east[2] / UAS:.0f}uas,{knots.north[2] / UAS:.0f}uas"
     model = kinems.image(simulation, align=feature, steps=500, **GRID).model.to_numpy()[:, 0, 0]
     assert abs(np.array([peak(frame[43:54, 43:54]) for frame in model]) - 5).max() < 0.5
+
+
+def test_closures_from_a_gaussian_start_hold_a_chosen_knot_still_and_let_the_core_recede():
+    simulation = kinems.simulate(epochs=3, phase_error=180, scans=6, **KNOTS)
+    knots = [simulation.sky.knots(time)[1] for time in simulation.truth.axes.times]
+    east, north = np.array([(one.east[2], one.north[2]) for one in knots]).T / UAS
+    options = {"start": "600uas", "gains": "selfcal", "steps": 400, "size": 64, "cell": "150uas"}
+    with suppress(kinems.FitError):  # so few steps need not reach the noise
+        kinems.image(simulation, output="out", align=f"{east[0]}uas,{north[0]}uas", **options)
+    cores = np.array([peak(frame) for frame in fits.getdata("out-model.fits")[0]])
+    assert cores == pytest.approx(32 + np.column_stack([-north, east]) / 150, abs=0.5)
 
 
 def test_static_and_dynamic_fields_part_a_ring_from_its_hotspot():

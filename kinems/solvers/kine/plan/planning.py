@@ -54,6 +54,7 @@ class Plan:
     steadiness: float  # the pull of each frame towards their mean
     core: bool  # one peak dominates
     pin: tuple[int, int] | None  # the pixel (y, x) on which a peak is held, if gains leave it free to drift
+    guide: np.ndarray | None  # (frame, y, x), aligned images on which a shapeless start is kept in register
     offsets: np.ndarray  # (frame, 2), where the point now at the centre lay, east and north
     adrift: bool  # neither the data, as they are fitted, nor an alignment gives the position
 
@@ -146,7 +147,9 @@ class Planner:
             video = components.image()[None]
             prepared, grid = _about(prepared, grid, components.core_offset)
         located = gains == "none" and "vis" in data_model.products
-        first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located)
+        aligned = offsets.any() and not sparse
+        first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located or aligned)
+        guided = aligned and not (located or from_coarse or self.look.job.start)
         if from_coarse and not components:
             log.info("The fit starts from a quick sparse image, blurred")
         adrift = not located and not offsets.any() and not components
@@ -184,6 +187,7 @@ class Planner:
             steadiness=STEADINESS * (sparse and fast),
             core=core,
             pin=pin,
+            guide=video[prepared.epoch] if guided else None,
             offsets=offsets,
             adrift=adrift and not anchored,
         )
@@ -249,7 +253,7 @@ class Planner:
     ) -> tuple[np.ndarray, float, bool]:
         """The start of every frame, the default pull towards it, and whether it is the coarse images.
 
-        `located` data fix the position.
+        If the source is `located`, the data or an alignment fix its position.
         """
         options, count = self.look.options, len(prepared.frames)
         shape_pull, image_pull = (0.0, 0.0) if options.recipe == "paper" else (SHAPE_ENTROPY, IMAGE_ENTROPY)
@@ -261,8 +265,12 @@ class Planner:
             image = start.gaussian(grid, max(ANGLE.parse(options.start, "--start"), grid.cell), centre)
         elif options.recipe == "paper":
             width = 1.3 * self.look.source_width(epochs) if sparse else grid.width / 4
-            log.info(f"The fit starts from the paper's blurred disc, {ANGLE.format(width, 2)} across")
-            image = start.blurred_disc(grid, width, centre)
+            image, shape = start.blurred_disc(grid, width, centre), "blurred disc"
+            if not sparse and all(map(start.has_core, epochs)):
+                # A disc has no power on long baselines, so the fit would get some by lighting a corner.
+                core = start.gaussian(grid, max(0.5 / prepared.samples.length.max(), grid.cell), centre)
+                image, shape = (image + core) / 2, "blurred disc with a core"
+            log.info(f"The fit starts from a {shape}, {ANGLE.format(width, 2)} across")
         elif sparse:
             fwhm = ANGLE.format(COMPACT_START * self.look.source_width(epochs), 3)
             self.look.job.choices.record("start", fwhm, "a Gaussian, narrower than the amplitudes imply")

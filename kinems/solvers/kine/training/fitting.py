@@ -13,15 +13,17 @@ from kinems.measurement.differentiable import GriddedOperator
 from kinems.runtime.checkpoints import Checkpoints
 from kinems.solvers.kine.data.gains import unit_gains
 from kinems.solvers.kine.model.architecture import Architecture, Placement
+from kinems.solvers.kine.model.compiling import Program
 from kinems.solvers.kine.model.field import Segment
 from kinems.solvers.kine.model.sampling import Sampling
 from kinems.solvers.kine.training.objective import FitData
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import BLOCK, Recipe, optimiser
-from kinems.solvers.kine.training.steps import State, train_still, train_video
+from kinems.solvers.kine.training.steps import State, residual_range, train_still, train_video
 from kinems.solvers.pytrees import numbered_leaves, restored_tree
 
 CHECKPOINT_SECONDS = 20.0
+LOPSIDED = 1.25  # the frames' mean residual peak over deepest trough, above which emission is missing
 BATCH_FRAMES = 12  # a longer segment trains on this many at a time, spread over its length
 
 
@@ -70,34 +72,33 @@ class SegmentFit:
             log_gains,
             np.zeros(len(log_gains), np.float32),
         )
-        history, trial = np.empty(0, np.float32), (variables, placement)
+        history, aside = np.empty(0, np.float32), (variables, placement)
         if saved := self.checkpoints and self.checkpoints.load(self.name):
-            state, placement, history, trial = restored_tree((state, placement, history, trial), saved)
+            state, placement, history, aside = restored_tree((state, placement, history, aside), saved)
         elif fresh:
             state = self._learn_start(state, placement)
 
         last_saved = time.monotonic()
         try:
-            while np.isfinite(history[-1:]).all() and not self._finished(state, history):
+            while np.isfinite(history[-1:]).all() and not self._finished(state, placement, history):
                 if self.stopped():
                     raise Interrupted
                 if self.recipe.refines(len(history)):
                     placement = self._refined(segment, state, placement)
                 state, chi2 = self._block(state, placement, self.recipe.rates(len(history)), len(history))
                 history = np.append(history, chi2)
-                if len(history) == self.recipe.trial_steps:
-                    trial = state.variables, placement
+                if self.recipe.sets_aside(history):
+                    aside = state.variables, placement
                 self.report(len(history), float(history[-1]), False)
                 if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
-                    self._save(state, placement, history, trial)
+                    self._save(state, placement, history, aside)
                     last_saved = time.monotonic()
         finally:
-            self._save(state, placement, history, trial)
+            self._save(state, placement, history, aside)
         self.report(len(history), float(history[-1]), True)
         worst = float(np.nan_to_num(np.asarray(state.chi2).max(), nan=np.inf, posinf=np.inf))
-        return Trained(
-            self._segment(segment, state.variables, placement), self._segment(segment, *trial), history, worst
-        )
+        final = aside if self.architecture.published else (state.variables, placement)
+        return Trained(self._segment(segment, *final), self._segment(segment, *aside), history, worst)
 
     def _segment(self, segment: Segment, variables: dict[str, Any], placement: Placement) -> Segment:
         """With these weights, and with the flux and spectrum that they give."""
@@ -118,11 +119,23 @@ class SegmentFit:
             segment = replace(segment, spectrum=spectrum)
         return segment
 
-    def _finished(self, state: State, history: np.ndarray) -> bool:
+    def _finished(self, state: State, placement: Placement, history: np.ndarray) -> bool:
         excess = np.max(np.asarray(state.chi2) / np.asarray(self.data.thermal))
-        return len(history) >= self.recipe.steps or (
-            history.size > 0 and self.recipe.finished(history, excess)
+        if len(history) >= self.recipe.steps or (history.size > 0 and self.recipe.finished(history, excess)):
+            return True
+        return self.recipe.has_levelled(history) and not self._lacks_emission(state, placement)
+
+    def _lacks_emission(self, state: State, placement: Placement) -> bool:
+        """A lost knot leaves a positive peak in the residual. Errors in the data leave both signs alike."""
+        lowest, highest = jax.device_get(
+            self._runnable(residual_range)(self.architecture, state, placement, self.data, self.prior)
         )
+        return bool(np.mean(highest / abs(lowest)) > LOPSIDED)
+
+    def _runnable(self, program: Program) -> Callable[..., Any]:
+        """A kept trace cannot hold the wgridder's callback, and would fix the number of devices."""
+        can_keep = self.sharding is None and not isinstance(self.data.operator, GriddedOperator)
+        return program if can_keep else program.traced_anew
 
     def _block(
         self, state: State, placement: Placement, rates: np.ndarray, step: int
@@ -144,12 +157,8 @@ class SegmentFit:
             step < 0,
             protection,
         )
-        train = train_video if count > 1 else train_still
-        # A trace cannot hold the wgridder's callback, and would fix the number of devices.
-        can_keep = self.sharding is None and not isinstance(self.data.operator, GriddedOperator)
-        state, chi2 = (train if can_keep else train.traced_anew)(
-            self.architecture, self.sharding, state, *arguments
-        )
+        train = self._runnable(train_video if count > 1 else train_still)
+        state, chi2 = train(self.architecture, self.sharding, state, *arguments)
         return state, np.asarray(chi2)
 
     def _learn_start(self, state: State, placement: Placement) -> State:

@@ -159,7 +159,7 @@ def loss(frames: Frames, fit: Misfit, data: FitData, prior: Prior, published: bo
     penalty = prior.penalty(frames, freedom, excess, settled * fit.unseen, data.nodes)
     scatter = jax.lax.stop_gradient(jnp.maximum(fit.by_frame(), data.thermal))
     penalty += prior.undetected(frames, scatter) / freedom
-    penalty += fit.displaced.mean()
+    penalty += fit.displaced.mean() * (jax.lax.stop_gradient(total) if published else 1)
     if published:
         return total + penalty + ((1 - prior.free_flux) * (frames.flux - 1) ** 2).mean()
     # Without the floor, sparse data would reward fitting the noise without bound.

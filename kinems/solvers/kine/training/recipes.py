@@ -10,7 +10,9 @@ from kinems.solvers.kine.training.optimisers import Adamax, Soap
 
 BLOCK = 50  # steps in one call of the compiled loop
 AT_NOISE = 1.6  # times the thermal χ², in every frame
+LEVELLED = 0.65  # χ² at the end of the first cycle, over that half way through it
 PROTECTION, KNOT_PROTECTION = 3.0, 1.0  # in units of ln χ²
+WINDOW, PATIENCE = 100, 1000  # steps: of the paper's running mean, and for which it must have stopped falling
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,18 @@ class Recipe(ABC):
     def finished(self, history: np.ndarray, excess: float) -> bool:
         """From each step's χ² so far, and the worst frame's χ² over what thermal noise would give."""
 
+    def has_levelled(self, history: np.ndarray) -> bool:
+        """Whether further steps could only help by finding emission that the model lacks."""
+        return False
+
     @property
     def trial_steps(self) -> int:
         """How many of the first steps leave out the baselines on which the fit is then tested."""
         return 0
+
+    def sets_aside(self, history: np.ndarray) -> bool:
+        """Whether to keep a copy of the weights as they are after these steps."""
+        return len(history) == self.trial_steps
 
     def protection(self, step: int) -> float:
         """The cost, in the block that begins at `step`, of letting the start's emission go dark."""
@@ -117,6 +127,10 @@ class FastJet(Fast):
         begun, length = self._cycle_of(step)
         return (1e-3 if begun else 3e-3) * _ramp(step - begun + np.arange(BLOCK), length, falling=1)
 
+    def has_levelled(self, history: np.ndarray) -> bool:
+        half = self.cycle // 2
+        return len(history) == self.cycle and history[-1] > LEVELLED * np.median(history[half : half + BLOCK])
+
     def protection(self, step: int) -> float:
         """Every cycle begins by keeping the start's knots lit."""
         begun, length = self._cycle_of(step)
@@ -142,10 +156,15 @@ class Paper(Recipe):
         return np.full(BLOCK, 1e-3)
 
     def finished(self, history: np.ndarray, excess: float) -> bool:
-        if len(history) < 1100:
+        if len(history) < WINDOW + PATIENCE:
             return False
-        now, before = history[-100:].mean(), history[-1100:-1000].mean()
-        return now < 1.5 and now > (1 - self.tolerance) * before
+        means = np.convolve(history, np.ones(WINDOW) / WINDOW, "valid")
+        before, since = means[:-PATIENCE].min(), means[-PATIENCE:].min()
+        return means[-1] < 1.5 and since > (1 - self.tolerance) * before
+
+    def sets_aside(self, history: np.ndarray) -> bool:
+        """At a fixed rate χ² flares up every few hundred steps, so the best block gives the result."""
+        return history[-1] == history[BLOCK - 1 :: BLOCK].min()
 
 
 def recipe_for(name: str, steps: int | None, tolerance: float | None, video: bool, jet: bool) -> Recipe:

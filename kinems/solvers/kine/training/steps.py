@@ -1,5 +1,6 @@
 """The compiled training steps of a field."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -74,6 +75,32 @@ for _returned in (State, SoapState, AdamaxState):
     jax.export.register_namedtuple_serialization(_returned, serialized_name=f"kinems.{_returned.__name__}")
 
 
+@partial(Program, static=1)
+def residual_range(
+    architecture: Architecture, state: State, placement: Placement, data: FitData, prior: Prior
+) -> tuple[Array, Array]:
+    """The lowest and the highest value of each frame's residual image in Stokes I, in arbitrary units."""
+    outputs = _outputs(architecture, state.variables, slice(None), placement, prior)[0]
+    images = architecture.frames(outputs, placement, polarised=bool(data.polarised)).at(data.nodes)
+    slope = jax.grad(lambda images: compare(images, data, state.log_gains)[0].by_frame().sum())(images)
+    residual = -slope[:, :, 0].sum(axis=1)
+    return residual.min(axis=(1, 2)), residual.max(axis=(1, 2))
+
+
+def _outputs(
+    architecture: Architecture,
+    variables: dict[str, Any],
+    frames: slice | Array,
+    placement: Placement,
+    prior: Prior,
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The outputs for these `frames`, with their flux and spectrum where free; and the batch statistics."""
+    outputs, statistics = architecture.outputs(variables, placement, training=True)
+    if "spectrum" in variables["params"]:
+        outputs["spectrum"] = prior.free_spectrum * variables["params"]["spectrum"][frames]
+    return outputs | {"log_flux": prior.free_flux * outputs["log_flux"][frames]}, statistics
+
+
 def _gradient(
     architecture: Architecture,
     variables: dict[str, Any],
@@ -92,10 +119,7 @@ def _gradient(
     """
 
     def network(params: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
-        outputs, statistics = architecture.outputs(variables | {"params": params}, placement, training=True)
-        if "spectrum" in params:
-            outputs["spectrum"] = prior.free_spectrum * params["spectrum"][frames]
-        return outputs | {"log_flux": prior.free_flux * outputs["log_flux"][frames]}, statistics
+        return _outputs(architecture, variables | {"params": params}, frames, placement, prior)
 
     def start_loss(outputs: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
         y, x = placement.sampling.pixels.astype(int).clip(max=architecture.size - 1).T
