@@ -7,7 +7,6 @@ import numpy as np
 
 from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.sampling import Sampling
-from kinems.solvers.kine.training.recipes import BLOCK
 from tests.benchmarks import jets, runs
 
 SMALL_GRID = {"size": 64, "cell": "80uas"}
@@ -36,28 +35,13 @@ def paper_step(size, frames):
 
 
 def speed():
-    simulation, step = jets.monitor(12, **SMALL_JET), paper_step(64, 12)
-    cost = runs.image(simulation.path, cold=True, **SMALL_GRID)
-    yield _row("12 × 64², fast", simulation.sky, cost, step)
-    shown = np.s_[::3, 18:46, 26:]
-    truth = np.array([simulation.sky.render(jets.fitted_grid(), time)[0] for time in jets.fitted_times()])
-    rows = {"truth": truth[shown], "fast": runs.frames()[shown]}
-    steps = BLOCK * int(np.ceil(cost.seconds / step / (2 * BLOCK)))  # as many again go to the start image
-    cost = runs.image(simulation.path, cold=True, recipe="paper", steps=steps, **SMALL_GRID)
-    runs.draw("recipes", rows | {"paper": runs.frames()[shown]}, 1000)
-    yield _row(f"12 × 64², paper, {steps} steps", simulation.sky, cost, step)
-
     simulation, step = jets.monitor(116, "knots", seed=1), paper_step(200, 116)
     cost = runs.image(simulation.path, cold=True, **jets.PAPER_GRID)
-    yield _row("116 × 200², fast", simulation.sky, cost, step)
-
-
-def _row(case, sky, cost, step):
-    found, grid = jets.means(jets.scores(sky)), jets.fitted_grid()
+    found, grid = jets.means(jets.scores(simulation.sky)), jets.fitted_grid()
     pairs = zip(jets.fitted_times(), runs.frames(), strict=True)
-    errors = np.concatenate([jets.knot_errors(sky, grid, *pair) for pair in pairs])
-    return {
-        "Case": case,
+    errors = np.concatenate([jets.knot_errors(simulation.sky, grid, *pair) for pair in pairs])
+    yield {
+        "Case": "116 × 200², fast",
         "Time": f"{cost.seconds:.0f} s",
         "Paper steps": f"{cost.seconds / step:.1f} of {step:.2g} s",
         "Memory": f"{cost.gigabytes:.1f} GB",
