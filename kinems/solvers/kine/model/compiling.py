@@ -56,7 +56,7 @@ class Program:
         inputs = [jax.ShapeDtypeStruct(*one) for one in shapes]
         if not trace:
             of_leaves = jax.jit(lambda *leaves: self._function(*settings, *structure.unflatten(leaves)))
-            trace = jax.export.export(of_leaves)(*inputs).serialize()
+            trace = bytes(jax.export.export(of_leaves)(*inputs).serialize())
             if folder:
                 write_trace(Path(folder), entry, trace)
         call = jax.export.deserialize(bytearray(trace)).call

@@ -147,7 +147,7 @@ class Planner:
             video = components.image()[None]
             prepared, grid = _about(prepared, grid, components.core_offset)
         located = gains == "none" and "vis" in data_model.products
-        aligned = offsets.any() and not sparse
+        aligned = bool(offsets.any()) and not sparse
         first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located or aligned)
         guided = aligned and not (located or from_coarse or self.look.job.start)
         if from_coarse and not components:
