@@ -90,7 +90,7 @@ def _significance(image: np.ndarray, least_rms: float, spectrum: np.ndarray) -> 
     frequencies = np.fft.fftfreq(len(spectrum)), np.fft.rfftfreq(2 * image.shape[1])
 
     def variance(side: int) -> float:
-        up, across = (np.float32(np.sinc(side * one) / np.sinc(one)) ** 2 for one in frequencies)
+        up, across = ((np.sinc(side * one) / np.sinc(one)).astype(np.float32) ** 2 for one in frequencies)
         across[1:-1] *= 2  # the spectrum holds half of the plane
         return abs(float(up @ spectrum @ across))
 

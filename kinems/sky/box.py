@@ -20,7 +20,7 @@ class Box(NamedTuple):
     @classmethod
     def around(cls, emission: np.ndarray) -> "Box | None":
         """With a margin about the pixels (y, x) that are true; None if that is much of the image."""
-        (top, rows), (left, columns) = _span(emission.any(axis=1)), _span(emission.any(axis=0))
+        (top, rows), (left, columns) = _span(emission.max(axis=1)), _span(emission.max(axis=0))
         return cls(top, left, rows, columns) if rows * columns <= LARGEST_SHARE * emission.size else None
 
     @property
