@@ -6,7 +6,7 @@ Between each two observed frames, and within a small window,
 
 where k lets the emission fade as it moves. One pair of frames shows only the motion across a
 ridge. Many pairs share one v, and as the ridge bends they show the motion along it too. How far the pairs
-disagree, and the image's noise, give the error.
+disagree, how far v changes within the window, and the image's noise, give the error.
 """
 
 from dataclasses import dataclass
@@ -87,7 +87,7 @@ class Video:
         at_rest = _equations(smooth, gaps, 0 * velocity, floor)
         is_motion = _left_over(equations) < LEFT_OVER * _left_over(at_rest)
         scatter += np.where(is_motion, 0, (velocity**2).sum(axis=-1) / 4)[..., None, None] * np.eye(2)
-        return velocity, scatter + self._noise_covariance(chosen)
+        return velocity, scatter + _shear(velocity, equations) + self._noise_covariance(chosen)
 
     def _noise_covariance(self, chosen: slice) -> np.ndarray:
         """The least that noise leaves, since a video's smoothness in time can make its pairs agree.
@@ -118,6 +118,17 @@ def _equations(frames: np.ndarray, gaps: np.ndarray, velocity: np.ndarray, floor
 def _summed(equations: list[np.ndarray]) -> np.ndarray:
     """The products of each two of their columns, over all pairs and each pixel's window."""
     return _windowed(reduce(np.add, (one[..., :, None] * one[..., None, :] for one in equations)))
+
+
+def _shear(velocity: np.ndarray, equations: list[np.ndarray]) -> np.ndarray:
+    """The covariance of the velocity over each pixel's window, (y, x, 2, 2).
+
+    One velocity stands for the whole window, so it is no better than that. Beside a still core, this rules.
+    """
+    weight = reduce(np.add, ((one[..., :2] ** 2).sum(axis=-1) for one in equations))[..., None, None] + 1e-30
+    column, total = velocity[..., None], _windowed(weight)
+    mean = _windowed(weight * column) / total
+    return _windowed(weight * column * column.mT) / total - mean * mean.mT
 
 
 def _left_over(equations: list[np.ndarray]) -> np.ndarray:

@@ -32,6 +32,17 @@ def test_flow_is_significant_only_if_a_wavy_ridge_moves_along_itself(speed):
     assert np.median(velocity, axis=(0, 1)) == pytest.approx([0, speed], abs=0.1)
 
 
+def test_a_still_core_gives_the_jet_beside_it_no_false_speed():
+    years, (y, x) = np.arange(8.0), np.indices((48, 64))
+    swing = 4 * np.sin((x - 2 * years[:, None, None]) / 6) * np.clip((x - 10) / 15, 0, 1)
+    jet = np.exp(-((y - 24 - swing) ** 2) / 8 - x / 30) * (x > 10)
+    frames = jet + 30 * np.exp(-((y - 24) ** 2 + (x - 10) ** 2) / 6)
+    velocity, covariance = (one[0, 22:27, 12:50] for one in Video(frames, years, 0.01, 2.0, 1e-3).velocity())
+    shown = is_significant(velocity, covariance)
+    assert shown.mean() > 0.5
+    assert np.mean(abs(velocity[shown, 1] - 2) > 3 * covariance[shown, 1, 1] ** 0.5) < 0.03
+
+
 def test_a_long_video_shows_a_change_of_speed():
     years, (y, x) = np.arange(25.0), np.indices((32, 32))
     travelled = np.minimum(years, 12 + (years - 12) / 2)[:, None, None]

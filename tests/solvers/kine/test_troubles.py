@@ -71,18 +71,19 @@ def test_four_stations_give_a_bright_jets_flux_but_not_a_faint_ones():
     assert abs(summary["flux"] - faint.components[:, 0].sum()) < 3 * summary["flux_error"]
 
 
-def test_a_point_between_pixels_keeps_its_flux_and_its_place_on_the_sky():
-    trial = Trial(4, "point", 2500, seed=2074)
+@pytest.mark.parametrize("trial", [Trial(4, "point", 2500, seed=2074), Trial(10, "point", 3000, seed=3)])
+def test_a_point_between_pixels_keeps_its_flux_and_its_place_on_the_sky(trial):
+    path = f"array{trial.stations}.ms"
     result, (flux, east, north, _) = trial.image(steps=300, save_model=True), trial.components[0]
     assert result.summary["flux"] == pytest.approx(flux, abs=4 * NOISE)
-    with fits.open("trial-model.fits") as hdus, edit("array4.ms", "FIELD") as field:
+    with fits.open("trial-model.fits") as hdus, edit(path, "FIELD") as field:
         image, wcs = hdus[0].data.squeeze(), WCS(hdus[0].header).celestial
         place, cell = wcs.pixel_to_world(*ndimage.center_of_mass(image)[::-1]), hdus[0].header["CDELT2"]
         centre = SkyCoord(*field.getcell("PHASE_DIR", 0)[0], unit="rad", frame=place.frame)
     assert [one.deg / cell for one in centre.spherical_offsets_to(place)] == pytest.approx(
         [east, north], abs=0.03
     )
-    left = column("array4.ms", "DATA") - column("array4.ms", "MODEL_DATA")
+    left = column(path, "DATA") - column(path, "MODEL_DATA")
     assert abs(left[:, 0, 0]).mean() < 0.03 * flux
 
 

@@ -18,6 +18,7 @@ from kinems.solvers.kine.plan.components import Components
 from kinems.solvers.kine.plan.data_choices import DataChooser
 from kinems.solvers.kine.plan.first_look import FirstLook, is_bright
 from kinems.solvers.kine.training.objective import DataModel
+from kinems.solvers.kine.training.position import displacement
 from kinems.units import ANGLE, MAS
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ FULL_PRIOR_SNR, WEAKEST_PRIOR = 150.0, 0.05  # a fainter source's data would los
 SOLVABLE = 6.0  # the SNR of a station in a slot, at which a few Gaussians can give its gain
 DETECTED = 5.0  # sigmas, in a dirty image
 STEADINESS = 1000.0  # one sparse frame fits a ghost as well as the source; frames together do not
+ON_PIXEL = 0.05  # pixels
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,10 @@ class Planner:
         if components:
             video = components.image()[None]
             prepared, grid = _about(prepared, grid, components.core_offset)
+        elif core and coarse[0].coherent and self._may_move(prepared):
+            between = _between_pixels(prepared.samples, grid)
+            video = np.exp(_centred(np.log(video), between[None], grid, order=1))
+            prepared, grid = _about(prepared, grid, between)
         located = gains == "none" and "vis" in data_model.products
         aligned = bool(offsets.any()) and not sparse
         first, entropy, from_coarse = self._start(prepared, epochs, grid, video, sparse, located or aligned)
@@ -192,13 +198,18 @@ class Planner:
             adrift=adrift and not anchored,
         )
 
+    def _may_move(self, prepared: Prepared) -> bool:
+        """Whether this is a VLBI still whose start and place are left to kinems."""
+        options, job = self.look.options, self.look.job
+        if any((options.start, job.start, job.mask, options.is_cube)) or options.recipe != "fast":
+            return False
+        is_still = len(prepared.frames) == 1 and options.align in ("auto", "none")
+        return is_still and self.look.observation.census.is_vlbi
+
     def _components(self, prepared: Prepared, grid: ImageGrid, trust: bool) -> Components | None:
         """Those of a VLBI still, if its start, flux, place and data products are all left to kinems."""
-        options, job = self.look.options, self.look.job
-        given = options.flux, options.light_curve, options.start, job.start, job.mask, options.is_cube
-        if any(given) or options.recipe != "fast" or options.align not in ("auto", "none"):
-            return None
-        if len(prepared.frames) > 1 or not self.look.observation.census.is_vlbi:
+        options = self.look.options
+        if options.flux or options.light_curve or not self._may_move(prepared):
             return None
         if options.data_products not in (None, "vis") or options.gains == "selfcal":
             return None
@@ -279,6 +290,16 @@ class Planner:
         else:
             return video[prepared.epoch], image_pull, True
         return np.broadcast_to(image, (count, *grid.shape)), shape_pull, False
+
+
+def _between_pixels(samples: Samples, grid: ImageGrid) -> np.ndarray:
+    """Radians east and north from the nearest pixel to a core that rules the recorded phases; or zeros.
+
+    Positive pixels cannot show a sharp core between them, so fitted gains would move it onto one.
+    """
+    place = displacement(samples, np.ones(len(samples), complex), grid)
+    offset = np.zeros(2) if place is None else place - grid.cell * np.round(place / grid.cell)
+    return offset * (abs(offset).max() > ON_PIXEL * grid.cell)
 
 
 def _about(prepared: Prepared, grid: ImageGrid, offset: np.ndarray) -> tuple[Prepared, ImageGrid]:
