@@ -148,7 +148,7 @@ class Planner:
         if components:
             video = components.image()[None]
             prepared, grid = _about(prepared, grid, components.core_offset)
-        elif core and coarse[0].coherent and self._may_move(prepared):
+        elif gains != "none" and core and coarse[0].coherent and self._may_move(prepared):
             between = _between_pixels(prepared.samples, grid)
             video = np.exp(_centred(np.log(video), between[None], grid, order=1))
             prepared, grid = _about(prepared, grid, between)
