@@ -82,12 +82,11 @@ def published():
         for method in ("gunet", "unet", "gunet-paper"):
             result = kinems.image(path, method=method, overwrite=True, **still.grid if still else {})
             model, image = (one.to_numpy().squeeze() for one in (result.model, result.image))
+            scores = f"{still.scores(model)[0]:.1f} / {model.sum() / still.truth.sum():.3f}" if still else ""
             if method == "gunet":
-                default = image
-            figures = (
-                [f"{still.scores(model)[0]:.1f}", f"{model.sum() / still.truth.sum():.3f}"] if still else []
-            )
-            found[method] = " / ".join(figures) + f" ({snr_db(default, image):.1f})" * (method != "gunet")
+                default, found[method] = image, scores
+            else:
+                found[method] = f"{scores} ({snr_db(default, image):.1f})".strip()
         return found
 
     for name, case in stills.CASES.items():
