@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 import kinems
@@ -7,6 +8,7 @@ from kinems.imaging.inputs import observe
 from kinems.io.reader import open_recording
 from kinems.options import ImageOptions
 from kinems.solvers.kine import Kine
+from kinems.solvers.kine.plan.alignment import recentred
 from tests.troubled import CELL, SIZE, Observation
 
 pytestmark = pytest.mark.peers
@@ -32,6 +34,8 @@ def applied_against_own(peers, path, monkeypatch, interp, **options):
     preparer = imager._look
     corrected = observe([open_recording(path)], ImageOptions(), imager.job.choices)
     averaged = type(preparer)(corrected, preparer.options, preparer.job).prepare(done.grid.width).samples
+    moved = corrected.visibilities.source.centre.cosines(done.grid.centre)  # to put a pixel on the core
+    averaged = recentred(averaged, np.array([moved]))
     assert corrected.census.samples[0] == preparer.observation.census.samples[0]
     assert len(averaged) == len(own.time)
     return abs(averaged.vis[:, 0] - own.vis[0, :, 0]).max() / abs(own.vis).mean()
