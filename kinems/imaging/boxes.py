@@ -11,6 +11,7 @@ import scipy.fft
 from kinems.data.noise import robust_rms
 from kinems.imaging.cycles import Cycles
 from kinems.imaging.iterate import Iterate
+from kinems.imaging.outside_sources import SIDELOBES
 from kinems.measurement.convolution import PsfConvolution
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.sky.box import Box
@@ -18,7 +19,6 @@ from kinems.validation.verdict import AT_NOISE
 
 FEWEST_PIXELS = 512**2  # on a smaller image, trying a box costs more than it is likely to save
 SIGNIFICANT = 6.0  # times the residual's own rms
-SIDELOBES = 0.5  # of the highest peak; fainter ones may be its own
 UNEXPLAINED = 0.1  # the share of the dirty image's rms that a box's sky may leave outside the box
 WIDEST = 64  # pixels, of the squares in which broad emission is sought
 TRIAL_CYCLES = 2

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -126,7 +127,7 @@ class _Choice:
     hands: str
     has_lone_hands: bool
 
-    @property
+    @cached_property
     def needed(self) -> HandRatios | None:
         """None if they would change nothing that is imaged."""
         ratios, told = self.ratios, self.options.circular_fraction

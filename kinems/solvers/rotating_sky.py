@@ -19,7 +19,7 @@ from kinems.sky.faraday import phasor, wavelength_squared
 from kinems.sky.model import SkyModel
 from kinems.sky.spectrum import Passband
 from kinems.solvers.conjugate_gradients import minimised
-from kinems.solvers.spectral_terms import Interpolation
+from kinems.solvers.knot_maps import KnotMaps
 
 # Pixels between a map's knots, and the rms that it may add to Q/I and U/I.
 SCALES = ((1, 0.03), (4, 0.08), (16, 0.15), (64, 0.1), (2**15, 0.1))
@@ -37,8 +37,7 @@ class RotatingSky:
     @classmethod
     def unpolarised(cls, template: SkyModel, passband: Passband, terms: int) -> "RotatingSky":
         shape = template.grid.shape
-        knots = sum(int(np.prod(Interpolation.of(shape, spacing).knots)) for spacing, _ in SCALES)
-        maps = np.zeros((terms, knots), np.complex64)
+        maps = np.zeros((terms, KnotMaps(shape, SCALES).knots), np.complex64)
         return cls(template, np.zeros(shape, np.float32), passband, maps)
 
     def with_terms(self, terms: int) -> "RotatingSky":
@@ -128,8 +127,8 @@ class RotatingSky:
         return self.template.at(frequency)[0, 0] * phasor(2 * change * self.measure)
 
     @cached_property
-    def _scales(self) -> list[tuple[Interpolation, np.float32]]:
-        return [(Interpolation.of(self.measure.shape, step), np.float32(width)) for step, width in SCALES]
+    def _maps(self) -> KnotMaps:
+        return KnotMaps(self.template.grid.shape, SCALES)
 
     @property
     def _widths(self) -> np.ndarray:
@@ -137,28 +136,14 @@ class RotatingSky:
 
     def _fractions(self, maps: np.ndarray) -> np.ndarray:
         """The f_k, (term, y, x)."""
-        ends = np.cumsum([np.prod(one.knots) for one, _ in self._scales])[:-1]
-        fractions = np.zeros((len(maps), *self.measure.shape), np.complex64)
-        for (one, width), part in zip(self._scales, np.split(maps * self._widths, ends, axis=1), strict=True):
-            for fraction, knots in zip(fractions, part, strict=True):
-                fraction += one.to_pixels(width * knots.reshape(one.knots))
-        return fractions
+        return self._maps.to_pixels(maps * self._widths)
 
     def _transposed(self, images: np.ndarray) -> np.ndarray:
         """The transpose of `_fractions`."""
-        return self._widths * np.array(
-            [
-                np.concatenate([width * one.to_knots(image).ravel() for one, width in self._scales])
-                for image in images
-            ]
-        )
+        return self._widths * self._maps.to_knots(images)
 
     def _diagonal(self, psfs: Mapping[float, PsfConvolution], scale: np.float32) -> np.ndarray:
         """About how much the data tell of each knot."""
         mean = scale * self.template.at(self.passband.middle)[0, 0]
-        power = np.maximum(mean * sum(psf.normal(mean) for psf in psfs.values()), mean**2)
-        parts = [
-            width**2 * (mean**2 if one.knots == mean.shape else one.to_knots(power)).ravel()
-            for one, width in self._scales
-        ]
-        return self._widths**2 * np.concatenate(parts)
+        dirty = sum((psf.normal(mean) for psf in psfs.values()), np.zeros_like(mean))
+        return self._widths**2 * self._maps.information(mean, dirty)

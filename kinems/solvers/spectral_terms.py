@@ -11,16 +11,15 @@ Conjugate gradients find the most probable maps.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from kinems.measurement.convolution import cropped_image, padded_spectrum
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.conjugate_gradients import minimised
+from kinems.solvers.knot_maps import KnotMaps
 
 # Pixels between a map's knots, and the rms that it may add to the spectral index.
 SCALES = ((1, 0.03), (4, 0.06), (16, 0.3), (64, 0.3), (2**15, 1.0))
@@ -39,7 +38,7 @@ class SpectralTerms:
 
     def unknown(self) -> np.ndarray:
         """The maps of flat spectra, (term − 1, knot), in units of their priors' widths."""
-        return np.zeros((self.hessian.terms - 1, self._ends[-1]), np.float32)
+        return np.zeros((self.hessian.terms - 1, self._maps.knots), np.float32)
 
     def images(self, mean: np.ndarray, maps: np.ndarray) -> np.ndarray:
         """Every y_k, (term, y, x)."""
@@ -58,7 +57,7 @@ class SpectralTerms:
             return self._transposed(mean * np.array(seen)) + direction
 
         blurred = cropped_image(self.hessian.spectrum(FLAT, 0, 0) * padded_spectrum(mean))
-        scaling = 1 / (1 + self._diagonal(mean, blurred))
+        scaling = 1 / (1 + self._widths**2 * self._maps.information(mean, blurred))
         left = self._transposed(mean * residual[2:] / np.float32(noise)) - maps
         return minimised(normal, maps, left, scaling, STEPS)
 
@@ -88,63 +87,14 @@ class SpectralTerms:
         return self.hessian.passband.leeway(self.hessian.terms).astype(np.float32)[:, None]
 
     @cached_property
-    def _interpolations(self) -> list["Interpolation"]:
-        """For each scale."""
-        return [Interpolation.of(self.grid.shape, spacing) for spacing, _ in SCALES]
-
-    @cached_property
-    def _ends(self) -> np.ndarray:
-        return np.cumsum([np.prod(one.knots) for one in self._interpolations])
+    def _maps(self) -> KnotMaps:
+        return KnotMaps(self.grid.shape, SCALES)
 
     def _ratios(self, maps: np.ndarray) -> np.ndarray:
-        ratios = np.zeros((len(maps), *self.grid.shape), np.float32)
-        parts = np.split(maps * self._widths, self._ends[:-1], axis=1)
-        for (_, width), one, part in zip(SCALES, self._interpolations, parts, strict=True):
-            for ratio, knots in zip(ratios, part, strict=True):
-                ratio += one.to_pixels(width * knots.reshape(one.knots))
+        ratios = self._maps.to_pixels(maps * self._widths)
         return ratios + self._beam_ratios[1] * ratios[0]
 
     def _transposed(self, images: np.ndarray) -> np.ndarray:
         """The transpose of `_ratios`."""
         images = np.concatenate([[images[0] + (self._beam_ratios[1] * images).sum(axis=0)], images[1:]])
-        scales = list(zip(SCALES, self._interpolations, strict=True))
-        return self._widths * np.array([
-            np.concatenate([width * one.to_knots(image).ravel() for (_, width), one in scales])
-            for image in images
-        ])  # fmt: skip
-
-    def _diagonal(self, mean: np.ndarray, blurred: np.ndarray) -> np.ndarray:
-        """About how much the data tell of each knot, from y_0 and its dirty image, both in sigmas."""
-        power = np.maximum(mean * blurred, mean**2)
-        parts = [
-            width**2 * (mean**2 if spacing == 1 else one.to_knots(power)).ravel()
-            for (spacing, width), one in zip(SCALES, self._interpolations, strict=True)
-        ]
-        return self._widths**2 * np.concatenate(parts)
-
-
-class Interpolation(NamedTuple):
-    """Linear, by a (pixel, knot) matrix for each axis."""
-
-    up: sparse.csr_array
-    across: sparse.csr_array
-
-    @classmethod
-    def of(cls, shape: tuple[int, int], spacing: int) -> "Interpolation":
-        def matrix(side: int) -> sparse.csr_array:
-            place = np.arange(side) / spacing
-            knots = np.arange(int(np.ceil(place[-1])) + 1)
-            return sparse.csr_array(np.float32(1 - abs(place[:, None] - knots)).clip(min=0))
-
-        return cls(*map(matrix, shape))
-
-    @property
-    def knots(self) -> tuple[int, int]:
-        return self.up.shape[1], self.across.shape[1]
-
-    def to_pixels(self, knots: np.ndarray) -> np.ndarray:
-        return knots if len(knots) == self.up.shape[0] else self.up @ (self.across @ knots.T).T
-
-    def to_knots(self, image: np.ndarray) -> np.ndarray:
-        """The transpose of `to_pixels`."""
-        return image if image.shape == self.knots else self.up.T @ (self.across.T @ image.T).T
+        return self._widths * self._maps.to_knots(images)
