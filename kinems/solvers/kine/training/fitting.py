@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +18,7 @@ from kinems.solvers.kine.model.architecture import Architecture, Placement
 from kinems.solvers.kine.model.compiling import Program
 from kinems.solvers.kine.model.field import Segment
 from kinems.solvers.kine.model.sampling import Sampling
+from kinems.solvers.kine.training.lockstep import Lockstep
 from kinems.solvers.kine.training.objective import FitData
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import BLOCK, Recipe, optimiser
@@ -52,11 +55,13 @@ class SegmentFit:
     report: Callable[[int, float, bool], None] = lambda steps, chi2, finished: None
     stopped: Callable[[], bool] = lambda: False
     sharding: NamedSharding | None = None  # of the frames, over several devices
+    lockstep: Lockstep | None = None  # with the other segments, on a GPU
 
     def run(self, segment: Segment, seed: int) -> Trained:
         """Train `segment`, from the start image if it has no weights."""
         data, trial_data, prior = jax.device_put((self.data, self.trial_data, self.prior))
-        return replace(self, data=data, trial_data=trial_data, prior=prior)._run(segment, seed)
+        with self.lockstep.joined() if self.lockstep else nullcontext():
+            return replace(self, data=data, trial_data=trial_data, prior=prior)._run(segment, seed)
 
     def _run(self, segment: Segment, seed: int) -> Trained:
         fresh = "params" not in segment.variables
@@ -157,8 +162,9 @@ class SegmentFit:
             step < 0,
             protection,
         )
-        train = self._runnable(train_video if count > 1 else train_still)
-        state, chi2 = train(self.architecture, self.sharding, state, *arguments)
+        alone = self._runnable(train_video if count > 1 else train_still)
+        train = self.lockstep or partial(alone, self.architecture, self.sharding)
+        state, chi2 = train(state, *arguments)
         return state, np.asarray(chi2)
 
     def _learn_start(self, state: State, placement: Placement) -> State:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 TILE = 33, 32  # a hidden layer of the fast network, with its bias
 
@@ -58,12 +59,26 @@ class Soap:
 
 
 def _orthonormal(matrices: Array) -> Array:
-    """Q of each matrix in turn.
+    """Q of each matrix's QR decomposition.
 
     On a CPU, JAX's QR of a whole stack waits for the other threads of its pool. When every thread is in one,
-    as when segments are fitted side by side, they wait for ever.
+    as when segments are fitted side by side, they wait for ever. So there the matrices take turns.
     """
-    return jax.lax.map(lambda matrix: jnp.linalg.qr(matrix)[0], matrices)
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda matrix: jnp.linalg.qr(matrix)[0], matrices)
+    return multiplied_reflections(*jnp.linalg.qr(matrices, mode="raw"))
+
+
+def multiplied_reflections(packed: Array, scales: Array) -> Array:
+    """Q = Π (1 − τ v vᵀ), from a raw QR. JAX's own product takes a GPU's matrices one at a time.
+
+    With the vectors v as the columns of V, Q = 1 − V T Vᵀ, where (1 + τ U) T = τ and U is the part of VᵀV
+    above the diagonal (Schreiber and Van Loan 1989).
+    """
+    unit = jnp.eye(packed.shape[-1], dtype=packed.dtype)
+    rows, scales = jnp.triu(packed, 1) + unit, scales[..., None]  # Vᵀ
+    system = unit + scales * jnp.triu(rows @ rows.mT, 1)
+    return unit - rows.mT @ solve_triangular(system, scales * rows, unit_diagonal=True)
 
 
 def _turned(state: SoapState) -> SoapState:

@@ -1,6 +1,7 @@
 """The compiled training steps of a field."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -68,6 +69,14 @@ def _train(
         statistics = architecture.outputs(state.variables, placement, training=True)[1]
         state = state._replace(variables=state.variables | {"statistics": statistics})
     return state, chi2
+
+
+@partial(Program, static=1)
+def train_together(architecture: Architecture, calls: list[tuple]) -> list[tuple[State, Array]]:
+    """`_train` for several segments as one batch. Each call holds the arguments from `state` on."""
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *calls)
+    results = jax.vmap(partial(_train, architecture, None))(*stacked)
+    return [jax.tree.map(itemgetter(index), results) for index in range(len(calls))]
 
 
 train_still, train_video = Program(_train, 2), Program(_train, 2, long_running=True)

@@ -27,9 +27,11 @@ from kinems.solvers.kine.plan.alignment import recentred
 from kinems.solvers.kine.plan.planning import Plan
 from kinems.solvers.kine.training.fitting import SegmentFit, Trained
 from kinems.solvers.kine.training.jet_prior import knot_weights
+from kinems.solvers.kine.training.lockstep import Lockstep
 from kinems.solvers.kine.training.objective import DataModel
 from kinems.solvers.kine.training.prior import Prior
 from kinems.solvers.kine.training.recipes import Recipe
+from kinems.solvers.kine.training.steps import train_together
 from kinems.solvers.pytrees import tree_fingerprint
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ STUCK = 3.0  # a segment whose χ² ends this far above the others' is fitted ag
 OVERSAMPLED = 8  # pixels a fringe, at which every third one shows all of a still that has no core
 MASKED = -80.0  # nats
 PAPER_POINTS = 300_000  # pixels × frames whose activations fit in a few GB
+MOST_IN_LOCKSTEP = 32  # segments
 
 
 def segment_frames(count: int, longest: int) -> list[slice]:
@@ -141,7 +144,9 @@ class VideoFit:
         versions = [centred, centred.ignoring(held_out)] if held_out.any() else [centred]
         prepared = data_model.fit_data(versions, replace(grid, size=window.size), self.options.threads)
         data, trial_data = prepared[0], prepared[-1]
-        sharding = _frame_sharding(data.operator, len(self.plan.flux))
+        batch = self._batch_size(data.operator)
+        lockstep = Lockstep(partial(train_together, self.architecture), batch) if batch else None
+        sharding = None if batch else _frame_sharding(data.operator, len(self.plan.flux))
 
         def report(task: int, done: int, value: float, over: bool) -> None:
             steps[task], chi2[task] = 1.0 if over else done / self.recipe.expected_steps(done), value
@@ -157,7 +162,8 @@ class VideoFit:
                 name, self.architecture, self.recipe, own_data, own_trial, own_prior, self.job.checkpoints
             )
             if self.cluster is None:
-                fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set, sharding=sharding)
+                fitter = replace(fitter, report=partial(report, task), stopped=stop.is_set)
+                fitter = replace(fitter, sharding=sharding, lockstep=lockstep)
             segment = replace(untrained[task], flux=self.plan.flux[run])
             return partial(fitter.run, segment, (self.options.seed + 1000 * attempt) % 2**31)
 
@@ -170,7 +176,8 @@ class VideoFit:
 
         self.job.progress(stage, 0, None)
         # Devices must meet in the same order, so sharded segments take turns.
-        with ThreadPoolExecutor(1 if sharding else data.operator.workers(self.options.threads)) as pool:
+        workers = batch or (1 if sharding else data.operator.workers(self.options.threads))
+        with ThreadPoolExecutor(workers) as pool:
             try:
                 fits = fit(tasks, 0)
                 typical = np.median([one.worst for one in fits.values()])
@@ -190,6 +197,13 @@ class VideoFit:
             return replace(field, members=[list(parts)]).spanning(self.plan.band)
 
         return joined(segments), joined(trials if held_out.any() else segments), history
+
+    def _batch_size(self, operator: Operator) -> int:
+        """How many segments train in `Lockstep`, if any. The paper's network fills a GPU by itself."""
+        on_host = jax.default_backend() == "cpu" or isinstance(operator, GriddedOperator)
+        if on_host or self.architecture.published or len(self.runs) == 1:
+            return 0
+        return min(len(self.runs), MOST_IN_LOCKSTEP)
 
     def _prior(self) -> Prior:
         plan, epoch = self.plan, self.plan.prepared.epoch
