@@ -85,11 +85,8 @@ def hands_without_leakage(
     sums = HandSums.of(correlations, cells, variance, circular=True)
     found = HandRatios.solved(sums, cells, may_drift=True)
     choice = _Choice(found, observation, options, "RL", sums.has_lone_hands)
-    notes = [
-        f"The hands are solved again with the leakage out. {finding}"
-        for _, finding in choice.findings()
-        if "Stokes V" in finding and "V" in observation.visibilities.stokes
-    ]
+    has_note = choice.mean_v and options.circular_fraction is None and "V" in observation.visibilities.stokes
+    notes = [f"The hands are solved again with the leakage out. {choice.mean_v}"] if has_note else []
     return product_of(put_back, choice.needed.jones if choice.needed else None), notes
 
 
@@ -145,8 +142,11 @@ class _Choice:
     @property
     def _v_stands_out(self) -> bool:
         """Whether the stations' mean ratio is too large for the mean of their independent errors."""
-        error = self.ratios.scatter.real / np.sqrt(self._stations)
-        return abs(self.ratios.recorded_fraction) > max(UNEXPLAINED * error, FAINT_V)
+        return abs(self.ratios.recorded_fraction) > max(UNEXPLAINED * self._v_error, FAINT_V)
+
+    @property
+    def _v_error(self) -> float:
+        return self.ratios.scatter.real / self._stations**0.5
 
     @property
     def _stations(self) -> int:
@@ -161,8 +161,7 @@ class _Choice:
         ratios, hands, stokes = self.ratios, self.hands, self.observation.visibilities.stokes
         if not ratios.seen.any():
             return
-        scatter, recorded, told = ratios.scatter, ratios.recorded_fraction, self.options.circular_fraction
-        stations = self._stations
+        scatter, stations = ratios.scatter, self._stations
         if self.needed:
             sizes = (
                 f"{hands[0]}/{hands[1]} scatters by {scatter.real:.1%} and {np.degrees(scatter.imag):.1f}°"
@@ -171,19 +170,26 @@ class _Choice:
         if self.needed and "Q" in stokes and (turn := np.degrees(scatter.imag) / 2 / np.sqrt(stations)) > 2:
             cost = f"all polarisation angles may be off by {turn:.0f}° or more. Only a calibrator can tell"
             yield logging.WARNING, f"The phases between the hands were not calibrated, so {cost}"
+        if self.mean_v:
+            yield logging.INFO, self.mean_v
+
+    @property
+    def mean_v(self) -> str | None:
+        """What became of the mean of Stokes V, in words."""
+        ratios, told = self.ratios, self.options.circular_fraction
+        if not ratios.seen.any():
+            return None
+        recorded = ratios.recorded_fraction
         if told is not None:
-            yield (
-                logging.INFO,
-                f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}",
-            )
-        elif self.needed and self._mean_is_doubtful:
+            return f"V/I is taken as {told:.2%} on average; the data as recorded give {recorded:.2%}"
+        if self.needed and self._mean_is_doubtful:
             finding = f"Stokes V is taken as zero on average; the data as recorded give V/I = {recorded:.2%}"
             if self._v_stands_out:
-                error = scatter.real / stations**0.5
-                finding = f"Stokes V keeps its recorded mean, V/I = {recorded:.2%} ± {error:.2%}"
-            yield logging.INFO, f"{finding}. If the source has a known V/I, give it with --circular-fraction"
-        elif "V" in stokes and hands == "RL" and not ratios.differ:
-            yield logging.INFO, "The stations agree on the ratio of their hands, so Stokes V is as recorded"
+                finding = f"Stokes V keeps its recorded mean, V/I = {recorded:.2%} ± {self._v_error:.2%}"
+            return f"{finding}. If the source has a known V/I, give it with --circular-fraction"
+        if "V" in self.observation.visibilities.stokes and self.hands == "RL" and not ratios.differ:
+            return "The stations agree on the ratio of their hands, so Stokes V is as recorded"
+        return None
 
 
 def _corrected(correlations: Correlations, jones: Jones) -> Correlations:

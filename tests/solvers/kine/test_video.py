@@ -12,6 +12,7 @@ from PIL import Image
 import kinems
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.kine.model.window import Window
+from kinems.solvers.kine.training.video import VideoFit
 from tests.references import UAS, aligned_snr, blurred, peak, snr_db
 from tests.sets import column, edit
 
@@ -41,6 +42,16 @@ def test_every_frame_matches_its_epoch_with_the_core_at_the_centre(fitted):
     simulation, result, _ = fitted
     assert min(fidelity(simulation, result.cubes["model"])) > 24
     assert abs(np.array([peak(frame) for frame in result.model.to_numpy()[:, 0, 0]]) - 48).max() < 0.2
+
+
+def test_segments_that_train_as_one_batch_as_on_a_gpu_each_fit_their_own_epochs(fitted, monkeypatch):
+    monkeypatch.setattr(VideoFit, "_batch_size", lambda video, operator: len(video.runs))
+    with suppress(kinems.FitError):  # so few steps need not reach the noise
+        kinems.image(fitted[0], output="batch", steps=200, **GRID)
+    model, alone = fits.getdata("batch-model.fits")[0], fitted[1].model.to_numpy()[:, 0, 0]
+    likeness = [[snr_db(blurred(one, 3), blurred(frame, 3)) for one in alone] for frame in model]
+    assert list(np.argmax(likeness, axis=1)) == list(range(11))
+    assert np.diagonal(likeness).min() > 15
 
 
 def test_the_empty_sky_is_dark_right_up_to_the_knots(fitted):
