@@ -79,25 +79,22 @@ class SeparableDFT(Operator):
         return cls(x_basis, y_basis, x_fringes, y_fringes, phasor)  # type: ignore[arg-type]
 
     def _compute(self, forward: bool, values: Array) -> Array:
-        """Each term is a cosine or sine of y times a cosine or sine of x. XLA is slower with them stacked."""
+        """Each term is a cosine or sine of y times a cosine or sine of x."""
+        (y_cos, y_sin), rank = self.y_fringes, len(self.y_basis) // 2
         if forward:
-            bands = _product(self.y_basis, _product(values, self.x_basis.T))
-            (cos_cos, cos_sin), (sin_cos, sin_sin) = (
-                [
-                    (_product(band, x) * y).sum(axis=0)
-                    for band, x in zip(jnp.hsplit(row, 2), self.x_fringes, strict=True)
-                ]
-                for row, y in zip(jnp.vsplit(bands, 2), self.y_fringes, strict=True)
-            )
-            return self.phasor * jax.lax.complex(cos_cos - sin_sin, cos_sin + sin_cos)
+            bands = jnp.hsplit(_product(self.y_basis, _product(values, self.x_basis.T)), 2)
+            # Each is (2 × rank of y, sample). XLA would merge these products with the sums, which is slower.
+            x_cos, x_sin = jax.lax.optimization_barrier(list(map(_product, bands, self.x_fringes)))
+            real = (x_cos[:rank] * y_cos - x_sin[rank:] * y_sin).sum(axis=0)
+            imaginary = (x_sin[:rank] * y_cos + x_cos[rank:] * y_sin).sum(axis=0)
+            return self.phasor * jax.lax.complex(real, imaginary)
         vis = values * self.phasor.conj()
         # Dividing by 1 makes XLA store these; it would otherwise form them anew for each rank.
         real, imaginary = vis.real / abs(self.phasor), vis.imag / abs(self.phasor)
-        blocks = [
-            [_product(factor * y, x.T) for factor, x in zip(factors, self.x_fringes, strict=True)]
-            for factors, y in zip(((real, imaginary), (imaginary, -real)), self.y_fringes, strict=True)
-        ]
-        return _product(_product(self.y_basis.T, jnp.block(blocks)), self.x_basis)
+        x_cos = jnp.vstack([real * y_cos, imaginary * y_sin])
+        x_sin = jnp.vstack([imaginary * y_cos, -real * y_sin])
+        bands = [_product(part, x.T) for part, x in zip((x_cos, x_sin), self.x_fringes, strict=True)]
+        return _product(_product(self.y_basis.T, jnp.hstack(bands)), self.x_basis)
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -48,12 +48,20 @@ class Frames(NamedTuple):
 
     def stokes(self) -> Array:
         """At ν₀, (frame, stokes, y, x)."""
-        intensity = (self.flux[:, None, None] * jnp.exp(self.log_shape))[:, None]
-        return jnp.concatenate([intensity, intensity * self.fractions], axis=1)
+        return self._with_polarisation(self._intensity)
 
     def at(self, log_ratio: Array) -> Array:
         """At the values (frame, node) of ln(ν/ν₀): (frame, node, stokes, y, x)."""
-        return self.stokes()[:, None] * jnp.exp(self._exponent(log_ratio))[:, :, None]
+        factors = jnp.unstack(jnp.exp(self._exponent(log_ratio)), axis=1)
+        return jnp.stack([self._with_polarisation(self._intensity * one) for one in factors], axis=1)
+
+    @property
+    def _intensity(self) -> Array:
+        return self.flux[:, None, None] * jnp.exp(self.log_shape)
+
+    def _with_polarisation(self, intensity: Array) -> Array:
+        """Plane by plane: the gradient of a broadcast is a sum across planes, which XLA does slowly."""
+        return jnp.stack([intensity, *(intensity * one for one in jnp.unstack(self.fractions, axis=1))], 1)
 
     def log_shape_at(self, log_ratio: Array) -> Array:
         """`log_shape` at one value (frame,) of ln(ν/ν₀)."""

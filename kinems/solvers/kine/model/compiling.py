@@ -18,8 +18,10 @@ from kinems.runtime.compilation_cache import read_trace, write_trace
 
 # XLA's older CPU code generator takes half the time, for code that is about as fast. JAX 0.10 still has it.
 OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# XLA's own sums take longer to compile than YNNPACK's, but are quicker along any axis except the last.
+OWN_SUMS = {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.__version_info__ < (0, 12) else {}
 BRIEF = OLDER_GENERATOR | {"xla_backend_optimization_level": 1}
-LONG_RUNNING = {"xla_cpu_prefer_vector_width": 512}
+LONG_RUNNING = OWN_SUMS | {"xla_cpu_prefer_vector_width": 512}
 SOURCE = sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[3].rglob("*.py"))))).hexdigest()
 
 
