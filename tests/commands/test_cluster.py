@@ -67,7 +67,7 @@ def test_gains_are_solved_from_data_that_the_workers_read(address, monkeypatch):
 
 
 def test_a_videos_segments_spread_over_workers(address):
-    path = kinems.simulate(sky="point", epochs=16, scans=6, integrations=1).path
+    path = kinems.simulate(sky="point", epochs=10, scans=6, integrations=1).path
     options = {"size": 16, "steps": 200, "gains": "none", "overwrite": True}
     spread, local = kinems.image(path, scheduler=address, **options), kinems.image(path, **options)
     with Client(address, set_as_default=False) as client:

@@ -34,7 +34,7 @@ def test_a_mojave_epoch_matches_its_published_image(real):
 def test_3c345_is_polarised_as_wsclean_finds(real):
     path = real.ms("vlba_3c345_43ghz")
     (fraction, angle), (peer_fraction, peer_angle) = references.core_polarisations(
-        kinems.image(path, stokes="IQUV").image, path
+        kinems.image(path, stokes="IQUV", steps=500).image, path
     )
     assert references.angle_between(angle, peer_angle) < 5
     assert fraction == pytest.approx(peer_fraction, rel=0.15)

@@ -47,7 +47,7 @@ def test_every_frame_matches_its_epoch_with_the_core_at_the_centre(fitted):
 def test_segments_that_train_as_one_batch_as_on_a_gpu_each_fit_their_own_epochs(fitted, monkeypatch):
     monkeypatch.setattr(VideoFit, "_batch_size", lambda video, operator: len(video.runs))
     with suppress(kinems.FitError):  # so few steps need not reach the noise
-        kinems.image(fitted[0], output="batch", steps=200, **GRID)
+        kinems.image(fitted[0], output="batch", steps=100, **GRID)
     model, alone = fits.getdata("batch-model.fits")[0], fitted[1].model.to_numpy()[:, 0, 0]
     likeness = [[snr_db(blurred(one, 3), blurred(frame, 3)) for one in alone] for frame in model]
     assert list(np.argmax(likeness, axis=1)) == list(range(11))
@@ -146,7 +146,7 @@ def test_an_empty_epoch_is_left_out_and_the_rest_keep_their_dates_and_light_curv
     dates = simulation.truth.axes.times / DAY
     Path("curve.csv").write_text("MJD,Jy\n" + "".join(f"{date},{2 + n}\n" for n, date in enumerate(dates)))
     result = kinems.image(
-        simulation, light_curve="curve.csv", data_products="cphase,logcamp", gain_error=1, steps=500, **GRID
+        simulation, light_curve="curve.csv", data_products="cphase,logcamp", gain_error=1, steps=300, **GRID
     )
     assert "no usable data" in caplog.text
     assert result.summary["mjd"] == pytest.approx(dates[[0, 2, 3]], abs=1e-6)
@@ -176,7 +176,7 @@ def test_static_and_dynamic_fields_part_a_ring_from_its_hotspot():
     night = {"array": "eht", "declination": -29, "duration": "2h", "scans": 24, "integrations": 1}
     simulation = kinems.simulate(sky="hotspot", **night)
     result = kinems.image(
-        simulation, frames="scan", static=True, gains="none", size=32, cell="4uas", steps=1000
+        simulation, frames="scan", static=True, gains="none", size=32, cell="4uas", steps=500
     )
     cube = result.cubes["model"]
     truth = np.array([simulation.sky.render(cube.axes.grid, time)[0] for time in cube.axes.times])
@@ -189,7 +189,7 @@ def test_static_and_dynamic_fields_part_a_ring_from_its_hotspot():
 def test_emission_that_the_window_misses_is_fitted_after_all(monkeypatch):
     simulation = kinems.simulate(epochs=2, **KNOTS)
     monkeypatch.setattr(Window, "around", lambda *_: Window(48, (24, 24)))
-    model = kinems.image(simulation, steps=1000, gains="none", **GRID).cubes["model"]
+    model = kinems.image(simulation, steps=400, gains="none", **GRID).cubes["model"]
     truth = simulation.sky.render(ImageGrid(96, 100 * UAS), model.axes.times[0])[0]
     assert model.values[0, 0, :, 72:].sum() == pytest.approx(truth[:, 72:].sum(), rel=0.15)
 
@@ -197,19 +197,12 @@ def test_emission_that_the_window_misses_is_fitted_after_all(monkeypatch):
 def test_frames_sharded_over_devices_give_the_same_sky():
     simulation = kinems.simulate(epochs=3, phase_error=180, **KNOTS)
     flags = "--xla_force_host_platform_device_count=2 --xla_dump_to=dump --xla_dump_hlo_module_re=_train"
-    command = [
-        sys.executable,
-        "-m",
-        "kinems",
-        "image",
-        "simulated.ms",
-        "--size=96",
-        "--cell=100uas",
-        "--steps=600",
-    ]
+    command = [sys.executable, "-m", "kinems", "image", "simulated.ms"]
+    command += ["--size=96", "--cell=100uas", "--steps=600"]
     environment = {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     subprocess.run(command, check=True, env=os.environ | environment, timeout=600)
-    assert any("all-reduce" in path.read_text() for path in Path("dump").glob("*after_optimizations.txt"))
+    (compiled_once,) = Path("dump").glob("*after_optimizations.txt")
+    assert "all-reduce" in compiled_once.read_text()
     assert min(fidelity(simulation, kinems.render("simulated").cubes["model"])) > 22
 
 

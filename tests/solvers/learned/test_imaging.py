@@ -209,7 +209,7 @@ def test_a_snapshot_is_imaged_only_if_calibrated():
     with pytest.raises(kinems.FitError, match="Calibrate it"):
         image()
     with pytest.raises(kinems.FitError, match="does not explain"):
-        image(method="kine")
+        image(method="kine", steps=200)
     with pytest.raises(kinems.FitError, match="Calibrate it"):
         image(method="unet")
 

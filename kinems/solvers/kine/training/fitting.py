@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding
+from jax.sharding import NamedSharding, PartitionSpec
 
 from kinems.measurement.differentiable import GriddedOperator
 from kinems.runtime.checkpoints import Checkpoints
@@ -162,6 +162,8 @@ class SegmentFit:
             step < 0,
             protection,
         )
+        if self.sharding:  # each other layout over the devices would be compiled anew
+            state = jax.device_put(state, NamedSharding(self.sharding.mesh, PartitionSpec()))
         alone = self._runnable(train_video if count > 1 else train_still)
         train = self.lockstep or partial(alone, self.architecture, self.sharding)
         state, chi2 = train(state, *arguments)
