@@ -78,7 +78,10 @@ def _in_single_precision() -> AbstractContextManager[Any]:
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """The libraries' objects are many, and collecting among them costs a second of every run."""
+    """The libraries' objects are many, and collecting among them costs a second of every run.
+
+    kinems's own objects must therefore form no cycles, or each plane of a cube would leave its arrays behind.
+    """
     thresholds = gc.get_threshold()
     gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0)
     try:

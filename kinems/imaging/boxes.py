@@ -94,13 +94,13 @@ def _significance(image: np.ndarray, least_rms: float, spectrum: np.ndarray) -> 
         across[1:-1] *= 2  # the spectrum holds half of the plane
         return abs(float(up @ spectrum @ across))
 
-    def sigmas(means: np.ndarray, side: int) -> np.ndarray:
-        own = abs(means) / np.float32(rms * np.sqrt(variance(side) / of_pixel))
-        if len(means) % 2 or means.shape[1] % 2 or side == WIDEST:
-            return own
-        pairs = means[::2] + means[1::2]
-        coarse = sigmas((pairs[:, ::2] + pairs[:, 1::2]) / 4, 2 * side)
-        return np.maximum(own, coarse.repeat(2, axis=0).repeat(2, axis=1))
-
+    means = [image]  # over squares whose side doubles
+    while not (len(last := means[-1]) % 2 or last.shape[1] % 2 or 2 ** len(means) > WIDEST):
+        pairs = last[::2] + last[1::2]
+        means.append((pairs[:, ::2] + pairs[:, 1::2]) / 4)
     of_pixel = variance(1)
-    return sigmas(image, 1)
+    levels = [abs(one) / np.float32(rms * np.sqrt(variance(2**n) / of_pixel)) for n, one in enumerate(means)]
+    sigmas = levels.pop()
+    for finer in reversed(levels):
+        sigmas = np.maximum(finer, sigmas.repeat(2, axis=0).repeat(2, axis=1))
+    return sigmas

@@ -236,22 +236,23 @@ class Cycles:
         """One for each grid."""
         model, hessian = now.model, self.hessian(now)
         if self._solvers[0] != (key := (model.grids, model.box, model.terms, model.signed)):
-            threads = self.data.observation.visibilities.resources.threads
-
-            def solver(grid: ImageGrid, mask: np.ndarray, box: Box | None = None) -> Solver:
-                if box:
-                    return BoxedSolver(
-                        solver(grid.part(*box.pixels), mask[box.pixels]), box, hessian, threads
-                    )
-                return self.make_solver(
-                    hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads
-                )
-
             outside = (
-                solver(grid, uncovered(grid, model.grids[:n])) for n, grid in enumerate(model.grids) if n
+                self._solver(model, hessian, grid, uncovered(grid, model.grids[:n]))
+                for n, grid in enumerate(model.grids)
+                if n
             )
-            self._solvers = key, [solver(model.grids[0], self.mask, model.box), *outside]
+            field_solver = self._solver(model, hessian, model.grids[0], self.mask, model.box)
+            self._solvers = key, [field_solver, *outside]
         return self._solvers[1]
+
+    def _solver(
+        self, model: Model, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, box: Box | None = None
+    ) -> Solver:
+        threads = self.data.observation.visibilities.resources.threads
+        if box:
+            within = self._solver(model, hessian, grid.part(*box.pixels), mask[box.pixels])
+            return BoxedSolver(within, box, hessian, threads)
+        return self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads)
 
     def thermal_noise(self, now: Iterate) -> np.ndarray:
         """The rms of the residual under each weighting, (2,), in Jy/beam."""

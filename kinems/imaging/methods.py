@@ -1,5 +1,7 @@
 """Choosing the imaging method."""
 
+from functools import cache
+
 from kinems.data.census import FEW_STATIONS
 from kinems.data.observation import Observation
 from kinems.errors import InputError
@@ -11,7 +13,7 @@ from kinems.options.fields import flag_name
 from kinems.solvers.dirty import Dirty
 from kinems.solvers.interface import Imager, Job
 from kinems.solvers.learned import Learned
-from kinems.solvers.learned.networks import NAMES
+from kinems.solvers.learned.networks import NAMES, Network
 
 SPARSE_VLBI = 9
 MANY_STATIONS = 32
@@ -54,7 +56,14 @@ def choose_imager(observation: Observation, options: ImageOptions, job: Job) -> 
         raise InputError(cause, "Use --method kine, which solves for them")
     if weights and method not in (weights[0], weights[0].removesuffix("-paper")):
         raise InputError(f"{options.weights} holds {weights[0]}, not {method}", "Leave --method out")
-    return Deconvolution(Learned(options, job, *(weights or read_weights(shipped_weights(method)))))
+    network = Network.restored(*weights) if weights else _shipped_network(method)
+    return Deconvolution(Learned(options, job, network))
+
+
+@cache
+def _shipped_network(name: str) -> Network:
+    """Read once, for all of a cube's planes and all of a script's calls."""
+    return Network.restored(*read_weights(shipped_weights(name)))
 
 
 def _automatic(observation: Observation, options: ImageOptions, trained_for: str | None) -> tuple[str, str]:

@@ -76,7 +76,9 @@ class MosaicView:
         low, high = np.exp(np.round(np.log([low, high]) / ROUNDING) * ROUNDING).tolist()
         band = low, high
         view = mosaic.views.pop((grid, band), None) or cls(
-            mosaic, mosaic.lattice(grid), FrequencyNodes.of(band)
+            replace(mosaic, views={}),
+            mosaic.lattice(grid),
+            FrequencyNodes.of(band),  # with no cycle
         )
         mosaic.views[grid, band] = view
         for oldest in list(mosaic.views)[:-KEPT_VIEWS]:

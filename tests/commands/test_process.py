@@ -20,7 +20,9 @@ from kinems.runtime import memory
 from kinems.runtime.compilation_cache import trim
 from kinems.runtime.libraries import running
 from kinems.runtime.process import PROCESS
+from tests.mosaics import Mosaic
 from tests.sets import dirty, make_set
+from tests.troubled import POINTS, Observation
 
 FIELD = Path(__file__).parents[1] / "io" / "stored" / "v1-video"
 
@@ -85,3 +87,31 @@ def test_the_compilation_cache_keeps_the_entries_used_last():
     Path("notes").write_bytes(bytes(1000))
     trim(Path(), 250)
     assert sorted(path.name for path in Path().glob("[a-z]*")) == ["a-cache", "d-cache", "notes"]
+
+
+def a_cube():
+    Observation(POINTS, band=0.001, channels=3).image(channels=3)
+
+
+def a_boxed_image():
+    Observation(POINTS).image(size=512)
+
+
+def a_mosaic():
+    Mosaic(dumps=4).image()
+
+
+@pytest.mark.parametrize("job", [a_cube, a_boxed_image, a_mosaic])
+def test_no_image_waits_for_the_garbage_collector(job):
+    """It seldom runs during a job, so a cube would keep such images for every plane."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        job()
+        gc.collect()
+        left = gc.get_referents(*gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    ours = {type(one).__name__ for one in left if type(one).__module__.startswith("kinems.")}
+    assert not ours and not [one.shape for one in left if isinstance(one, np.ndarray) and one.size > 64**2]

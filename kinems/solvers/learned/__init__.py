@@ -6,7 +6,6 @@ from kinems.data.observation import Observation
 from kinems.errors import InputError
 from kinems.measurement.resolution import widest_grid
 from kinems.options import ImageOptions
-from kinems.runtime.checkpoints import Arrays
 from kinems.runtime.libraries import configure_jax
 from kinems.sky.grid import ImageGrid
 from kinems.solvers.interface import Job, SolverMaker
@@ -24,11 +23,10 @@ MOST_PIXELS_PER_FRINGE = 25  # twice what training shows; finer pixels leave sou
 class Learned:
     options: ImageOptions
     job: Job
-    name: str  # of the network
-    weights: Arrays
+    network: Network
 
     def choose_grid(self, observation: Observation) -> ImageGrid:
-        grid, name = widest_grid(observation, self.options, self.job.choices), self.name
+        grid, name = widest_grid(observation, self.options, self.job.choices), self.network.name
         if grid.size > LARGEST_SIZE:
             cause = f"--size {grid.size} is past {name}'s limit of {LARGEST_SIZE}"
             raise InputError(cause, "Use a smaller --size, or --method dirty")
@@ -38,11 +36,10 @@ class Learned:
         return grid
 
     def working_memory(self, observation: Observation, grid: ImageGrid) -> float:
-        return RUNTIME_BYTES + (TILED_BYTES if self.name == "gunet" else WHOLE_BYTES) * grid.area
+        return RUNTIME_BYTES + (TILED_BYTES if self.network.name == "gunet" else WHOLE_BYTES) * grid.area
 
     def solver(self) -> SolverMaker:
         if self.options.weights:
             configure_jax(self.options.threads)
-        network = Network.restored(self.name, self.weights)
-        network = network.checked() if self.options.weights else network
-        return NetworkSolvers(network, self.options.threads)
+            self.network.checked()
+        return NetworkSolvers(self.network, self.options.threads)
