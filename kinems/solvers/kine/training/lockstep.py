@@ -1,7 +1,7 @@
 """Training a video's segments as one batch, for a GPU.
 
-One segment is far too small to fill a GPU: each of a step's hundreds of kernels takes longer to start than
-to run. A batch of segments takes hardly longer than one.
+One segment is far too small to fill a GPU, and each of its steps launches hundreds of kernels. A batch of
+segments shares those launches.
 """
 
 from collections.abc import Callable, Iterator
