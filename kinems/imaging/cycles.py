@@ -16,7 +16,6 @@ from kinems.imaging.residuals import PlaneData, Residuals
 from kinems.measurement.hessian import Hessian
 from kinems.measurement.weighting import FLAT, NATURAL
 from kinems.runtime.shelf import Shelf
-from kinems.sky.box import Box
 from kinems.sky.grid import ImageGrid
 from kinems.sky.model import SkyModel
 from kinems.sky.spans import Spans
@@ -236,23 +235,22 @@ class Cycles:
         """One for each grid."""
         model, hessian = now.model, self.hessian(now)
         if self._solvers[0] != (key := (model.grids, model.box, model.terms, model.signed)):
-            outside = (
-                self._solver(model, hessian, grid, uncovered(grid, model.grids[:n]))
-                for n, grid in enumerate(model.grids)
-                if n
-            )
-            field_solver = self._solver(model, hessian, model.grids[0], self.mask, model.box)
-            self._solvers = key, [field_solver, *outside]
-        return self._solvers[1]
+            threads = self.data.observation.visibilities.resources.threads
 
-    def _solver(
-        self, model: Model, hessian: Hessian, grid: ImageGrid, mask: np.ndarray, box: Box | None = None
-    ) -> Solver:
-        threads = self.data.observation.visibilities.resources.threads
-        if box:
-            within = self._solver(model, hessian, grid.part(*box.pixels), mask[box.pixels])
-            return BoxedSolver(within, box, hessian, threads)
-        return self.make_solver(hessian.cropped(grid.shape), grid, mask, self.peak, model.signed, threads)
+            def solver(grid: ImageGrid, mask: np.ndarray) -> Solver:
+                cropped = hessian.cropped(grid.shape)
+                return self.make_solver(cropped, grid, mask, self.peak, model.signed, threads)
+
+            if box := model.box:
+                within = solver(model.grids[0].part(*box.pixels), self.mask[box.pixels])
+                of_field: Solver = BoxedSolver(within, box, hessian, threads)
+            else:
+                of_field = solver(model.grids[0], self.mask)
+            outside = (
+                solver(grid, uncovered(grid, model.grids[:n])) for n, grid in enumerate(model.grids) if n
+            )
+            self._solvers = key, [of_field, *outside]
+        return self._solvers[1]
 
     def thermal_noise(self, now: Iterate) -> np.ndarray:
         """The rms of the residual under each weighting, (2,), in Jy/beam."""

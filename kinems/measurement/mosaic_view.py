@@ -75,10 +75,9 @@ class MosaicView:
         """For data from `low` to `high` Hz."""
         low, high = np.exp(np.round(np.log([low, high]) / ROUNDING) * ROUNDING).tolist()
         band = low, high
+        # A view holds a copy of the mosaic without its views, or the two would form a cycle.
         view = mosaic.views.pop((grid, band), None) or cls(
-            replace(mosaic, views={}),
-            mosaic.lattice(grid),
-            FrequencyNodes.of(band),  # with no cycle
+            replace(mosaic, views={}), mosaic.lattice(grid), FrequencyNodes.of(band)
         )
         mosaic.views[grid, band] = view
         for oldest in list(mosaic.views)[:-KEPT_VIEWS]:

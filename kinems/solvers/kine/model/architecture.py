@@ -52,8 +52,8 @@ class Frames(NamedTuple):
 
     def at(self, log_ratio: Array) -> Array:
         """At the values (frame, node) of ln(ν/ν₀): (frame, node, stokes, y, x)."""
-        factors = jnp.unstack(jnp.exp(self._exponent(log_ratio)), axis=1)
-        return jnp.stack([self._with_polarisation(self._intensity * one) for one in factors], axis=1)
+        intensity, factors = self._intensity, jnp.unstack(jnp.exp(self._exponent(log_ratio)), axis=1)
+        return jnp.stack([self._with_polarisation(intensity * one) for one in factors], axis=1)
 
     @property
     def _intensity(self) -> Array:
